@@ -1,0 +1,33 @@
+"""The errors that fheformer raises on purpose. Each message names the cause and the remedy."""
+
+
+class FHEFormerError(Exception):
+    """Base of every error that the command line prints without a traceback."""
+
+
+class CheckpointError(FHEFormerError):
+    """The checkpoint cannot be found or read, or lacks weights that the task needs."""
+
+
+class UnsupportedModelError(FHEFormerError):
+    """The model uses operations that cannot be converted."""
+
+
+class ConversionError(FHEFormerError):
+    """No program meets the tolerance, or the options ask for the impossible."""
+
+
+class InputError(FHEFormerError, ValueError):
+    """A text, an input file or an argument is not usable."""
+
+
+class FormatError(FHEFormerError):
+    """A stored model, key or ciphertext is damaged, of the wrong kind, or made for another."""
+
+
+class MemoryLimitError(FHEFormerError):
+    """The plan needs more memory than this machine has free."""
+
+
+class OutOfRangeError(FHEFormerError):
+    """An input left the calibrated ranges, so its encrypted answer means nothing."""
