@@ -1,0 +1,56 @@
+"""From a checkpoint to the client's Embedder and the server's Graph.
+
+`export` records the model as ATen operations, and `interpreter` walks them once with the symbolic
+`values`, emitting nodes through `operations` and `attention`. `activations` then fuses functions
+that arrived in pieces, `embeddings` splits off the client's share, and `probes` checks the result.
+"""
+
+from __future__ import annotations
+
+from numbers import Integral
+
+from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.trace.activations import fuse_activations
+from fheformer.convert.trace.embeddings import split_off_embedder
+from fheformer.convert.trace.export import export
+from fheformer.convert.trace.interpreter import Interpreter
+from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
+from fheformer.errors import InputError
+from fheformer.ir.graph import Graph
+from fheformer.runtime.embedder import Embedder
+
+__all__ = ["trace"]
+
+
+def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
+    """Split a model into its two halves, for inputs padded to `max_length` tokens.
+
+    Raises UnsupportedModelError, listing every operation that has no place in a Graph.
+    """
+    _check_length(checkpoint, max_length)
+    max_length = int(max_length)
+    probes = make_probes(checkpoint, max_length)
+    interpreter = Interpreter(checkpoint, probes)
+    output, lookups = interpreter.run(export(checkpoint, probes))
+    graph = Graph(output, max_length)
+    fuse_activations(graph)
+    embedder = split_off_embedder(graph, lookups, checkpoint)
+    check_against_checkpoint(checkpoint, embedder, graph, probes)
+    return embedder, graph
+
+
+def _check_length(checkpoint: Checkpoint, max_length: int) -> None:
+    if isinstance(max_length, bool) or not isinstance(max_length, Integral):
+        raise InputError(f"--max-length must be a whole number, but is {max_length!r}")
+    special = checkpoint.tokenizer.num_special_tokens_to_add(pair=False)
+    least = max(special + 1, 2)
+    if max_length < least:
+        raise InputError(
+            f"--max-length {max_length} leaves no room for text beside the {special} special "
+            f"tokens of {checkpoint.source}: pass at least {least}"
+        )
+    if max_length > checkpoint.max_positions:
+        raise InputError(
+            f"--max-length {max_length} is more than the {checkpoint.max_positions} positions of "
+            f"{checkpoint.source}: pass at most {checkpoint.max_positions}"
+        )

@@ -1,0 +1,48 @@
+"""Fusing an activation that a model spells out in arithmetic, such as GELU's tanh form.
+
+Models write these in many orders, so a chain is recognised by the curve that it computes.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fheformer.ir.functions import ACTIVATIONS
+from fheformer.ir.graph import Graph, Node, Op
+
+_POINTS = np.concatenate([np.linspace(-8, 8, 129), [-1000, -100, -20, 20, 100, 1000]])
+
+
+def fuse_activations(graph: Graph) -> None:
+    """Replace each element-wise chain that equals a known activation of one node by that."""
+    known = {name: function(_POINTS) for name, function in ACTIVATIONS.items()}
+    # For each node, the nodes of which it is an element-wise function, with that function's values.
+    curves: dict[Node, dict[Node, np.ndarray]] = {}
+    for node in graph.nodes():
+        curves[node] = {node: _POINTS}
+        if not _treats_elements_alike(node):
+            continue
+        for root in curves[node.inputs[0]]:
+            if all(root in curves[source] for source in node.inputs):
+                curves[node][root] = _apply(node, [curves[source][root] for source in node.inputs])
+        if node.op is Op.ACTIVATION:
+            continue
+        for root, curve in curves[node].items():
+            for name, expected in known.items():
+                # The tolerance allows for constants that were rounded to float32.
+                if np.allclose(curve, expected, rtol=1e-6, atol=1e-6):
+                    node.op, node.inputs, node.attrs = Op.ACTIVATION, (root,), {"function": name}
+
+
+def _treats_elements_alike(node: Node) -> bool:
+    if node.op is Op.AFFINE:
+        return not np.ptp(node.attrs["scale"]) and not np.ptp(node.attrs["shift"])
+    return node.op in (Op.ADD, Op.MULTIPLY, Op.ACTIVATION)
+
+
+def _apply(node: Node, inputs: list[np.ndarray]) -> np.ndarray:
+    if node.op is Op.AFFINE:
+        return inputs[0] * node.attrs["scale"].flat[0] + node.attrs["shift"].flat[0]
+    if node.op is Op.ACTIVATION:
+        return ACTIVATIONS[node.attrs["function"]](inputs[0])
+    return inputs[0] + inputs[1] if node.op is Op.ADD else inputs[0] * inputs[1]

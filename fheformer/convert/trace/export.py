@@ -1,0 +1,67 @@
+"""Recording a model as ATen operations, and reading the record."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+
+from fheformer.convert.checkpoint import Checkpoint, first_line, quiet_transformers
+from fheformer.errors import UnsupportedModelError
+from fheformer.runtime.embedder import Tokens
+
+
+class _TaskModel(torch.nn.Module):
+    """The model with positional inputs and one output."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.model = checkpoint.model
+        self._names = checkpoint.input_names
+        self._select_output = checkpoint.select_output
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self._select_output(self.model(**dict(zip(self._names, inputs, strict=True))))
+
+
+def export(checkpoint: Checkpoint, probes: Tokens) -> torch.export.ExportedProgram:
+    """Record the model for a batch of one. Its inputs are `checkpoint.input_names`, in order."""
+    # A padded example, so that no shortcut for an all-ones mask is recorded.
+    example = tuple(torch.tensor(getattr(probes, name)[-1:]) for name in checkpoint.input_names)
+    try:
+        with torch.no_grad(), quiet_transformers(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.export.export(_TaskModel(checkpoint), example, strict=False)
+    except Exception as error:  # the model's own code runs here
+        raise UnsupportedModelError(
+            f"torch.export cannot trace {checkpoint.source}: {first_line(error)}. The model must "
+            "map token ids and a padding mask to its outputs without branching on their values"
+        ) from error
+
+
+def bind_placeholders(program: torch.export.ExportedProgram, inputs: list[Any]) -> dict[str, Any]:
+    """Return each placeholder's value by name: a weight, a constant, or the next of `inputs`."""
+    stored = {**program.state_dict, **program.constants}
+    remaining = iter(inputs)
+    return {
+        spec.arg.name: next(remaining) if spec.target is None else stored[spec.target]
+        for spec in program.graph_signature.input_specs
+    }
+
+
+def operation_name(step: torch.fx.Node) -> str:
+    """Return the name without its overload: "add" for aten.add.Tensor, "add_" for aten.add_."""
+    return str(getattr(step.target, "overloadpacket", step.target).__name__)
+
+
+def module_path(step: torch.fx.Node) -> str:
+    """Return the innermost module that ran the step, or "" for the model's own forward."""
+    paths = [path for path, _ in step.meta.get("nn_module_stack", {}).values()]
+    return str(paths[-1].partition(".")[2]) if paths else ""
+
+
+def in_schema_order(step: torch.fx.Node, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """Return all of an ATen call's arguments by position, with the defaults filled in."""
+    rest = step.target._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]

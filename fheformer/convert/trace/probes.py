@@ -1,0 +1,57 @@
+"""A few made-up inputs, which identify mask and position arithmetic and then check the trace."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fheformer.convert.checkpoint import Checkpoint
+from fheformer.errors import UnsupportedModelError
+from fheformer.ir.evaluate import evaluate
+from fheformer.ir.graph import Graph
+from fheformer.runtime.embedder import Embedder, Tokens
+
+# Relative to the largest output. The checkpoint's own float32 rounding is far below it.
+_TOLERANCE = 1e-3
+
+
+def pad_id(checkpoint: Checkpoint) -> int:
+    """Return the id that fills an input up to its length."""
+    config = checkpoint.model.config
+    choices = (checkpoint.tokenizer.pad_token_id, getattr(config, "pad_token_id", None), 0)
+    return next(int(choice) for choice in choices if choice is not None)
+
+
+def make_probes(checkpoint: Checkpoint, max_length: int) -> Tokens:
+    """Return random tokens: one input with no padding, then two with more and more of it."""
+    random = np.random.default_rng(0)
+    config, padding = checkpoint.model.config, pad_id(checkpoint)
+    vocabulary = min(len(checkpoint.tokenizer), getattr(config, "vocab_size", 1 << 30))
+    lengths = np.array([max_length, max(1, 2 * max_length // 3), max(1, max_length // 4)])
+    mask = (np.arange(max_length) < lengths[:, None]).astype(np.int64)
+    ids = random.choice(np.setdiff1d(np.arange(vocabulary), [padding]), size=mask.shape)
+    ids[mask == 0] = padding
+    if lengths[1] > 2:
+        # Text can spell the padding token, which tells what follows the ids from what follows
+        # the mask.
+        ids[1, 1] = padding
+    types = np.zeros_like(mask)
+    if getattr(config, "type_vocab_size", 1) > 1:
+        types = mask * (np.arange(max_length) >= (lengths[:, None] + 1) // 2)
+    return Tokens(ids, types, mask, truncated=np.zeros(len(lengths), dtype=bool))
+
+
+def check_against_checkpoint(
+    checkpoint: Checkpoint, embedder: Embedder, graph: Graph, probes: Tokens
+) -> None:
+    """Raise unless the two halves together compute what the checkpoint does."""
+    traced = evaluate(graph, embedder.embed(probes), probes.attention_mask)
+    expected = checkpoint.reference(probes).reshape(traced.shape)
+    text = probes.attention_mask[:, : traced.shape[1]] == 1
+    error = np.abs(traced - expected)[text].max()
+    limit = _TOLERANCE * max(1.0, np.abs(expected[text]).max())
+    if not error <= limit:
+        raise UnsupportedModelError(
+            f"the trace of {checkpoint.source} differs from the model by {error:.3g} on test "
+            f"inputs, where {limit:.3g} is allowed. The model does something that torch.export "
+            "does not record, or that fheformer misreads: please report it with its config.json"
+        )

@@ -1,0 +1,98 @@
+"""Exact evaluation of a Graph in float64: the meaning that every later stage approximates."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+
+from fheformer.ir.functions import ACTIVATIONS
+from fheformer.ir.graph import Graph, Node, Op
+
+
+def evaluate(
+    graph: Graph,
+    hidden: np.ndarray,
+    mask: np.ndarray,
+    observe: Callable[[Node, np.ndarray], None] | None = None,
+) -> np.ndarray:
+    """Return the output, [batch, rows, features].
+
+    `hidden` is [batch, tokens, width]. `mask` is [batch, tokens], 1 on text and 0 on padding, with
+    at least one 1 per input. `observe` sees each node's value, and must not change it.
+    """
+    hidden = np.asarray(hidden, dtype=np.float64)
+    keep = np.asarray(mask) != 0
+    if hidden.ndim != 3 or hidden.shape[1] != graph.tokens or keep.shape != hidden.shape[:2]:
+        raise ValueError(
+            f"evaluate needs hidden [batch, {graph.tokens}, width] and mask "
+            f"[batch, {graph.tokens}], but got {hidden.shape} and {keep.shape}"
+        )
+    nodes = graph.nodes()
+    uses_left = Counter(source for node in nodes for source in node.inputs)
+    values: dict[Node, np.ndarray] = {}
+    for node in nodes:
+        if node.op is Op.INPUT:
+            values[node] = hidden
+        else:
+            values[node] = _apply(node, [values[source] for source in node.inputs], keep)
+        if observe is not None:
+            observe(node, values[node])
+        for source in node.inputs:
+            uses_left[source] -= 1
+            if not uses_left[source]:
+                del values[source]
+    return values[graph.output]
+
+
+def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """Return scale * q k^T + bias, unmasked, as [batch, heads, query rows, tokens]."""
+    heads = node.attrs["heads"]
+    scores = _split_heads(q, heads) @ _split_heads(k, heads).swapaxes(-1, -2)
+    scores *= node.attrs["scale"]
+    if node.attrs.get("bias") is not None:
+        scores += node.attrs["bias"]
+    return scores
+
+
+def _apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
+    x, attrs = inputs[0], node.attrs
+    match node.op:
+        case Op.LINEAR:
+            # One large product is several times faster than one per input.
+            product = x.reshape(-1, x.shape[-1]) @ attrs["weight"].T
+            product += attrs["bias"]
+            return product.reshape(*x.shape[:-1], product.shape[-1])
+        case Op.AFFINE:
+            return x * attrs["scale"] + attrs["shift"]
+        case Op.ADD:
+            return x + inputs[1]
+        case Op.MULTIPLY:
+            return x * inputs[1]
+        case Op.NORMALIZE:
+            if attrs["centred"]:
+                x = x - x.mean(axis=-1, keepdims=True)
+            return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + attrs["epsilon"])
+        case Op.ACTIVATION:
+            return ACTIVATIONS[attrs["function"]](x)
+        case Op.ATTENTION:
+            return _attend(node, x, inputs[1], inputs[2], keep)
+        case Op.FIRST_TOKEN:
+            return x[:, :1].copy()
+    raise ValueError(f"cannot evaluate {node.op} at {node.path}")
+
+
+def _attend(
+    node: Node, q: np.ndarray, k: np.ndarray, v: np.ndarray, keep: np.ndarray
+) -> np.ndarray:
+    scores = np.where(keep[:, None, None, :], attention_scores(node, q, k), -np.inf)
+    weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    weights /= weights.sum(axis=-1, keepdims=True)
+    mixed = weights @ _split_heads(v, node.attrs["heads"])
+    return mixed.swapaxes(1, 2).reshape(*q.shape[:2], v.shape[-1])
+
+
+def _split_heads(x: np.ndarray, heads: int) -> np.ndarray:
+    batch, rows, features = x.shape
+    return x.reshape(batch, rows, heads, features // heads).swapaxes(1, 2)

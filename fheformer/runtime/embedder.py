@@ -1,0 +1,224 @@
+"""The client's plain half of a model: from text to the embeddings that get encrypted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from tokenizers import Encoding, Tokenizer
+
+from fheformer.errors import FormatError, InputError
+
+MAX_TEXT_BYTES = 1 << 20
+
+
+@dataclass
+class Tokens:
+    """A tokenised batch. The first three are int64 [batch, max_length], padded on the right."""
+
+    input_ids: np.ndarray
+    token_type_ids: np.ndarray
+    attention_mask: np.ndarray
+    truncated: np.ndarray  # bool [batch]
+
+
+@dataclass(frozen=True)
+class EmbedderSettings:
+    """What an Embedder needs besides its tokenizer and its arrays."""
+
+    max_length: int
+    pad_id: int
+    truncation_side: str = "right"
+    # Set where positions are counted as `counted_positions` does.
+    position_pad_id: int | None = None
+    # None where the sum is not normalised.
+    epsilon: float | None = None
+    centred: bool = True
+
+
+def counted_positions(input_ids: np.ndarray, pad_id: int) -> np.ndarray:
+    """Number the tokens from `pad_id` + 1 and give padding `pad_id`, as RoBERTa does."""
+    text = input_ids != pad_id
+    return np.cumsum(text, axis=-1) * text + pad_id
+
+
+class Embedder:
+    """Tokenises text, then looks up, sums and normalises its embeddings.
+
+    The arrays, of which only the first is required:
+      words        [vocabulary, width], by token id
+      token_types  [types, width], by segment
+      positions    [rows, width], by `counted_positions`
+      offset       [max_length, width], the same for every input: fixed positions, for instance
+      scale, shift [width], applied after the normalisation
+    """
+
+    def __init__(
+        self, tokenizer_json: str, settings: EmbedderSettings, arrays: dict[str, np.ndarray]
+    ) -> None:
+        self.tokenizer_json = tokenizer_json
+        self._settings = settings
+        self._arrays = dict(arrays)
+        self._tokenizer = Tokenizer.from_str(tokenizer_json)
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+
+        rows, width = arrays["words"].shape
+        self.max_length: int = settings.max_length
+        self.width: int = width
+        self.vocabulary_size: int = min(rows, self._tokenizer.get_vocab_size())
+        self._check_shapes()
+
+        segments = max(self._tokenizer.encode("a", "a").type_ids, default=0) + 1
+        has_types = "token_types" not in arrays or segments <= len(arrays["token_types"])
+        self.takes_pairs: bool = has_types and self._room(pair=True) >= 2
+
+    def tokenize(self, texts: Sequence[str | tuple[str, str]], truncate: bool = False) -> Tokens:
+        """Tokenise texts or pairs. `truncate` cuts long ones as Transformers' longest_first."""
+        if isinstance(texts, str | bytes) or not hasattr(texts, "__len__"):
+            raise InputError(f"expected a list of texts or pairs, but got {type(texts).__name__}")
+        shape = (len(texts), self.max_length)
+        tokens = Tokens(
+            input_ids=np.full(shape, self._settings.pad_id, dtype=np.int64),
+            token_type_ids=np.zeros(shape, dtype=np.int64),
+            attention_mask=np.zeros(shape, dtype=np.int64),
+            truncated=np.zeros(len(texts), dtype=bool),
+        )
+        for row, text in enumerate(texts):
+            encoding, tokens.truncated[row] = self._encode(text, f"input {row + 1}", truncate)
+            tokens.input_ids[row, : len(encoding)] = encoding.ids
+            tokens.token_type_ids[row, : len(encoding)] = encoding.type_ids
+            tokens.attention_mask[row, : len(encoding)] = 1
+        return tokens
+
+    def embed(self, tokens: Tokens) -> np.ndarray:
+        """Return float64 [batch, max_length, width]. Padding has embeddings too."""
+        settings, arrays = self._settings, self._arrays
+        hidden = self._look_up("words", tokens.input_ids).astype(np.float64)
+        if "token_types" in arrays:
+            hidden += self._look_up("token_types", tokens.token_type_ids)
+        if settings.position_pad_id is not None:
+            positions = counted_positions(tokens.input_ids, settings.position_pad_id)
+            hidden += self._look_up("positions", positions)
+        hidden += arrays.get("offset", 0.0)
+        if settings.epsilon is not None:
+            if settings.centred:
+                hidden -= hidden.mean(axis=-1, keepdims=True)
+            hidden /= np.sqrt((hidden * hidden).mean(axis=-1, keepdims=True) + settings.epsilon)
+        return hidden * arrays.get("scale", 1.0) + arrays.get("shift", 0.0)
+
+    def count_tokens(self, text: str) -> int:
+        """Return the length of one text in tokens, the special ones included."""
+        return len(self._tokenizer.encode(text))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Return the text of some token ids, without the special tokens."""
+        return str(self._tokenizer.decode([int(token) for token in ids]))
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Return JSON-able settings and the arrays. With `tokenizer_json` they are everything."""
+        return asdict(self._settings), dict(self._arrays)
+
+    @classmethod
+    def from_state(
+        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], tokenizer_json: str
+    ) -> Embedder:
+        """Rebuild an Embedder from what `state` returned."""
+        try:
+            return cls(tokenizer_json, EmbedderSettings(**meta), arrays)
+        except Exception as error:  # `tokenizers` raises the base class
+            raise FormatError(
+                f"the client's tokenizer or embeddings are damaged ({error}); "
+                "convert the model again"
+            ) from error
+
+    def _check_shapes(self) -> None:
+        expected = {
+            "words": (len(self._arrays["words"]), self.width),
+            "offset": (self.max_length, self.width),
+            "scale": (self.width,),
+            "shift": (self.width,),
+        }
+        if "token_types" in self._arrays:
+            expected["token_types"] = (len(self._arrays["token_types"]), self.width)
+        if self._settings.position_pad_id is not None:
+            expected["positions"] = (len(self._arrays["positions"]), self.width)
+        for name, array in self._arrays.items():
+            if array.shape != expected.get(name):
+                raise ValueError(f"{name} has shape {array.shape}, not {expected.get(name)}")
+
+    def _room(self, pair: bool) -> int:
+        return self.max_length - int(self._tokenizer.num_special_tokens_to_add(pair))
+
+    def _encode(self, text: object, name: str, truncate: bool) -> tuple[Encoding, bool]:
+        parts = _checked_parts(text, name)
+        if len(parts) == 2 and not self.takes_pairs:
+            raise InputError(
+                f"{name} is a pair, but this model takes single texts at --max-length "
+                f"{self.max_length}: it has one token type, or no room for two texts"
+            )
+        encodings = [self._tokenizer.encode(part, add_special_tokens=False) for part in parts]
+        lengths = [len(encoding) for encoding in encodings]
+        room = self._room(pair=len(parts) == 2)
+        excess = sum(lengths) - room
+        if excess > 0:
+            count = self.max_length + excess
+            if not truncate:
+                raise InputError(
+                    f"{name} ({_excerpt(parts[0])}) has {count} tokens, but --max-length is "
+                    f"{self.max_length}: convert with a larger --max-length, or pass --truncate"
+                )
+            for encoding, length in zip(encodings, _longest_first(lengths, room), strict=True):
+                # A cut keeps the rest as overflow, and a pair's overflows are joined each with
+                # each. The second cut replaces the first one's overflow with a single token.
+                encoding.truncate(length + 1, direction=self._settings.truncation_side)
+                encoding.truncate(length, direction=self._settings.truncation_side)
+        encoding = self._tokenizer.post_process(*encodings)
+        if not len(encoding):
+            raise InputError(f"{name} has no tokens, and this model adds none: give some text")
+        return encoding, excess > 0
+
+    def _look_up(self, name: str, ids: np.ndarray) -> np.ndarray:
+        table = self._arrays[name]
+        if ids.ndim != 2 or ids.shape[1] != self.max_length:
+            raise InputError(f"ids must be [batch, {self.max_length}], but are {list(ids.shape)}")
+        outside = ids[(ids < 0) | (ids >= len(table))]
+        if outside.size:
+            raise InputError(
+                f"id {outside[0]} is outside the model's table of {len(table)} {name}: "
+                "use text that its tokenizer and its embeddings both know"
+            )
+        return table[ids]
+
+
+def _checked_parts(text: object, name: str) -> list[str]:
+    parts = list(text) if isinstance(text, tuple | list) and len(text) == 2 else [text]
+    for part in parts:
+        if not isinstance(part, str):
+            raise InputError(
+                f"{name} must be a string or a pair of strings, but holds {type(part).__name__}"
+            )
+        try:
+            size = len(part[: MAX_TEXT_BYTES + 1].encode())
+        except UnicodeEncodeError as error:
+            raise InputError(
+                f"{name} is not valid Unicode: character {error.start + 1} is a lone surrogate. "
+                "Check that the text was read as UTF-8"
+            ) from None
+        if size > MAX_TEXT_BYTES:
+            raise InputError(f"{name} ({_excerpt(part)}) is over 1 MB: split it, or shorten it")
+    return parts
+
+
+def _longest_first(lengths: list[int], room: int) -> list[int]:
+    """Share `room` tokens. The longer text, or the second of two equal ones, gets an odd token."""
+    if len(lengths) == 1:
+        return [room]
+    shorter = min(*lengths, room // 2)
+    return [room - shorter, shorter] if lengths[0] > lengths[1] else [shorter, room - shorter]
+
+
+def _excerpt(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:37] + "...")

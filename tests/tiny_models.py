@@ -1,0 +1,96 @@
+"""Small seeded checkpoints with random weights, made without any download."""
+
+import string
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+FAMILIES = ("bert", "distilbert", "roberta", "electra", "albert", "mpnet")
+
+WORDS = (
+    "the a an of to in on and or but is are was were it this that how what who when where why do "
+    "does not very film story good bad gripping dull water city work vaccines system immune train"
+)
+
+_AUTO_CLASSES = {
+    "text-classification": "AutoModelForSequenceClassification",
+    "token-classification": "AutoModelForTokenClassification",
+    "question-answering": "AutoModelForQuestionAnswering",
+    "feature-extraction": "AutoModel",
+}
+
+
+def make_tokenizer(token_types=True):
+    """A lower-casing WordPiece tokenizer. A word outside WORDS takes one token per letter."""
+    characters = string.ascii_lowercase + string.digits
+    # MPNet insists that the padding id is 1.
+    pieces = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *WORDS.split()]
+    pieces += [*characters, *string.punctuation, *(f"##{c}" for c in characters)]
+    vocabulary = {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+    tokenizer = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", 0), ("[SEP]", 2)],
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        cls_token="[CLS]",
+        pad_token="[PAD]",
+        sep_token="[SEP]",
+        unk_token="[UNK]",
+        mask_token="[MASK]",
+        model_input_names=["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
+    )
+
+
+def make_checkpoint(folder, family="bert", task="text-classification", **config_overrides):
+    """Save a model of width 16 with 2 layers of 2 heads and 64 positions, and return its folder.
+
+    Overrides take BERT's names in every family. `seed` chooses the weights.
+    """
+    seed = config_overrides.pop("seed", 0)
+    tokenizer = make_tokenizer(token_types=family in ("bert", "electra", "albert"))
+    settings = {
+        "vocab_size": len(tokenizer),
+        "pad_token_id": tokenizer.pad_token_id,
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "max_position_embeddings": 64,
+    }
+    if family in ("electra", "albert"):
+        settings["embedding_size"] = 8
+    settings.update(config_overrides)
+    if family == "distilbert":
+        settings["hidden_dim"] = settings.pop("intermediate_size")
+        settings["activation"] = settings.pop("hidden_act", "gelu")
+    config = transformers.AutoConfig.for_model(family, **settings)
+    model = getattr(transformers, _AUTO_CLASSES[task]).from_config(config)
+    _randomise(model, torch.Generator().manual_seed(seed))
+    folder = Path(folder)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+@torch.no_grad()
+def _randomise(model, generator):
+    """Transformers' initial weights are so small that attention is uniform and logits vanish."""
+    for module in model.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            noise = torch.randn(parameter.shape, generator=generator)
+            if name == "bias":
+                parameter.copy_(0.1 * noise)
+            elif parameter.ndim == 1:
+                parameter.copy_(1 + 0.1 * noise)
+            elif isinstance(module, torch.nn.Embedding):
+                parameter.copy_(noise)
+            else:
+                parameter.copy_(noise / parameter.shape[-1] ** 0.5)
