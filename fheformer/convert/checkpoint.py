@@ -48,8 +48,10 @@ class Checkpoint:
     def input_names(self) -> list[str]:
         """The fields of `Tokens` that Transformers' pipeline would give the model."""
         names = ["input_ids", "attention_mask"]
-        accepted = inspect.signature(self.model.forward).parameters
-        if "token_type_ids" in self.tokenizer.model_input_names and "token_type_ids" in accepted:
+        given = "token_type_ids" in self.tokenizer.model_input_names
+        accepted = "token_type_ids" in inspect.signature(self.model.forward).parameters
+        # A model with one type would fail on the second text's, so it gets its own default.
+        if given and accepted and getattr(self.model.config, "type_vocab_size", 2) > 1:
             names.append("token_type_ids")
         return names
 

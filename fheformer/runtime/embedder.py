@@ -69,11 +69,8 @@ class Embedder:
         self.max_length: int = settings.max_length
         self.width: int = width
         self.vocabulary_size: int = min(rows, self._tokenizer.get_vocab_size())
+        self.takes_pairs: bool = self._room(pair=True) >= 2
         self._check_shapes()
-
-        segments = max(self._tokenizer.encode("a", "a").type_ids, default=0) + 1
-        has_types = "token_types" not in arrays or segments <= len(arrays["token_types"])
-        self.takes_pairs: bool = has_types and self._room(pair=True) >= 2
 
     def tokenize(self, texts: Sequence[str | tuple[str, str]], truncate: bool = False) -> Tokens:
         """Tokenise texts or pairs. `truncate` cuts long ones as Transformers' longest_first."""
@@ -154,14 +151,15 @@ class Embedder:
 
     def _encode(self, text: object, name: str, truncate: bool) -> tuple[Encoding, bool]:
         parts = _checked_parts(text, name)
-        if len(parts) == 2 and not self.takes_pairs:
+        pair = len(parts) == 2
+        if pair and not self.takes_pairs:
             raise InputError(
-                f"{name} is a pair, but this model takes single texts at --max-length "
-                f"{self.max_length}: it has one token type, or no room for two texts"
+                f"{name} is a pair, but --max-length {self.max_length} leaves no room for two "
+                "texts: convert with a larger --max-length"
             )
         encodings = [self._tokenizer.encode(part, add_special_tokens=False) for part in parts]
         lengths = [len(encoding) for encoding in encodings]
-        room = self._room(pair=len(parts) == 2)
+        room = self._room(pair)
         excess = sum(lengths) - room
         if excess > 0:
             count = self.max_length + excess
@@ -175,7 +173,7 @@ class Embedder:
                 # each. The second cut replaces the first one's overflow with a single token.
                 encoding.truncate(length + 1, direction=self._settings.truncation_side)
                 encoding.truncate(length, direction=self._settings.truncation_side)
-        encoding = self._tokenizer.post_process(*encodings)
+        encoding = self._tokenizer.post_process(encodings[0], encodings[1] if pair else None)
         if not len(encoding):
             raise InputError(f"{name} has no tokens, and this model adds none: give some text")
         return encoding, excess > 0
@@ -194,7 +192,7 @@ class Embedder:
 
 
 def _checked_parts(text: object, name: str) -> list[str]:
-    parts = list(text) if isinstance(text, tuple | list) and len(text) == 2 else [text]
+    parts: list[Any] = list(text) if isinstance(text, tuple | list) and len(text) == 2 else [text]
     for part in parts:
         if not isinstance(part, str):
             raise InputError(

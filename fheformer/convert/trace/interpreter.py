@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ _MOVES = _RESHAPES | {
 }
 # These read only the shape and type of their first argument.
 _LIKES = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
-_SPECIAL = {
+_SPECIAL: dict[str, Callable[..., Any]] = {
     "embedding": embeddings.look_up,
     "scaled_dot_product_attention": attention.fused_attention,
 }

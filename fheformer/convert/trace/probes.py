@@ -35,7 +35,7 @@ def make_probes(checkpoint: Checkpoint, max_length: int) -> Tokens:
         # the mask.
         ids[1, 1] = padding
     types = np.zeros_like(mask)
-    if getattr(config, "type_vocab_size", 1) > 1:
+    if "token_type_ids" in checkpoint.input_names:
         types = mask * (np.arange(max_length) >= (lengths[:, None] + 1) // 2)
     return Tokens(ids, types, mask, truncated=np.zeros(len(lengths), dtype=bool))
 
