@@ -1,0 +1,107 @@
+// Secret and evaluation keys. Ciphertexts cross to Python as bytes.
+#include <algorithm>
+#include <array>
+
+#include "bindings/bindings.hpp"
+#include "ckks/secret_key.hpp"
+
+namespace fheformer::bindings {
+namespace {
+
+using namespace py::literals;
+
+// In the order of KeyKind.
+constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse", "from_sparse"};
+
+py::bytes encrypt(const SecretKey& key, const Array<double>& values, size_t level) {
+  const Slots slots(values.data(), values.data() + values.size());
+  const Ciphertext ciphertext = interruptibly([&] { return key.encrypt(slots, level); });
+  const size_t primes = ciphertext.basis.low;
+  return make_bytes(ciphertext_size(key.context().parameters, primes, true),
+                    [&](Bytes out) { write_ciphertext(key.context(), ciphertext, primes, out); });
+}
+
+Array<double> decrypt(const SecretKey& key, const py::bytes& bytes, size_t level, size_t period) {
+  Ciphertext ciphertext = read_ciphertext(key.context(), kResponsePrimes, false, view(bytes));
+  ciphertext.scale = key.context().parameters.scale(level);
+  const Slots slots = key.decrypt(ciphertext, period);
+  Array<double> values(static_cast<py::ssize_t>(period));
+  std::ranges::transform(slots, values.mutable_data(), [](Complex slot) { return slot.real(); });
+  return values;
+}
+
+EvaluationKeys make_keys(const SecretKey& key, const std::vector<KeySpec>& specs,
+                         const py::object& progress) {
+  KeyPlan plan;
+  for (const KeySpec& spec : specs) plan.insert(from_spec(spec));
+  const auto report = reporter(progress);
+  return interruptibly([&] { return key.make_keys(plan, report); });
+}
+
+py::bytes export_key(const EvaluationKeys& keys, const Context& context, const KeySpec& spec) {
+  const std::pair<KeyId, Basis> wanted = from_spec(spec);
+  const auto entry = keys.entries().find(wanted.first);
+  if (keys.parameters() != context.parameters || entry == keys.entries().end() ||
+      entry->second.basis != wanted.second) {
+    throw std::invalid_argument("there is no such key");
+  }
+  return make_bytes(key_size(context.parameters, wanted.first, wanted.second),
+                    [&](Bytes out) { write_key(context, entry->second.key, out); });
+}
+
+void import_key(EvaluationKeys& keys, const Context& context, const KeySpec& spec,
+                const py::bytes& bytes) {
+  const auto [id, basis] = from_spec(spec);
+  if (keys.parameters() != context.parameters || keys.entries().contains(id)) {
+    throw std::invalid_argument("the key is repeated, or for other parameters");
+  }
+  keys.insert(id, basis, read_key(context, id, basis, view(bytes)));
+}
+
+}  // namespace
+
+KeySpec to_spec(KeyId id, Basis basis) {
+  return {kKindNames.at(static_cast<size_t>(id.kind)), id.galois, id.specials, basis.low,
+          basis.high};
+}
+
+std::pair<KeyId, Basis> from_spec(const KeySpec& spec) {
+  const auto& [name, galois, specials, low, high] = spec;
+  const auto* found = std::ranges::find(kKindNames, name);
+  if (found == kKindNames.end()) throw std::invalid_argument("unknown kind of key");
+  return {{static_cast<KeyKind>(found - kKindNames.begin()), galois, specials}, {low, high}};
+}
+
+void bind_keys(py::module_& module) {
+  py::class_<EvaluationKeys>(module, "EvaluationKeys")
+      .def(py::init<Parameters>(), "parameters"_a)
+      .def("specs",
+           [](const EvaluationKeys& keys) {
+             std::vector<KeySpec> specs;
+             for (const auto& [id, entry] : keys.entries())
+               specs.push_back(to_spec(id, entry.basis));
+             return specs;
+           })
+      .def("export_key", &export_key, "context"_a, "spec"_a)
+      .def("import_key", &import_key, "context"_a, "spec"_a, "data"_a);
+
+  py::class_<SecretKey>(module, "SecretKey")
+      .def(py::init<const Context&>(), "context"_a, py::keep_alive<1, 2>())
+      .def(py::init([](const Context& context, const Array<std::int8_t>& coefficients) {
+             return SecretKey(context,
+                              {coefficients.data(), coefficients.data() + coefficients.size()});
+           }),
+           "context"_a, "coefficients"_a, py::keep_alive<1, 2>())
+      .def("coefficients",
+           [](const SecretKey& key) {
+             Array<std::int8_t> copy(static_cast<py::ssize_t>(key.coefficients().size()));
+             std::ranges::transform(key.coefficients(), copy.mutable_data(),
+                                    [](i64 c) { return static_cast<std::int8_t>(c); });
+             return copy;
+           })
+      .def("encrypt", &encrypt, "values"_a, "level"_a)
+      .def("decrypt", &decrypt, "data"_a, "level"_a, "period"_a)
+      .def("make_keys", &make_keys, "specs"_a, "progress"_a = py::none());
+}
+
+}  // namespace fheformer::bindings

@@ -1,0 +1,114 @@
+// Parameters, contexts and the sizes that follow from them.
+#include <algorithm>
+#include <array>
+
+#include "bindings/bindings.hpp"
+#include "ckks/bootstrap.hpp"
+#include "ckks/eval_mod.hpp"
+
+namespace fheformer::bindings {
+namespace {
+
+using namespace py::literals;
+
+constexpr size_t kMaxThreads = 1024;
+
+Gadget gadget_of(const Parameters& parameters, const KeySpec& spec) {
+  const auto [id, basis] = from_spec(spec);
+  return key_gadget(parameters, id, basis);
+}
+
+// (special primes, primes in each digit that is not empty)
+std::pair<size_t, std::vector<size_t>> switch_shape(const Parameters& parameters, size_t low,
+                                                    size_t high) {
+  const Gadget gadget =
+      key_gadget(parameters, relinearization_key(parameters, {low, high}), {low, high});
+  std::vector<size_t> digits;
+  for (const Primes& digit : gadget.digits) {
+    if (!digit.empty()) digits.push_back(digit.size());
+  }
+  return {gadget.specials.size(), digits};
+}
+
+std::unique_ptr<Context> make_context(const Parameters& parameters, const std::string& kernel,
+                                      size_t threads) {
+  if (threads < 1 || threads > kMaxThreads)
+    throw std::invalid_argument("threads must be from 1 to 1024");
+  return std::make_unique<Context>(parameters, select_kernels(kernel), threads);
+}
+
+// The cost model's unit of work, on this machine.
+double ntt_seconds(const Context& context) {
+  const Limb limb = context.ring.limb();
+  std::fill_n(limb.get(), context.ring.degree(), 1);
+  std::array<double, 33> times{};
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    context.ring.ntt(0).forward(limb.get(), limb.get());
+    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+}  // namespace
+
+void bind_parameters(py::module_& module) {
+  module.attr("BASE_PRIMES") = kBasePrimes;
+  module.attr("EVAL_MOD_PRIMES") = kEvalModPrimes;
+  module.attr("EVAL_MOD_PRODUCTS") = kEvalModProducts;
+  module.attr("MESSAGE_RATIO") = kMessageRatio;
+  module.attr("BOOTSTRAP_BOUNDS") = std::pair(kMinBound, kMaxBound);
+  module.def("available_kernels", [] {
+    std::vector<std::string> names;
+    for (const KernelSet* set : available_kernels()) names.emplace_back(set->name);
+    return names;
+  });
+
+  py::class_<Parameters>(module, "Parameters")
+      .def(py::init<int, std::vector<u64>, std::vector<u64>, std::vector<u64>, bool>(),
+           "log_degree"_a, "low"_a, "high"_a, "special"_a, "insecure"_a = false)
+      .def_static("choose", &Parameters::choose, "log_degree"_a, "levels"_a, "scale_bits"_a,
+                  "bootstraps"_a = true, "insecure"_a = false)
+      .def_property_readonly("log_degree", &Parameters::log_degree)
+      .def_property_readonly("degree", &Parameters::degree)
+      .def_property_readonly("slots", &Parameters::slots)
+      .def_property_readonly("levels", &Parameters::levels)
+      .def_property_readonly("insecure", &Parameters::insecure)
+      .def_property_readonly("low", &Parameters::low)
+      .def_property_readonly("high", &Parameters::high)
+      .def_property_readonly("special", &Parameters::special)
+      .def("scale", &Parameters::scale, "level"_a)
+      .def("switch_shape", &switch_shape, "low"_a, "high"_a)
+      .def("ciphertext_bytes", &ciphertext_size, "primes"_a, "seeded"_a)
+      .def(
+          "key_bytes",
+          [](const Parameters& parameters, const KeySpec& spec) {
+            const auto [id, basis] = from_spec(spec);
+            return key_size(parameters, id, basis);
+          },
+          "spec"_a)
+      .def(
+          "key_limbs",
+          [](const Parameters& parameters, const KeySpec& spec) {
+            const Gadget gadget = gadget_of(parameters, spec);
+            return gadget.digits.size() * gadget.primes().size();
+          },
+          "spec"_a)
+      .def(
+          "key_modulus_bits",
+          [](const Parameters& parameters, const KeySpec& spec) {
+            return parameters.bits(gadget_of(parameters, spec).primes());
+          },
+          "spec"_a);
+
+  py::class_<Context>(module, "Context")
+      .def(py::init(&make_context), "parameters"_a, "kernel"_a, "threads"_a)
+      .def("ntt_seconds", &ntt_seconds)
+      .def_property_readonly("kernel",
+                             [](const Context& context) { return context.ring.kernels().name; })
+      .def_property_readonly("threads",
+                             [](const Context& context) { return context.ring.threads().size(); });
+}
+
+}  // namespace fheformer::bindings

@@ -1,0 +1,183 @@
+// Programs, which cross from Python once, and their execution.
+#include "bindings/bindings.hpp"
+#include "executor/executor.hpp"
+
+namespace fheformer::bindings {
+namespace {
+
+using namespace py::literals;
+
+// The program reads its tables in place, so they are held with it.
+struct OwnedProgram {
+  std::vector<py::object> arrays;
+  Program program;
+};
+
+template <class T>
+Array<T> matrix(const py::handle& source) {
+  auto array = source.cast<Array<T>>();
+  if (array.ndim() != 2 || array.size() == 0)
+    throw std::invalid_argument("a table is not a matrix");
+  return array;
+}
+
+// Rows of (output, input, offset).
+TransformShape transform_shape(const py::handle& source, size_t inputs, size_t outputs) {
+  constexpr i64 kMaxOffset = i64{1} << 17;
+  const Array<i64> terms = matrix<i64>(source);
+  if (terms.shape(1) != 3) throw std::invalid_argument("a term has three numbers");
+  TransformShape shape{.inputs = inputs, .outputs = outputs};
+  for (py::ssize_t i = 0; i < terms.shape(0); ++i) {
+    const Term term{static_cast<size_t>(terms.at(i, 0)), static_cast<size_t>(terms.at(i, 1)), 0,
+                    terms.at(i, 2)};
+    if (term.output >= outputs || term.input >= inputs || term.baby < -kMaxOffset ||
+        term.baby > kMaxOffset) {
+      throw std::invalid_argument("a term's index or offset is too large");
+    }
+    shape.terms.push_back(term);
+  }
+  shape.split_offsets();
+  return shape;
+}
+
+Instruction read_instruction(const py::handle& source, std::vector<py::object>& arrays) {
+  Instruction result{{},
+                     source.attr("inputs").cast<std::vector<size_t>>(),
+                     source.attr("outputs").cast<std::vector<size_t>>(),
+                     source.attr("level").cast<size_t>()};
+  const auto name = source.attr("op").attr("value").cast<std::string>();
+  const auto attrs = source.attr("attrs").cast<py::dict>();
+  const auto table = [&](const char* key) {
+    const Array<double> array = matrix<double>(attrs[key]);
+    arrays.push_back(array);
+    return SlotTable{{array.data(), static_cast<size_t>(array.size())},
+                     static_cast<size_t>(array.shape(1))};
+  };
+
+  if (name == "add") {
+    result.operation = op::Add{};
+  } else if (name == "add_plain") {
+    result.operation = op::AddPlain{table("constant")};
+  } else if (name == "rotate") {
+    result.operation = op::Rotate{attrs["steps"].cast<i64>()};
+  } else if (name == "lower") {
+    result.operation = op::Lower{};
+  } else if (name == "multiply") {
+    result.operation = op::Multiply{};
+  } else if (name == "transform") {
+    op::Transform transform{
+        transform_shape(attrs["terms"], result.inputs.size(), result.outputs.size()),
+        table("diagonals")};
+    transform.shape.period = transform.diagonals.period;
+    result.operation = std::move(transform);
+  } else if (name == "dense") {
+    const Array<float> weights = matrix<float>(attrs["weights"]);
+    arrays.push_back(weights);
+    result.operation = op::Dense{{{weights.data(), static_cast<size_t>(weights.size())},
+                                  static_cast<size_t>(weights.shape(0)),
+                                  static_cast<size_t>(weights.shape(1)),
+                                  attrs["columns"].cast<size_t>(),
+                                  attrs["cyclic"].cast<bool>()}};
+  } else if (name == "polynomial") {
+    result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
+  } else if (name == "bootstrap") {
+    result.operation = op::Bootstrap{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()};
+  } else {
+    throw std::invalid_argument("unknown operation '" + name + "'");
+  }
+  return result;
+}
+
+OwnedProgram make_program(const Parameters& parameters, std::vector<size_t> input_levels,
+                          const py::iterable& instructions, std::vector<size_t> outputs) {
+  std::vector<py::object> arrays;
+  std::vector<Instruction> read;
+  for (const py::handle instruction : instructions)
+    read.push_back(read_instruction(instruction, arrays));
+  return {std::move(arrays),
+          Program(parameters, std::move(input_levels), std::move(read), std::move(outputs))};
+}
+
+py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
+              const py::object& progress) {
+  const Context& context = executor.context();
+  const std::vector<size_t>& levels = executor.program().input_levels();
+  if (request.size() != levels.size())
+    throw std::invalid_argument("the number of ciphertexts is wrong");
+  std::vector<Ciphertext> inputs;
+  for (size_t i = 0; i < levels.size(); ++i)
+    inputs.push_back(read_ciphertext(context, at_level(levels[i]).low, true, view(request[i])));
+
+  const auto report = reporter(progress);
+  const Executor::Result result =
+      interruptibly([&] { return executor.run(std::move(inputs), report); });
+  py::list response;
+  for (const Ciphertext& output : result.outputs) {
+    response.append(
+        make_bytes(ciphertext_size(context.parameters, kResponsePrimes, false),
+                   [&](Bytes out) { write_ciphertext(context, output, kResponsePrimes, out); }));
+  }
+  return py::make_tuple(response, result.seconds, result.key_switches);
+}
+
+// (terms, decompositions, baby rotations, giant rotations, period)
+using Counts = std::tuple<size_t, size_t, size_t, size_t, size_t>;
+
+Counts counts(const TransformShape& shape) {
+  const TransformShape::Rotations rotations = shape.count_rotations();
+  return {shape.terms.size(), rotations.decompositions, rotations.babies, rotations.giants,
+          shape.period};
+}
+
+std::vector<Counts> counts(const std::vector<DftStage>& stages) {
+  std::vector<Counts> all;
+  all.reserve(stages.size());
+  for (const DftStage& stage : stages) all.push_back(counts(stage.shape()));
+  return all;
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
+  module.attr("RESPONSE_PRIMES") = kResponsePrimes;
+  module.def(
+      "transform_counts",
+      [](const py::object& terms, size_t inputs, size_t outputs) {
+        return counts(transform_shape(terms, inputs, outputs));
+      },
+      "terms"_a, "inputs"_a, "outputs"_a);
+  module.def(
+      "dense_counts",
+      [](size_t outputs, size_t inputs, size_t columns, bool cyclic) {
+        if (columns == 0) throw std::invalid_argument("a row needs at least one column");
+        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic}.shape());
+      },
+      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a);
+  module.def(
+      "bootstrap_counts",
+      [](const Parameters& parameters, size_t period) {
+        const BootstrapPlan plan(parameters, period);
+        return std::tuple(counts(plan.lowering), plan.trace.size(), counts(plan.raising));
+      },
+      "parameters"_a, "period"_a);
+
+  py::class_<OwnedProgram>(module, "Program")
+      .def(py::init(&make_program), "parameters"_a, "input_levels"_a, "instructions"_a, "outputs"_a)
+      .def("key_specs", [](const OwnedProgram& owned) {
+        std::vector<KeySpec> specs;
+        for (const auto& [id, basis] : owned.program.key_plan())
+          specs.push_back(to_spec(id, basis));
+        return specs;
+      });
+
+  py::class_<Executor>(module, "Executor")
+      .def(py::init(
+               [](const Context& context, const OwnedProgram& owned, const EvaluationKeys& keys) {
+                 return std::make_unique<Executor>(context, owned.program, keys);
+               }),
+           "context"_a, "program"_a, "keys"_a, py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+           py::keep_alive<1, 4>())
+      .def("run", &run, "request"_a, "progress"_a = py::none());
+}
+
+}  // namespace fheformer::bindings

@@ -1,0 +1,52 @@
+// CKKS bootstrapping, slots-to-coefficients first (Bae, Cheon, Kim and Stehle, Eurocrypt 2024),
+// through an ephemeral sparse secret (Bossuat, Troncoso-Pastoriza and Hubaux, ePrint 2022/024).
+//
+// Real slots fill only half of the coefficients, so one tensor needs one EvalMod. A second tensor
+// rides in the other half and shares everything else.
+#pragma once
+
+#include "ckks/dft.hpp"
+
+namespace fheformer {
+
+// q0 over the largest message. The sine's error falls with its square and the noise grows with it.
+inline constexpr double kMessageRatio = 724;
+// Outside these bounds on the slots, the scales inside a bootstrap lose their precision.
+inline constexpr double kMinBound = 0x1p-4, kMaxBound = 0x1p16;
+
+// The transforms of a bootstrap for slots that repeat with `period` (2 or more).
+class BootstrapPlan {
+ public:
+  BootstrapPlan(const Parameters& parameters, size_t period);
+
+  std::vector<DftStage> lowering;  // slots to coefficients, in order of use
+  std::vector<DftStage> raising;   // coefficients to slots, in order of use
+  std::vector<i64> trace;          // rotations that cancel all but the period's subring
+
+  // What the modulus is raised to, for a result at `level`.
+  Basis raised(size_t level) const {
+    return {kBasePrimes + level, kEvalModPrimes + raising.size()};
+  }
+  void plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const;
+};
+
+class Bootstrapper {
+ public:
+  Bootstrapper(const Context& context, size_t period);
+
+  // Refreshes one or two ciphertexts of real slots in [-bound, bound] to `level`.
+  std::vector<Ciphertext> refresh(const Evaluator& evaluator,
+                                  std::span<const Ciphertext* const> inputs, double bound,
+                                  size_t level) const;
+
+ private:
+  Ciphertext to_coefficients(const Evaluator& evaluator, Ciphertext x, double scale) const;
+  Ciphertext to_slots(const Evaluator& evaluator, Ciphertext x) const;
+
+  const Context* context_;
+  BootstrapPlan plan_;
+  std::vector<std::vector<Slots>> lowering_;  // encoded per call, since the bound sets their scale
+  std::vector<LinearTransform> raising_;
+};
+
+}  // namespace fheformer

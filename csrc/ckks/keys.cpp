@@ -1,0 +1,72 @@
+#include "ckks/keys.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace fheformer {
+
+KeyId relinearization_key(const Parameters& parameters, Basis basis) {
+  return {KeyKind::kRelinearize, 1, parameters.special_count(basis)};
+}
+
+KeyId conjugation_key(const Parameters& parameters, Basis basis) {
+  return {KeyKind::kAutomorphism, 2 * parameters.degree() - 1, parameters.special_count(basis)};
+}
+
+KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis) {
+  const u64 mask = 2 * parameters.degree() - 1;
+  u64 galois = 1, base = 5;
+  for (u64 rest = static_cast<u64>(steps) % parameters.slots(); rest != 0; rest >>= 1) {
+    if ((rest & 1) != 0) galois = galois * base & mask;
+    base = base * base & mask;
+  }
+  return {KeyKind::kAutomorphism, galois, parameters.special_count(basis)};
+}
+
+void need_key(KeyPlan& plan, KeyId id, Basis basis) {
+  Basis& largest = plan[id];
+  largest = {std::max(largest.low, basis.low), std::max(largest.high, basis.high)};
+}
+
+Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
+  bool valid = basis.low >= 1 && parameters.full().contains(basis);
+  switch (id.kind) {
+    case KeyKind::kToSparse:
+      valid = id == kToSparseKey && basis == Basis{1, 0};
+      break;
+    case KeyKind::kFromSparse:
+      valid = valid && id == kFromSparseKey;
+      break;
+    case KeyKind::kRelinearize:
+      valid = valid && id == relinearization_key(parameters, basis);
+      break;
+    default:
+      valid = valid && id.kind == KeyKind::kAutomorphism && id.galois % 2 == 1 &&
+              id.galois < 2 * parameters.degree() && id.specials == parameters.special_count(basis);
+  }
+  if (!valid) throw std::invalid_argument("a key's description does not fit the parameters");
+  if (id.specials == 1) return {{parameters.primes(basis)}, parameters.specials(1)};
+  return parameters.gadget(basis, id.specials);
+}
+
+void EvaluationKeys::insert(KeyId id, Basis basis, SwitchingKey key) {
+  key.galois = id.galois;
+  entries_.insert_or_assign(id, Entry{basis, std::move(key)});
+}
+
+bool EvaluationKeys::has(KeyId id, Basis basis) const {
+  const auto found = entries_.find(id);
+  return found != entries_.end() && found->second.basis.contains(basis);
+}
+
+bool EvaluationKeys::covers(const KeyPlan& plan) const {
+  return std::ranges::all_of(plan, [&](const auto& need) { return has(need.first, need.second); });
+}
+
+const SwitchingKey& EvaluationKeys::find(KeyId id, Basis basis) const {
+  if (!has(id, basis))
+    throw std::invalid_argument("an evaluation key is missing; make the keys again");
+  return entries_.at(id).key;
+}
+
+}  // namespace fheformer

@@ -1,0 +1,63 @@
+// Evaluation keys: which ones a computation needs, and the set that a server holds.
+#pragma once
+
+#include <map>
+
+#include "ckks/context.hpp"
+
+namespace fheformer {
+
+enum class KeyKind : std::uint8_t {
+  kRelinearize,
+  kAutomorphism,
+  kToSparse,    // the only key under the sparse secret: q0 and one special prime
+  kFromSparse,  // one digit, since it switches a ciphertext just raised from q0
+};
+
+struct KeyId {
+  KeyKind kind;
+  u64 galois;
+  size_t specials;
+  friend auto operator<=>(const KeyId&, const KeyId&) = default;
+};
+
+// Each key is trimmed to the largest basis on which it is used.
+using KeyPlan = std::map<KeyId, Basis>;
+
+KeyId relinearization_key(const Parameters& parameters, Basis basis);
+KeyId conjugation_key(const Parameters& parameters, Basis basis);
+// Rotating by `steps` moves slot j + steps to slot j.
+KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis);
+inline constexpr KeyId kToSparseKey{KeyKind::kToSparse, 1, 1};
+inline constexpr KeyId kFromSparseKey{KeyKind::kFromSparse, 1, 1};
+
+void need_key(KeyPlan& plan, KeyId id, Basis basis);
+
+// Throws unless `id` on `basis` is a key that these parameters can have.
+Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis);
+
+class EvaluationKeys {
+ public:
+  struct Entry {
+    Basis basis;
+    SwitchingKey key;
+  };
+
+  explicit EvaluationKeys(Parameters parameters) : parameters_(std::move(parameters)) {}
+  EvaluationKeys(EvaluationKeys&&) = default;
+
+  const Parameters& parameters() const { return parameters_; }
+  const std::map<KeyId, Entry>& entries() const { return entries_; }
+  void insert(KeyId id, Basis basis, SwitchingKey key);
+  bool covers(const KeyPlan& plan) const;
+  // Throws if the key is missing or too short.
+  const SwitchingKey& find(KeyId id, Basis basis) const;
+
+ private:
+  bool has(KeyId id, Basis basis) const;
+
+  Parameters parameters_;
+  std::map<KeyId, Entry> entries_;
+};
+
+}  // namespace fheformer

@@ -1,0 +1,173 @@
+#include "ckks/linear_transform.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <stdexcept>
+
+#include "ckks/baby_steps.hpp"
+
+namespace fheformer {
+namespace {
+
+// In baby steps. A giant step pays for a division and a decomposition of its own, and each
+// distinct baby step is one more key to make, store and send.
+constexpr double kDecompositionCost = 1.5, kGiantCost = 3.5, kKeyCost = 1;
+constexpr i64 kMaxBabySteps = 64;
+
+double cost(const TransformShape& shape) {
+  std::set<i64> keys;
+  for (const Term& term : shape.terms) keys.insert(term.baby);
+  const TransformShape::Rotations count = shape.count_rotations();
+  return static_cast<double>(count.babies) +
+         kDecompositionCost * static_cast<double>(count.decompositions) +
+         kGiantCost * static_cast<double>(count.giants) +
+         kKeyCost * static_cast<double>(keys.size());
+}
+
+void add_into(const Ring& ring, Pair& sum, const Pair& addend, const Primes& primes) {
+  ring.for_each_prime(primes, [&](size_t prime) {
+    for (size_t half = 0; half < 2; ++half) {
+      ring.kernels().add(sum[half][prime], sum[half][prime], addend[half][prime], ring.degree(),
+                         ring.modulus(prime));
+    }
+  });
+}
+
+// Rotates a pair that lives modulo QP. Only its mask has to come down to Q.
+Pair rotate_extended(const Evaluator& evaluator, Pair pair, i64 steps, Basis basis) {
+  const SwitchingKey& key =
+      evaluator.key(rotation_key(evaluator.parameters(), steps, basis), basis);
+  const Primes primes = evaluator.parameters().primes(basis);
+  divide_and_round(evaluator.ring(), {&pair[1], 1}, primes, key.gadget.specials);
+  return switch_key(evaluator.ring(), evaluator.decompose(pair[1], basis), key, primes,
+                    {{pair.data(), nullptr}, true});
+}
+
+}  // namespace
+
+void TransformShape::split_offsets() {
+  i64 stride = 0;
+  for (const Term& term : terms) stride = std::gcd(stride, term.baby);
+  if (stride == 0) return;
+
+  const TransformShape unsplit = *this;
+  double least = cost(unsplit);
+  for (i64 step = stride; step <= kMaxBabySteps * stride; step *= 2) {
+    TransformShape candidate = unsplit;
+    candidate.giant_step = step;
+    for (Term& term : candidate.terms) {
+      const i64 offset = term.baby;
+      term.baby = (offset % step + step) % step;
+      term.giant = (offset - term.baby) / step;
+    }
+    if (const double split = cost(candidate); split < least) {
+      least = split;
+      *this = std::move(candidate);
+    }
+  }
+}
+
+TransformShape::Rotations TransformShape::count_rotations() const {
+  std::set<std::pair<size_t, i64>> babies;
+  std::vector<i64> lowest(outputs), highest(outputs);
+  for (const Term& term : terms) {
+    if (term.baby != 0) babies.emplace(term.input, term.baby);
+    lowest[term.output] = std::min(lowest[term.output], term.giant);
+    highest[term.output] = std::max(highest[term.output], term.giant);
+  }
+  const i64 giants =
+      std::reduce(highest.begin(), highest.end()) - std::reduce(lowest.begin(), lowest.end());
+  std::set<size_t> rotated;
+  for (const auto& baby : babies) rotated.insert(baby.first);
+  return {rotated.size(), babies.size(), static_cast<size_t>(giants)};
+}
+
+void TransformShape::plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const {
+  std::set<i64> rotations;
+  for (const Term& term : terms) {
+    if (term.baby != 0) rotations.insert(term.baby);
+    if (term.giant != 0) rotations.insert(term.giant > 0 ? giant_step : -giant_step);
+  }
+  for (const i64 steps : rotations) need_key(plan, rotation_key(parameters, steps, basis), basis);
+}
+
+LinearTransform::LinearTransform(const Context& context, TransformShape shape,
+                                 const Diagonals& diagonals, double scale, bool keep_residues)
+    : context_(&context),
+      shape_(std::move(shape)),
+      scale_(scale),
+      plaintexts_(shape_.terms.size()),
+      kept_(keep_residues ? context.parameters.all_primes().size() : 0) {
+  context.ring.threads().for_each(plaintexts_.size(), [&](size_t i) {
+    Slots diagonal = diagonals(i);
+    if (diagonal.size() != shape_.period) throw std::logic_error("a diagonal has the wrong period");
+    // The giant rotation comes after the product, so the diagonal moves back by as much.
+    const u64 back = static_cast<u64>(-shape_.terms[i].giant * shape_.giant_step) % shape_.period;
+    std::ranges::rotate(diagonal, diagonal.begin() + static_cast<std::ptrdiff_t>(back));
+    plaintexts_[i] = context.encoder.encode(std::move(diagonal), scale);
+  });
+}
+
+const u64* LinearTransform::residues(size_t prime) const {
+  thread_local AlignedWords scratch;
+  if (!kept_.empty() && kept_[prime].data() != nullptr) return kept_[prime].data();
+  const size_t stride = BabySteps::stride(shape_);
+  u64* out = (kept_.empty() ? scratch : kept_[prime]).reserve(plaintexts_.size() * stride);
+  for (size_t i = 0; i < plaintexts_.size(); ++i)
+    plaintexts_[i].to_runs(out + i * stride, context_->ring, prime);
+  return out;
+}
+
+std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
+                                               std::span<const Ciphertext* const> inputs,
+                                               Basis basis, bool rescale) const {
+  const Parameters& parameters = context_->parameters;
+  for (const Ciphertext* input : inputs) {
+    if (!input->basis.contains(basis) || std::abs(input->scale / inputs[0]->scale - 1) > 1e-9) {
+      throw std::invalid_argument("a transform's inputs need its primes and one common scale");
+    }
+  }
+  const TransformShape::Rotations count = shape_.count_rotations();
+  const Primes specials =
+      parameters.specials(count.babies + count.giants == 0 ? 0 : parameters.special_count(basis));
+  const Primes extended = parameters.primes(basis) + specials;
+  std::map<BabySteps::Row, Pair> sums =
+      BabySteps(evaluator, shape_, inputs, basis, specials).sum([this](size_t prime) {
+        return residues(prime);
+      });
+
+  // Horner's rule: each sum moves one step towards giant 0 and joins the sum that is there.
+  const auto move_inwards = [&](auto entry, i64 direction) {
+    const auto [output, giant] = entry->first;
+    Pair moved =
+        rotate_extended(evaluator, std::move(entry->second), direction * shape_.giant_step, basis);
+    sums.erase(entry);
+    const BabySteps::Row next{output, giant - direction};
+    if (sums.contains(next)) add_into(context_->ring, moved, sums[next], extended);
+    sums[next] = std::move(moved);
+  };
+  const Basis result = rescale ? basis.below() : basis;
+  const double scale = inputs[0]->scale * scale_ / (rescale ? parameters.top_value(basis) : 1);
+  std::vector<Ciphertext> outputs;
+  for (size_t output = 0; output < shape_.outputs; ++output) {
+    if (sums.empty() || sums.begin()->first.first != output)
+      throw std::invalid_argument("an output has no term");
+    const auto last = [&] { return std::prev(sums.lower_bound({output + 1, INT64_MIN})); };
+    while (sums.begin()->first.second < 0) move_inwards(sums.begin(), -1);
+    while (last()->first.second > 0) move_inwards(last(), 1);
+    Pair total = std::move(sums.extract(sums.begin()).mapped());
+    divide_and_round(context_->ring, total, parameters.primes(result),
+                     rescale ? specials + Primes{parameters.top(basis)} : specials);
+    outputs.push_back({std::move(total), result, scale});
+  }
+  return outputs;
+}
+
+Ciphertext LinearTransform::apply(const Evaluator& evaluator, const Ciphertext& input, Basis basis,
+                                  bool rescale) const {
+  const Ciphertext* inputs[] = {&input};
+  return std::move(apply(evaluator, inputs, basis, rescale).front());
+}
+
+}  // namespace fheformer

@@ -1,0 +1,70 @@
+// Sums of rotated ciphertexts times plaintexts, by double-hoisted baby steps and giant steps
+// (Bossuat, Mouchet, Troncoso-Pastoriza and Hubaux, Eurocrypt 2021).
+//
+// Baby rotations share one decomposition, stay modulo QP, and exist only a chunk at a time. Giant
+// rotations follow Horner's rule, so they need one key for each direction.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "ckks/evaluator.hpp"
+
+namespace fheformer {
+
+// output += diagonal * rotate(input, giant * giant_step + baby)
+struct Term {
+  size_t output;
+  size_t input;
+  i64 giant;
+  i64 baby;
+};
+
+struct TransformShape {
+  size_t inputs = 1;
+  size_t outputs = 1;
+  i64 giant_step = 0;
+  size_t period = 1;  // of every diagonal
+  std::vector<Term> terms = {};
+
+  // Sets `giant` and `baby` from each term's `baby`, read as its whole offset, for the least cost.
+  // The giant step is a power-of-two multiple of the offsets' common stride, or there is none.
+  void split_offsets();
+
+  struct Rotations {
+    size_t decompositions;  // inputs that have a baby step
+    size_t babies;
+    size_t giants;
+  };
+  Rotations count_rotations() const;
+  void plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const;
+};
+
+class LinearTransform {
+ public:
+  // Returns one period of the diagonal of a term, by its index. Called from several threads.
+  using Diagonals = std::function<Slots(size_t)>;
+
+  // With `keep_residues`, each prime's residues are computed once, for a transform applied often.
+  LinearTransform(const Context& context, TransformShape shape, const Diagonals& diagonals,
+                  double scale, bool keep_residues = false);
+
+  // The inputs share one scale, and the outputs have that times this transform's. With `rescale`
+  // they are then divided by the top prime.
+  std::vector<Ciphertext> apply(const Evaluator& evaluator,
+                                std::span<const Ciphertext* const> inputs, Basis basis,
+                                bool rescale) const;
+  Ciphertext apply(const Evaluator& evaluator, const Ciphertext& input, Basis basis,
+                   bool rescale) const;
+
+ private:
+  const u64* residues(size_t prime) const;
+
+  const Context* context_;
+  TransformShape shape_;
+  double scale_;
+  std::vector<Plaintext> plaintexts_;
+  mutable std::vector<AlignedWords> kept_;  // by prime; empty unless residues are kept
+};
+
+}  // namespace fheformer

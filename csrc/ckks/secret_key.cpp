@@ -1,0 +1,117 @@
+#include "ckks/secret_key.hpp"
+
+#include <bit>
+#include <stdexcept>
+
+#include "ring/random.hpp"
+
+namespace fheformer {
+namespace {
+
+Primes every_prime(const Parameters& parameters) {
+  return parameters.primes(parameters.full()) + parameters.specials(parameters.special().size());
+}
+
+u64 inverse_galois(u64 galois, size_t degree) {
+  u64 inverse = galois;  // Newton's iteration doubles the correct low bits, from three
+  for (int step = 0; step < 3; ++step) inverse *= 2 - galois * inverse;
+  return inverse % (2 * degree);
+}
+
+}  // namespace
+
+SecretKey::SecretKey(const Context& context)
+    : context_(&context),
+      secret_(Secret::generate(context.ring, SecretKind::kDense, every_prime(context.parameters),
+                               context.parameters.insecure())) {}
+
+SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients)
+    : context_(&context),
+      secret_(context.ring, SecretKind::kDense, std::move(coefficients),
+              every_prime(context.parameters), context.parameters.insecure()) {}
+
+Ciphertext SecretKey::encrypt(Slots values, size_t level) const {
+  const Parameters& parameters = context_->parameters;
+  const Ring& ring = context_->ring;
+  if (level > parameters.levels())
+    throw std::invalid_argument("the level is above the chain's top");
+  const size_t degree = parameters.degree();
+  const Primes primes = parameters.primes(at_level(level));
+  const Plaintext plain = context_->encoder.encode(std::move(values), parameters.scale(level));
+  const Seed seed = SecretRandom().seed();
+  const UniformPoly mask(seed, 0);
+
+  Pair polys{secret_.sample(mask, primes), ring.allocate(primes)};
+  ring.for_each_prime(primes, [&](size_t prime) {
+    const Modulus& q = ring.modulus(prime);
+    const Limb runs = ring.limb(), message = ring.limb();
+    plain.to_runs(runs.get(), ring, prime);
+    expand_runs(message.get(), runs.get(), degree / plain.coefficients.size(), 0, degree);
+    ring.kernels().add(polys[0][prime], polys[0][prime], message.get(), degree, q);
+    mask.fill(polys[1][prime], 0, degree, prime, q);
+  });
+  return {std::move(polys), at_level(level), parameters.scale(level), seed};
+}
+
+Slots SecretKey::decrypt(const Ciphertext& ciphertext, size_t period) const {
+  const Ring& ring = context_->ring;
+  if (!std::has_single_bit(period) || 2 * period > ring.degree() || ciphertext.basis.low < 2) {
+    throw std::invalid_argument("decryption needs two primes and a period that divides the slots");
+  }
+  const Primes primes{0, 1};
+  Poly message = ring.allocate(primes);
+  ring.for_each_prime(primes, [&](size_t prime) {
+    const Modulus& q = ring.modulus(prime);
+    const u64 *mask = ciphertext.polys[1][prime], *secret = secret_.residues()[prime];
+    ring.kernels().dot(message[prime], {&mask, &secret, 1}, ring.degree(), q);
+    ring.kernels().add(message[prime], message[prime], ciphertext.polys[0][prime], ring.degree(),
+                       q);
+    ring.ntt(prime).inverse(message[prime], message[prime]);
+  });
+
+  const Modulus &q0 = ring.modulus(0), &q1 = ring.modulus(1);
+  const u64 inverse = q1.invert(q0.value % q1.value);
+  const i128 modulus = i128{q0.value} * q1.value;
+  std::vector<double> coefficients(2 * period);
+  for (size_t k = 0; k < coefficients.size(); ++k) {
+    const size_t at = k * (ring.degree() / coefficients.size());
+    const u64 difference = q1.reduce(static_cast<i64>(message[1][at] - message[0][at]));
+    const i128 value = message[0][at] + i128{q0.value} * q1.multiply(difference, inverse);
+    coefficients[k] =
+        static_cast<double>(2 * value > modulus ? value - modulus : value) / ciphertext.scale;
+  }
+  return context_->encoder.decode(coefficients);
+}
+
+EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
+                                    const std::function<void(size_t)>& progress) const {
+  const Parameters& parameters = context_->parameters;
+  const Ring& ring = context_->ring;
+  // Sparse-secret encapsulation (Bossuat, Troncoso-Pastoriza and Hubaux, ePrint 2022/024). This
+  // secret is forgotten when the keys are made.
+  const Secret sparse =
+      Secret::generate(ring, SecretKind::kSparse, every_prime(parameters), parameters.insecure());
+
+  const auto make = [&](KeyId id, const Gadget& gadget) {
+    switch (id.kind) {
+      case KeyKind::kRelinearize:
+        return make_switching_key(ring, secret_.squared(gadget.primes()), secret_, gadget);
+      case KeyKind::kToSparse:
+        return make_switching_key(ring, secret_.residues(), sparse, gadget);
+      case KeyKind::kFromSparse:
+        return make_switching_key(ring, sparse.residues(), secret_, gadget);
+      default:
+        const u64 inverse = inverse_galois(id.galois, ring.degree());
+        return make_switching_key(ring, secret_.residues(),
+                                  secret_.conjugated(inverse, gadget.primes()), gadget);
+    }
+  };
+  EvaluationKeys keys(parameters);
+  for (const auto& [id, basis] : plan) {
+    keys.insert(id, basis, make(id, key_gadget(parameters, id, basis)));
+    if (progress) progress(keys.entries().size());
+  }
+  return keys;
+}
+
+}  // namespace fheformer

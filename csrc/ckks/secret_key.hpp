@@ -1,0 +1,32 @@
+// Everything that needs the secret: encryption, decryption and making evaluation keys.
+#pragma once
+
+#include <functional>
+
+#include "ckks/keys.hpp"
+
+namespace fheformer {
+
+class SecretKey {
+ public:
+  explicit SecretKey(const Context& context);
+  SecretKey(const Context& context, std::vector<i64> coefficients);
+
+  const Context& context() const { return *context_; }
+  const std::vector<i64>& coefficients() const { return secret_.coefficients(); }
+
+  // `values` is one period of the slots.
+  Ciphertext encrypt(Slots values, size_t level) const;
+  // Reads the lowest two primes, so values must be under 2^86 / scale.
+  Slots decrypt(const Ciphertext& ciphertext, size_t period) const;
+
+  // Calls `progress` with the number of keys made, in the plan's order.
+  EvaluationKeys make_keys(const KeyPlan& plan,
+                           const std::function<void(size_t)>& progress = {}) const;
+
+ private:
+  const Context* context_;
+  Secret secret_;
+};
+
+}  // namespace fheformer

@@ -1,0 +1,28 @@
+// The bytes of keys and ciphertexts. Their descriptions travel in the file's header.
+#pragma once
+
+#include <span>
+
+#include "ckks/keys.hpp"
+
+namespace fheformer {
+
+using Bytes = std::span<std::uint8_t>;
+using ConstBytes = std::span<const std::uint8_t>;
+
+// Enough for values up to 2^46, so that an overflow decrypts as a huge number and not a small one.
+inline constexpr size_t kResponsePrimes = 2;
+
+// A key is its seed, then each digit's body.
+size_t key_size(const Parameters& parameters, KeyId id, Basis basis);
+void write_key(const Context& context, const SwitchingKey& key, Bytes out);
+SwitchingKey read_key(const Context& context, KeyId id, Basis basis, ConstBytes in);
+
+// A ciphertext is its body, then its mask or the seed of it, on the lowest `primes` primes.
+size_t ciphertext_size(const Parameters& parameters, size_t primes, bool seeded);
+void write_ciphertext(const Context& context, const Ciphertext& ciphertext, size_t primes,
+                      Bytes out);
+// The scale is that of the level, or of level 0 for fewer primes than it has.
+Ciphertext read_ciphertext(const Context& context, size_t primes, bool seeded, ConstBytes in);
+
+}  // namespace fheformer

@@ -1,0 +1,172 @@
+#include "executor/program.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <stdexcept>
+#include <string>
+
+#include "ckks/bootstrap.hpp"
+
+namespace fheformer {
+namespace {
+
+constexpr size_t kMaxDegree = 4095;
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw std::invalid_argument(rule);
+}
+
+// Checks one instruction against the levels of the registers so far, and notes the keys it needs.
+struct Check {
+  const Parameters& parameters;
+  const Instruction& instruction;
+  std::vector<size_t>& levels;
+  KeyPlan& plan;
+
+  void operator()(const op::Add& /*add*/) const {
+    counts(2, 1);
+    reads_exactly(0);
+  }
+
+  void operator()(const op::AddPlain& add) const {
+    counts(1, 1);
+    reads_exactly(0);
+    table(add.constant);
+    require(add.constant.rows() == 1, "a constant has one row");
+  }
+
+  void operator()(const op::Rotate& rotate) const {
+    counts(1, 1);
+    reads_exactly(0);
+    need_key(plan, rotation_key(parameters, rotate.steps, basis(0)), basis(0));
+  }
+
+  void operator()(const op::Lower& /*lower*/) const {
+    counts(1, 1);
+    reads_at_least(1);
+  }
+
+  void operator()(const op::Multiply& /*multiply*/) const {
+    counts(instruction.inputs.size() / 2 * 2, 1);
+    reads_exactly(1);
+    need_key(plan, relinearization_key(parameters, basis(1)), basis(1));
+  }
+
+  void operator()(const op::Transform& transform) const {
+    table(transform.diagonals);
+    require(transform.diagonals.rows() == transform.shape.terms.size() &&
+                transform.diagonals.period == transform.shape.period,
+            "a transform has one diagonal for each term");
+    linear(transform.shape);
+  }
+
+  void operator()(const op::Dense& dense) const {
+    const DenseLayer& layer = dense.layer;
+    period(layer.columns);
+    require(!layer.weights.empty() && layer.weights.size() == layer.outputs * layer.inputs,
+            "the weights do not have their stated shape");
+    linear(layer.shape());
+  }
+
+  void operator()(const op::Polynomial& polynomial) const {
+    table(polynomial.coefficients);
+    const size_t degree = polynomial.coefficients.rows() - 1;
+    require(degree >= 1 && degree <= kMaxDegree, "a polynomial's degree is from 1 to 4095");
+    require(polynomial.guard_depth >= 1 && polynomial.guard_depth <= parameters.levels(),
+            "the guard does not fit the chain");
+    counts(1, 2);
+    const size_t start = polynomial.first_level(instruction.level);
+    reads_at_least(start - instruction.level);
+    need_key(plan, relinearization_key(parameters, at_level(start)), at_level(start));
+  }
+
+  void operator()(const op::Bootstrap& bootstrap) const {
+    counts(std::min<size_t>(instruction.inputs.size(), 2), instruction.inputs.size());
+    require(one_level(), "the inputs are at different levels");
+    require(bootstrap.bound >= kMinBound && bootstrap.bound <= kMaxBound,
+            "a bootstrap's bound is from 2^-4 to 2^16");
+    BootstrapPlan(parameters, bootstrap.period).plan_keys(plan, parameters, instruction.level);
+  }
+
+ private:
+  Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
+  size_t input_level() const { return levels[instruction.inputs[0]]; }
+
+  bool one_level() const {
+    return std::ranges::all_of(instruction.inputs,
+                               [&](size_t input) { return levels[input] == input_level(); });
+  }
+  void counts(size_t inputs, size_t outputs) const {
+    require(instruction.inputs.size() == inputs && instruction.outputs.size() == outputs,
+            "the number of inputs or outputs is wrong");
+  }
+  void reads_at_least(size_t depth) const {
+    require(one_level() && input_level() >= instruction.level + depth,
+            "the inputs are too low, or at different levels");
+  }
+  void reads_exactly(size_t depth) const {
+    require(one_level() && input_level() == instruction.level + depth,
+            "an input is at the wrong level");
+  }
+  void period(size_t slots) const {
+    require(std::has_single_bit(slots) && slots <= parameters.slots(),
+            "a period is a power of two up to the slot count");
+  }
+  void table(const SlotTable& rows) const {
+    period(rows.period);
+    require(!rows.values.empty() && rows.values.size() % rows.period == 0,
+            "a table has whole rows");
+  }
+  void linear(const TransformShape& shape) const {
+    counts(shape.inputs, shape.outputs);
+    reads_at_least(1);
+    std::set<size_t> written;
+    for (const Term& term : shape.terms) {
+      require(term.input < shape.inputs && term.output < shape.outputs,
+              "a term's index is too large");
+      written.insert(term.output);
+    }
+    require(written.size() == shape.outputs, "an output has no term");
+    shape.plan_keys(plan, parameters, basis(1));
+  }
+};
+
+}  // namespace
+
+Slots SlotTable::row(size_t index) const {
+  const auto slots = values.subspan(index * period, period);
+  return {slots.begin(), slots.end()};
+}
+
+Program::Program(Parameters parameters, std::vector<size_t> input_levels,
+                 std::vector<Instruction> instructions, std::vector<size_t> outputs)
+    : parameters_(std::move(parameters)),
+      input_levels_(std::move(input_levels)),
+      instructions_(std::move(instructions)),
+      outputs_(std::move(outputs)) {
+  std::vector<size_t> levels = input_levels_;
+  const auto in_chain = [this](size_t level) { return level <= parameters_.levels(); };
+  const auto written = [&](size_t id) { return id < levels.size(); };
+  require(std::ranges::all_of(levels, in_chain), "an input's level is above the chain's top");
+  for (size_t index = 0; index < instructions_.size(); ++index) {
+    const Instruction& instruction = instructions_[index];
+    try {
+      require(in_chain(instruction.level), "the level is above the chain's top");
+      require(!instruction.inputs.empty() && std::ranges::all_of(instruction.inputs, written),
+              "it reads no register, or one that is not yet written");
+      std::visit(Check{parameters_, instruction, levels, key_plan_}, instruction.operation);
+      for (const size_t output : instruction.outputs) {
+        require(output == levels.size(), "registers are not numbered in the order of writing");
+        const bool is_guard = std::holds_alternative<op::Polynomial>(instruction.operation) &&
+                              output != instruction.outputs[0];
+        levels.push_back(is_guard ? 0 : instruction.level);
+      }
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument("instruction " + std::to_string(index) + ": " + error.what());
+    }
+  }
+  require(std::ranges::all_of(outputs_, written), "an output register is never written");
+}
+
+}  // namespace fheformer

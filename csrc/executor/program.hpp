@@ -1,0 +1,85 @@
+// A straight-line program over ciphertext registers, each written once. It mirrors
+// fheformer/ir/program.py, which says what each operation computes.
+#pragma once
+
+#include <algorithm>
+#include <variant>
+
+#include "ckks/chebyshev.hpp"
+#include "ckks/dense.hpp"
+
+namespace fheformer {
+
+// Rows of `period` real slots. The memory belongs to whoever built the program.
+struct SlotTable {
+  std::span<const double> values;
+  size_t period = 1;
+
+  size_t rows() const { return values.size() / period; }
+  Slots row(size_t index) const;
+};
+
+namespace op {
+
+struct Add {};
+struct AddPlain {
+  SlotTable constant;
+};
+struct Rotate {
+  i64 steps;
+};
+struct Lower {};
+struct Multiply {};
+struct Transform {
+  TransformShape shape;
+  SlotTable diagonals;  // one for each term
+};
+struct Dense {
+  DenseLayer layer;
+};
+struct Polynomial {
+  SlotTable coefficients;
+  size_t guard_depth;  // the second output is T_(2^guard_depth) of the input, at level 0
+
+  size_t first_level(size_t result_level) const {
+    return std::max(result_level + series_depth(coefficients.rows() - 1), guard_depth);
+  }
+};
+struct Bootstrap {
+  size_t period;
+  double bound;
+};
+
+}  // namespace op
+
+struct Instruction {
+  std::variant<op::Add, op::AddPlain, op::Rotate, op::Lower, op::Multiply, op::Transform, op::Dense,
+               op::Polynomial, op::Bootstrap>
+      operation;
+  std::vector<size_t> inputs;
+  std::vector<size_t> outputs;
+  size_t level;  // of the first output
+};
+
+class Program {
+ public:
+  // Registers are numbered in the order of writing, inputs first. Throws, naming the instruction,
+  // unless every register, level and table fits: nothing later checks again.
+  Program(Parameters parameters, std::vector<size_t> input_levels,
+          std::vector<Instruction> instructions, std::vector<size_t> outputs);
+
+  const Parameters& parameters() const { return parameters_; }
+  const std::vector<size_t>& input_levels() const { return input_levels_; }
+  const std::vector<Instruction>& instructions() const { return instructions_; }
+  const std::vector<size_t>& outputs() const { return outputs_; }
+  const KeyPlan& key_plan() const { return key_plan_; }
+
+ private:
+  Parameters parameters_;
+  std::vector<size_t> input_levels_;
+  std::vector<Instruction> instructions_;
+  std::vector<size_t> outputs_;
+  KeyPlan key_plan_;
+};
+
+}  // namespace fheformer

@@ -1,0 +1,99 @@
+#include "ring/thread_pool.hpp"
+
+#include <chrono>
+#include <utility>
+
+namespace fheformer {
+namespace {
+
+thread_local bool inside_task = false;
+thread_local std::function<void()> interrupt_poll;
+
+// Loops follow each other within microseconds, far sooner than a sleeping thread wakes.
+template <class Condition>
+void spin_briefly(Condition done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(500);
+  while (!done() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(size_t threads) {
+  try {
+    for (size_t i = 1; i < threads; ++i) workers_.emplace_back([this] { serve(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  {
+    const std::scoped_lock lock(state_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task) {
+  if (inside_task || count == 1) {
+    for (size_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  const std::scoped_lock one_caller(caller_);
+  std::unique_lock lock(state_);
+  task_ = &task;
+  count_ = count;
+  next_ = 0;
+  ++generation_;
+  lock.unlock();
+  wake_.notify_all();
+
+  drain();
+  spin_briefly([this] { return helping_ == 0; });
+  lock.lock();
+  idle_.wait(lock, [this] { return helping_ == 0; });
+  task_ = nullptr;
+  if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::drain() {
+  inside_task = true;
+  try {
+    for (size_t i = next_++; i < count_; i = next_++) {
+      if (interrupt_poll) interrupt_poll();
+      (*task_)(i);
+    }
+  } catch (...) {
+    next_ = count_;
+    const std::scoped_lock lock(state_);
+    if (!error_) error_ = std::current_exception();
+  }
+  inside_task = false;
+}
+
+void ThreadPool::serve() {
+  for (size_t seen = 0;;) {
+    spin_briefly([&] { return generation_ != seen; });
+    std::unique_lock lock(state_);
+    wake_.wait(lock, [&] { return stopping_ || generation_ != seen; });
+    if (stopping_) return;
+    seen = generation_;
+    if (task_ == nullptr) continue;
+    ++helping_;
+    lock.unlock();
+    drain();
+    lock.lock();
+    if (--helping_ == 0) idle_.notify_one();
+  }
+}
+
+InterruptScope::InterruptScope(std::function<void()> poll)
+    : outer_(std::exchange(interrupt_poll, std::move(poll))) {}
+
+InterruptScope::~InterruptScope() { interrupt_poll = std::move(outer_); }
+
+}  // namespace fheformer

@@ -1,0 +1,58 @@
+// Fork-join parallelism over limbs, and the hook that lets a long computation be interrupted.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "simd/modulus.hpp"
+
+namespace fheformer {
+
+class ThreadPool {
+ public:
+  // `threads` counts the caller, which works too.
+  explicit ThreadPool(size_t threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  size_t size() const { return workers_.size() + 1; }
+
+  // Runs task(0) ... task(count - 1) and rethrows the first exception. Nested calls run inline.
+  void for_each(size_t count, const std::function<void(size_t)>& task);
+
+ private:
+  void serve();
+  void drain();
+  void stop();
+
+  std::vector<std::thread> workers_;
+  std::mutex caller_;  // one loop at a time
+  std::mutex state_;
+  std::condition_variable wake_, idle_;
+  const std::function<void(size_t)>* task_ = nullptr;  // null between loops
+  size_t count_ = 0;
+  std::atomic<size_t> next_ = 0, generation_ = 0, helping_ = 0;
+  std::exception_ptr error_;
+  bool stopping_ = false;
+};
+
+// While it lives, this thread calls `poll` before each task that it takes. `poll` cancels the
+// computation by throwing.
+class InterruptScope {
+ public:
+  explicit InterruptScope(std::function<void()> poll);
+  ~InterruptScope();
+  InterruptScope(const InterruptScope&) = delete;
+  InterruptScope& operator=(const InterruptScope&) = delete;
+
+ private:
+  std::function<void()> outer_;
+};
+
+}  // namespace fheformer

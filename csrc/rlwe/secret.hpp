@@ -1,0 +1,40 @@
+// Ternary secrets, and the one function that makes RLWE samples under them.
+#pragma once
+
+#include "ring/ring.hpp"
+#include "ring/uniform.hpp"
+#include "rlwe/security.hpp"
+
+namespace fheformer {
+
+class Secret {
+ public:
+  // `insecure` lifts the limit on the moduli of samples, for tests on toy rings.
+  static Secret generate(const Ring& ring, SecretKind kind, const Primes& primes, bool insecure);
+  Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients, const Primes& primes,
+         bool insecure);
+  ~Secret();
+  Secret(Secret&&) = default;
+  Secret& operator=(Secret&&) = delete;
+
+  const std::vector<i64>& coefficients() const { return coefficients_; }
+  const Poly& residues() const { return residues_; }
+
+  // The secret s(X^galois), and the polynomial s^2, on `primes`.
+  Secret conjugated(u64 galois, const Primes& primes) const;
+  Poly squared(const Primes& primes) const;
+
+  // -a * s + e, for fresh noise e. Every key and ciphertext starts here, so this is where the
+  // modulus is checked against the limit for this secret.
+  Poly sample(const UniformPoly& a, const Primes& primes) const;
+
+ private:
+  const Ring* ring_;
+  SecretKind kind_;
+  bool insecure_;
+  std::vector<i64> coefficients_;
+  Primes primes_;
+  Poly residues_;
+};
+
+}  // namespace fheformer

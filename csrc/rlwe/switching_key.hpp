@@ -1,0 +1,29 @@
+// Seeded keys for hybrid key switching (Han and Ki, CT-RSA 2020).
+#pragma once
+
+#include "rlwe/secret.hpp"
+
+namespace fheformer {
+
+// The primes of a key: Q, split into digits, and the special primes P.
+struct Gadget {
+  std::vector<Primes> digits;
+  Primes specials;
+
+  Primes primes() const;  // all of Q, then P
+};
+
+// Digit j holds -a_j * to + e_j + P * from on its own primes, and -a_j * to + e_j on the others.
+// It therefore serves any subset of Q as well. Only a seed stands for the a_j.
+struct SwitchingKey {
+  Gadget gadget;
+  Seed seed{};
+  std::vector<Poly> bodies;
+  // The automorphism that follows the switch; `to` is the secret under its inverse.
+  u64 galois = 1;
+};
+
+SwitchingKey make_switching_key(const Ring& ring, const Poly& from, const Secret& to,
+                                const Gadget& gadget);
+
+}  // namespace fheformer

@@ -1,0 +1,37 @@
+// AES-128 in counter mode (FIPS 197), which expands public seeds. Never give it a secret: the
+// portable version indexes tables by its data.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "simd/modulus.hpp"
+
+namespace fheformer {
+
+using Seed = std::array<std::uint8_t, 16>;
+
+struct AesKey {
+  explicit AesKey(const Seed& seed);
+  std::uint32_t words[44]{};  // eleven round keys; little-endian columns
+};
+
+// Encrypts the block whose halves are the little-endian words in[0] and in[1].
+void aes_block(const AesKey& key, const u64* in, u64* out);
+
+// Fills n words (a multiple of 32) from the blocks (counter, stream), (counter + 1, stream), ...
+// and cuts each to q's bit length. Returns whether any of them is q or more.
+using CounterMode = bool (*)(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                             const Modulus& q);
+
+bool counter_mode_portable(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                           const Modulus& q);
+bool counter_mode_aesni(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                        const Modulus& q);
+bool counter_mode_vaes(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                       const Modulus& q);
+
+// The versions that this CPU can run, fastest first.
+std::vector<CounterMode> available_counter_modes();
+
+}  // namespace fheformer

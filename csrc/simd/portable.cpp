@@ -1,0 +1,33 @@
+// The kernel set for any 64-bit CPU: one lane of ordinary integer arithmetic.
+#include "simd/integer_lanes.hpp"
+#include "simd/vector_kernel.hpp"
+
+namespace fheformer {
+namespace {
+
+struct ScalarWord {
+  using Vec = u64;
+  using Sum = u128;
+  static constexpr size_t kWidth = 1;
+  static constexpr int kBits = 64;
+
+  static u64 high(u64 a, u64 b) { return static_cast<u64>((u128{a} * b) >> 64); }
+  static u64 low_difference(u64 a, u64 b, u64 c, u64 d) { return a * b - c * d; }
+  static void transpose(u64* /*square*/) {}
+  static double to_real(u64 x) { return static_cast<double>(static_cast<i64>(x)); }
+  static u64 from_real(double x) { return static_cast<u64>(static_cast<i64>(x)); }
+
+  static size_t capacity(int /*product_bits*/) { return size_t{1} << (127 - 2 * kMaxPrimeBits); }
+  static void multiply_add(Sum& sum, u64 a, u64 b) { sum += u128{a} * b; }
+  static Sum join(u64 x) { return x; }
+  static u64 upper(Sum sum) { return static_cast<u64>(sum >> 64); }
+  static u64 lower(Sum sum) { return static_cast<u64>(sum); }
+};
+
+constexpr KernelSet kPortable = simd::make_kernel_set<simd::IntegerLanes<ScalarWord>>("portable");
+
+}  // namespace
+
+const KernelSet& portable_kernels() { return kPortable; }
+
+}  // namespace fheformer

@@ -1,0 +1,104 @@
+// Bootstrapping and whole programs.
+#include "executor/executor.hpp"
+
+#include <cmath>
+
+#include "ckks/serialization.hpp"
+#include "tests/fixture.hpp"
+
+namespace fheformer::test {
+namespace {
+
+TEST(bootstraps_refresh_full_and_sparse_slots) {
+  InsecureRing toy(4, true);
+  for (const size_t period : {2, 16, 64, 512}) {
+    KeyPlan plan;
+    BootstrapPlan(toy.parameters, period).plan_keys(plan, toy.parameters, 4);
+    const EvaluationKeys keys = toy.secret.make_keys(plan);
+    const Evaluator evaluator(toy.context, keys);
+    const Bootstrapper bootstrapper(toy.context, period);
+    for (const auto& [count, bound, level] :
+         {std::tuple(1U, 1.0, 4U), {2, 300.0, 2}, {2, 0.1, 0}}) {
+      const Slots values[] = {toy.random_slots(period, bound), toy.random_slots(period, bound)};
+      const Ciphertext x = toy.secret.encrypt(values[0], 1), y = toy.secret.encrypt(values[1], 1);
+      const Ciphertext* inputs[] = {&x, &y};
+      const auto outputs = bootstrapper.refresh(evaluator, {inputs, count}, bound, level);
+      CHECK(outputs.size() == count);
+      for (size_t k = 0; k < count; ++k) {
+        CHECK(outputs[k].basis == at_level(level) &&
+              outputs[k].scale == toy.parameters.scale(level));
+        const double error = toy.worst_error(outputs[k], values[k]) / bound;
+        CHECK(error < 0x1p-17, period, bound, std::log2(error));
+      }
+    }
+  }
+}
+
+// x -> bootstrap(rotate(x)^2) + 1, then a guarded series.
+Program sample_program(const Parameters& parameters) {
+  static const std::vector<double> one{1}, series{0.5, 0, 0.25, 0.125};
+  return {parameters,
+          {1},
+          {{op::Rotate{3}, {0}, {1}, 1},
+           {op::Multiply{}, {1, 1}, {2}, 0},
+           {op::Bootstrap{64, 1}, {2}, {3}, 7},
+           {op::Polynomial{{series, 1}, 7}, {3}, {4, 5}, 1},
+           {op::AddPlain{{one, 1}}, {4}, {6}, 1}},
+          {6, 5}};
+}
+
+TEST(every_kernel_set_and_thread_count_gives_the_same_bits) {
+  InsecureRing toy(7, true);
+  const Program program = sample_program(toy.parameters);
+  const EvaluationKeys keys = toy.secret.make_keys(program.key_plan());
+  const Slots values = toy.random_slots(64);
+  std::vector<std::uint8_t> request(ciphertext_size(toy.parameters, 4, true)), first;
+  write_ciphertext(toy.context, toy.secret.encrypt(values, 1), 4, request);
+  Slots expected = rotated(values, 3), guard = expected;
+  for (size_t j = 0; j < 64; ++j) {
+    const double angle = std::acos(std::norm(expected[j]));
+    expected[j] = 1.5 + 0.25 * std::cos(2 * angle) + 0.125 * std::cos(3 * angle);
+    guard[j] = std::cos(128 * angle);
+  }
+
+  size_t threads = 0;
+  for (const KernelSet* kernels : kernels_under_test()) {
+    const Context context(toy.parameters, *kernels, ++threads);
+    std::vector<Ciphertext> inputs;
+    inputs.push_back(read_ciphertext(context, 4, true, request));
+    const Executor::Result result = Executor(context, program, keys).run(std::move(inputs));
+    CHECK(toy.worst_error(result.outputs[0], expected) < 0x1p-15, kernels->name);
+    CHECK(toy.worst_error(result.outputs[1], guard) < 0.1, kernels->name);
+    std::vector<std::uint8_t> response(ciphertext_size(toy.parameters, 4, false));
+    write_ciphertext(context, result.outputs[0], 4, response);
+    if (first.empty()) first = response;
+    CHECK(response == first, kernels->name);
+  }
+}
+
+TEST(malformed_programs_and_short_keys_are_refused) {
+  const InsecureRing toy(7, true);
+  const auto refused = [&](const Instruction& instruction) {
+    return rejects([&] { Program(toy.parameters, {2, 1}, {instruction}, {}); });
+  };
+  const std::vector<double> table(6);
+  CHECK(!refused({op::Add{}, {0, 0}, {2}, 2}));
+  CHECK(refused({op::Add{}, {0, 1}, {2}, 1}));
+  CHECK(refused({op::Add{}, {0, 2}, {2}, 2}));
+  CHECK(refused({op::Add{}, {0, 0}, {3}, 2}));
+  CHECK(refused({op::Multiply{}, {0}, {2}, 1}));
+  CHECK(refused({op::AddPlain{{table, 6}}, {0}, {2}, 2}));
+  CHECK(refused({op::Polynomial{{table, 1}, 1}, {0}, {2, 3}, 0}));
+  CHECK(refused({op::Bootstrap{48, 1}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{64, NAN}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{64, 1}, {0}, {2}, 8}));
+
+  const Program program = sample_program(toy.parameters);
+  KeyPlan plan = program.key_plan();
+  --plan.at(kFromSparseKey).low;
+  const EvaluationKeys keys = toy.secret.make_keys(plan);
+  CHECK(rejects([&] { Executor(toy.context, program, keys); }));
+}
+
+}  // namespace
+}  // namespace fheformer::test

@@ -1,0 +1,179 @@
+// Every kernel set against plain 128-bit arithmetic, on random and on extreme residues.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <random>
+
+#include "ring/ntt.hpp"
+#include "ring/primes.hpp"
+#include "tests/check.hpp"
+
+namespace fheformer::test {
+namespace {
+
+using Words = std::vector<u64>;
+
+constexpr int kPrimeBits[] = {28, 40, 43, 47, 48, 49, 50};
+enum class Fill : std::uint8_t { kRandom, kLargest, kExtremes };
+constexpr Fill kFills[] = {Fill::kRandom, Fill::kLargest, Fill::kExtremes};
+
+Modulus prime_of(int bits) { return Modulus(next_ntt_prime(bits, size_t{1} << 17, {})); }
+
+Words residues(size_t n, u64 bound, Fill fill, std::mt19937_64& random) {
+  Words words(n, bound - 1);
+  for (u64& word : words) {
+    if (fill == Fill::kRandom) word = random() % bound;
+    if (fill == Fill::kExtremes) word *= random() % 2;
+  }
+  return words;
+}
+
+u64 horner(const Words& coefficients, u64 point, const Modulus& q) {
+  u64 value = 0;
+  for (size_t i = coefficients.size(); i-- > 0;)
+    value = q.add(q.multiply(value, point), coefficients[i]);
+  return value;
+}
+
+std::vector<const u64*> pointers(const std::vector<Words>& vectors) {
+  std::vector<const u64*> all(vectors.size());
+  std::ranges::transform(vectors, all.begin(), [](const Words& words) { return words.data(); });
+  return all;
+}
+
+void check_ntt(const Modulus& q, size_t n, std::mt19937_64& random) {
+  const u64 root = negacyclic_root(q, n), factor = random() % q.value;
+  const Ntt portable(portable_kernels(), q, n, root);
+  for (const KernelSet* kernels : kernels_under_test()) {
+    const Ntt ntt(*kernels, q, n, root);
+    for (const Fill fill : kFills) {
+      const Words input = residues(n, q.value, fill, random);
+      Words output(n), expected(n);
+      ntt.forward(output.data(), input.data());
+      for (const size_t p : {size_t{0}, n - 1, static_cast<size_t>(random() % n)}) {
+        const u64 point = q.power(root, 2 * reverse_bits(p, std::countr_zero(n)) + 1);
+        CHECK(output[p] == horner(input, point, q), kernels->name, q.bits, n);
+      }
+      portable.forward(expected.data(), input.data());
+      CHECK(output == expected, kernels->name, q.bits, n);
+      ntt.inverse(output.data(), output.data());
+      CHECK(output == input, kernels->name, q.bits, n);
+
+      ntt.inverse(output.data(), input.data(), factor);
+      ntt.forward(output.data(), output.data());
+      std::ranges::transform(input, expected.begin(), [&](u64 x) { return q.multiply(x, factor); });
+      CHECK(output == expected, kernels->name, q.bits, n);
+    }
+  }
+}
+
+TEST(ntt_evaluates_at_the_roots_and_inverts) {
+  std::mt19937_64 random(1);
+  for (const int bits : kPrimeBits) {
+    for (size_t n = 2; n <= 8192; n *= 2) check_ntt(prime_of(bits), n, random);
+  }
+  // The lazy ranges are tightest at the largest sizes.
+  for (const int bits : {48, 50}) {
+    for (const int log_size : {16, 17}) check_ntt(prime_of(bits), size_t{1} << log_size, random);
+  }
+}
+
+void check_sums(const Modulus& q, size_t count, int vector_bits, Fill fill,
+                std::mt19937_64& random) {
+  constexpr size_t n = 2 * kVectorStep;
+  std::vector<Words> left, right, wide;
+  for (size_t i = 0; i < count; ++i) {
+    left.push_back(residues(n, q.value, fill, random));
+    right.push_back(residues(n, q.value, fill, random));
+    wide.push_back(residues(n, u64{1} << vector_bits, fill, random));
+  }
+  const Words scalars = residues((count / kVectorStep + 1) * kVectorStep, q.value, fill, random);
+  Words dot(n), combined(n);
+  for (size_t i = 0; i < count; ++i) {
+    for (size_t x = 0; x < n; ++x) {
+      dot[x] = q.add(dot[x], q.multiply(left[i][x], right[i][x]));
+      combined[x] = q.add(combined[x], q.multiply(scalars[i], wide[i][x]));
+    }
+  }
+
+  for (const KernelSet* kernels : kernels_under_test()) {
+    Words out(n, 1), scalar_operands(scalars.size());
+    kernels->dot(out.data(), {pointers(left).data(), pointers(right).data(), count}, n, q);
+    CHECK(out == dot, kernels->name, q.bits, count);
+    kernels->combine(out.data(), {pointers(wide).data(), scalars.data(), count, vector_bits}, n, q);
+    CHECK(out == combined, kernels->name, q.bits, count, vector_bits);
+
+    std::vector<Words> operands = wide;
+    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), n);
+    kernels->to_operands(scalar_operands.data(), scalars.data(), scalars.size());
+    std::ranges::fill(out, 1);
+    for (size_t offset = 0; offset < n; offset += kVectorStep) {
+      kernels->combine_operands(
+          out.data() + offset,
+          {pointers(operands).data(), scalar_operands.data(), count, vector_bits, offset},
+          kVectorStep, q);
+    }
+    CHECK(out == combined, kernels->name, q.bits, count, vector_bits);
+  }
+}
+
+TEST(sums_of_products_are_exact_at_any_length) {
+  std::mt19937_64 random(2);
+  for (const int bits : kPrimeBits) {
+    for (const Fill fill : kFills) {
+      for (const size_t count : {0, 1, 2, 5, 6, 12, 13, 15, 16, 17, 64, 300}) {
+        for (const int vector_bits : {bits, 50})
+          check_sums(prime_of(bits), count, vector_bits, fill, random);
+      }
+    }
+    check_sums(prime_of(bits), 4200, bits, Fill::kLargest, random);
+  }
+}
+
+TEST(sums_and_differences_are_reduced) {
+  std::mt19937_64 random(3);
+  const Modulus q = prime_of(50);
+  for (const KernelSet* kernels : kernels_under_test()) {
+    for (const Fill fill : kFills) {
+      const Words a = residues(64, q.value, fill, random), b = residues(64, q.value, fill, random);
+      Words sum(64), difference(64);
+      kernels->add(sum.data(), a.data(), b.data(), 64, q);
+      kernels->subtract(difference.data(), a.data(), b.data(), 64, q);
+      for (size_t x = 0; x < 64; ++x) {
+        CHECK(sum[x] == (a[x] + b[x]) % q.value, kernels->name);
+        CHECK(difference[x] == (a[x] + q.value - b[x]) % q.value, kernels->name);
+      }
+    }
+  }
+}
+
+TEST(rounded_sums_round_alike) {
+  std::mt19937_64 random(4);
+  const Modulus q = prime_of(48);
+  const std::vector<double> weights(7, q.reciprocal);
+  std::vector<Words> vectors(weights.size());
+  for (Words& words : vectors) words = residues(256, q.value, Fill::kRandom, random);
+  Words expected(256);
+  for (size_t x = 0; x < expected.size(); ++x) {
+    u64 total = q.value / 2;
+    for (const Words& words : vectors) total += words[x];
+    expected[x] = total / q.value;
+  }
+  for (const KernelSet* kernels : kernels_under_test()) {
+    std::vector<Words> operands = vectors;
+    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), 256);
+    Words out(256), wanted(256);
+    kernels->rounded_sum(out.data(), pointers(operands).data(), weights.data(), weights.size(),
+                         256);
+    kernels->to_operands(wanted.data(), expected.data(), 256);
+    CHECK(out == wanted, kernels->name);
+  }
+}
+
+TEST(an_unknown_kernel_set_is_refused) {
+  CHECK(rejects([] { select_kernels("mmx"); }));
+  CHECK(&select_kernels("portable") == &portable_kernels());
+}
+
+}  // namespace
+}  // namespace fheformer::test

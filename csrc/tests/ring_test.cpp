@@ -1,0 +1,117 @@
+// Base conversion, threads, and the noise and limits of RLWE samples.
+#include <cmath>
+
+#include "ring/bit_packing.hpp"
+#include "tests/fixture.hpp"
+
+namespace fheformer::test {
+namespace {
+
+u64 residue(i128 value, const Modulus& q) {
+  return q.reduce(static_cast<i64>(value % static_cast<i128>(q.value)));
+}
+
+TEST(division_rounds_to_the_nearest_integer) {
+  InsecureRing toy(2);
+  const Ring& ring = toy.context.ring;
+  const Primes kept{0, 3}, dropped{1, 4};
+  const i128 divisor = i128{ring.modulus(1).value} * ring.modulus(4).value;
+  std::vector<i128> quotients(ring.degree()), values(ring.degree());
+  for (size_t k = 0; k < values.size(); ++k) {
+    quotients[k] = static_cast<i64>(toy.random()) >> 30;
+    values[k] =
+        quotients[k] * divisor + divisor / 2001 * (static_cast<i64>(toy.random() % 2001) - 1000);
+  }
+  Poly poly = ring.allocate(kept + dropped);
+  for (const size_t prime : kept + dropped) {
+    for (size_t k = 0; k < values.size(); ++k)
+      poly[prime][k] = residue(values[k], ring.modulus(prime));
+    ring.ntt(prime).forward(poly[prime], poly[prime]);
+  }
+  divide_and_round(ring, {&poly, 1}, kept, dropped);
+  CHECK(!poly.has(1));
+  for (const size_t prime : kept) {
+    ring.ntt(prime).inverse(poly[prime], poly[prime]);
+    for (size_t k = 0; k < values.size(); ++k)
+      CHECK(poly[prime][k] == residue(quotients[k], ring.modulus(prime)), k);
+  }
+}
+
+// The standard deviation of body + mask * s on one prime.
+double noise_of(const Ring& ring, const Secret& secret, const Poly& body, const UniformPoly& mask,
+                size_t prime) {
+  const Modulus& q = ring.modulus(prime);
+  std::vector<u64> noise(ring.degree());
+  mask.fill(noise.data(), 0, noise.size(), prime, q);
+  for (size_t x = 0; x < noise.size(); ++x)
+    noise[x] = q.add(body[prime][x], q.multiply(noise[x], secret.residues()[prime][x]));
+  ring.ntt(prime).inverse(noise.data(), noise.data());
+  double squares = 0;
+  for (const u64 e : noise) squares += std::pow(static_cast<double>(std::min(e, q.value - e)), 2);
+  return std::sqrt(squares / static_cast<double>(noise.size()));
+}
+
+TEST(every_digit_of_a_key_has_the_standard_noise) {
+  const InsecureRing toy(2, false, 14);
+  const Ring& ring = toy.context.ring;
+  const Gadget gadget{{{0}, {1}}, {5}};
+  const Secret secret = Secret::generate(ring, SecretKind::kDense, gadget.primes(), false);
+  const SwitchingKey key =
+      make_switching_key(ring, secret.squared(gadget.primes()), secret, gadget);
+  for (size_t digit = 0; digit < 2; ++digit) {
+    const double deviation =
+        noise_of(ring, secret, key.bodies[digit], UniformPoly(key.seed, digit), 5);
+    CHECK(deviation > 3.12 && deviation < 3.36, deviation);
+  }
+}
+
+TEST(a_sample_past_its_secrets_limit_is_refused) {
+  const InsecureRing toy(8, false, 14);  // limits: 430 bits dense, 77 sparse
+  const Primes all = toy.parameters.primes(toy.parameters.full());
+  const UniformPoly mask(Seed{}, 0);
+  const Secret dense = Secret::generate(toy.context.ring, SecretKind::kDense, all, false);
+  const Secret sparse = Secret::generate(toy.context.ring, SecretKind::kSparse, all, false);
+  CHECK(!rejects([&] { dense.sample(mask, toy.parameters.primes({10, 0})); }));
+  CHECK(rejects([&] { dense.sample(mask, all); }));
+  CHECK(!rejects([&] { sparse.sample(mask, {0}); }));
+  CHECK(rejects([&] { sparse.sample(mask, {0, 1}); }));
+  CHECK(rejects([] { Parameters::choose(15, 10, 40, true, false); }));
+}
+
+TEST(packed_limbs_come_back_and_bad_ones_are_refused) {
+  const InsecureRing toy(2);
+  const Ring& ring = toy.context.ring;
+  const Primes primes{0, 1};
+  const Ciphertext x = toy.secret.encrypt({1}, 0);
+  std::vector<std::uint8_t> bytes(ring.degree() / 8 * (40 + 47));
+  CHECK(pack(ring, x.polys[0], primes, bytes).empty());
+  Poly back;
+  CHECK(unpack(ring, back, primes, bytes).empty());
+  for (const size_t prime : primes)
+    CHECK(std::equal(back[prime], back[prime] + ring.degree(), x.polys[0][prime]));
+  CHECK(rejects([&] { unpack(ring, back, primes, std::span(bytes).first(bytes.size() - 1)); }));
+  std::ranges::fill(bytes, 0xff);
+  CHECK(rejects([&] { unpack(ring, back, primes, bytes); }));
+}
+
+TEST(the_pool_runs_each_task_once_and_survives_an_interrupt) {
+  ThreadPool pool(4);
+  for (size_t count = 0; count < 200; ++count) {
+    std::vector<int> runs(count);
+    pool.for_each(count, [&](size_t i) { pool.for_each(2, [&](size_t /*inner*/) { ++runs[i]; }); });
+    CHECK(std::ranges::count(runs, 2) == static_cast<std::ptrdiff_t>(count));
+  }
+  std::atomic<size_t> done = 0;
+  {
+    const InterruptScope scope([] { throw std::invalid_argument("stop"); });
+    CHECK(rejects([&] {
+      pool.for_each(
+          100000, [](size_t /*i*/) { std::this_thread::sleep_for(std::chrono::milliseconds(1)); });
+    }));
+  }
+  pool.for_each(10, [&](size_t /*i*/) { ++done; });
+  CHECK(done == 10);
+}
+
+}  // namespace
+}  // namespace fheformer::test
