@@ -1,0 +1,1 @@
+"""From a checkpoint to a program. Only loading and tracing import torch."""

@@ -20,15 +20,7 @@ from huggingface_hub import utils as hub_utils
 
 from fheformer.errors import CheckpointError, InputError
 from fheformer.runtime.embedder import Tokens
-
-# Each task's head, as it ends the names of Transformers' classes.
-TASKS = {
-    "text-classification": "ForSequenceClassification",
-    "token-classification": "ForTokenClassification",
-    "question-answering": "ForQuestionAnswering",
-    "feature-extraction": "",
-}
-_TASK_ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
+from fheformer.runtime.tasks import TASKS, canonical_task
 
 
 @dataclass
@@ -66,16 +58,17 @@ class Checkpoint:
         count, length = tokens.input_ids.shape
         if not count:
             raise InputError("there are no inputs: give at least one text")
-        step = max(1, 2048 // length)  # bounds the memory that attention takes
         chunks = []
         with torch.no_grad(), quiet_transformers():
-            for start in range(0, count, step):
-                inputs = {
-                    name: torch.tensor(getattr(tokens, name)[start : start + step])
-                    for name in self.input_names
-                }
+            for part in tokens.batches(max(1, 2048 // length)):  # bounds attention's memory
+                inputs = {name: torch.tensor(getattr(part, name)) for name in self.input_names}
                 chunks.append(self.select_output(self.model(**inputs)).numpy())
         return np.concatenate(chunks)
+
+    def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:
+        """Return each input's outputs: [outputs], or [tokens, outputs] without the padding."""
+        pairs = zip(self.reference(tokens), tokens.attention_mask, strict=True)
+        return [values if values.ndim == 1 else values[mask > 0] for values, mask in pairs]
 
 
 def load_checkpoint(
@@ -114,14 +107,6 @@ def load_checkpoint(
         revision=commit,
         max_positions=_max_positions(model, tokenizer),
     )
-
-
-def canonical_task(task: str) -> str:
-    """Return the key of TASKS that a pipeline task name stands for."""
-    name = _TASK_ALIASES.get(task, task)
-    if name not in TASKS:
-        raise InputError(f"unknown task {task!r}: pass --task with one of {', '.join(TASKS)}")
-    return name
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Graphs of tensors and programs on ciphertexts, as plain data. No torch."""

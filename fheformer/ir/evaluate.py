@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fheformer.ir.chebyshev import chebyshev_series
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -36,7 +37,7 @@ def evaluate(
         if node.op is Op.INPUT:
             values[node] = hidden
         else:
-            values[node] = _apply(node, [values[source] for source in node.inputs], keep)
+            values[node] = apply(node, [values[source] for source in node.inputs], keep)
         if observe is not None:
             observe(node, values[node])
         for source in node.inputs:
@@ -48,15 +49,17 @@ def evaluate(
 
 def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
     """Return scale * q k^T + bias, unmasked, as [batch, heads, query rows, tokens]."""
-    heads = node.attrs["heads"]
-    scores = _split_heads(q, heads) @ _split_heads(k, heads).swapaxes(-1, -2)
+    scores = _products(q, k, node.attrs["heads"])
     scores *= node.attrs["scale"]
     if node.attrs.get("bias") is not None:
         scores += node.attrs["bias"]
     return scores
 
 
-def _apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
+def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
+    """Return one node's value from its inputs' values and the boolean mask, [batch, tokens]."""
+    if node.op is Op.MASK:
+        return np.broadcast_to(keep[:, None, None, :].astype(float), (len(keep), *node.shape))
     x, attrs = inputs[0], node.attrs
     match node.op:
         case Op.LINEAR:
@@ -80,6 +83,14 @@ def _apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray
             return _attend(node, x, inputs[1], inputs[2], keep)
         case Op.FIRST_TOKEN:
             return x[:, :1].copy()
+        case Op.SUM:
+            return x.sum(axis=-1, keepdims=True) * attrs["scale"]
+        case Op.POLYNOMIAL:
+            return chebyshev_series(x, attrs["coefficients"])
+        case Op.SCORES:
+            return _products(x, inputs[1], node.shape[0]) * attrs["scale"]
+        case Op.MIX:
+            return _mix(x, inputs[1])
     raise ValueError(f"cannot evaluate {node.op} at {node.path}")
 
 
@@ -89,8 +100,16 @@ def _attend(
     scores = np.where(keep[:, None, None, :], attention_scores(node, q, k), -np.inf)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
-    mixed = weights @ _split_heads(v, node.attrs["heads"])
-    return mixed.swapaxes(1, 2).reshape(*q.shape[:2], v.shape[-1])
+    return _mix(weights, v)
+
+
+def _products(q: np.ndarray, k: np.ndarray, heads: int) -> np.ndarray:
+    return _split_heads(q, heads) @ _split_heads(k, heads).swapaxes(-1, -2)
+
+
+def _mix(weights: np.ndarray, v: np.ndarray) -> np.ndarray:
+    batch, heads, rows, _ = weights.shape
+    return (weights @ _split_heads(v, heads)).swapaxes(1, 2).reshape(batch, rows, v.shape[-1])
 
 
 def _split_heads(x: np.ndarray, heads: int) -> np.ndarray:

@@ -1,7 +1,11 @@
 """A model's server half as a graph of tensors, in plain data.
 
 A tensor is a matrix of rows by features. It has one row per token, or one row in all after
-`first_token`. The graph handles one input; evaluation in the clear adds a leading batch axis.
+FIRST_TOKEN. Inside an approximated attention, scores are [heads, query rows, tokens]. The graph
+handles one input; evaluation in the clear adds a leading batch axis.
+
+A traced graph is exact. Approximation replaces its NORMALIZE, ACTIVATION and ATTENTION nodes by the
+operations listed after them, which leaves only sums and products.
 """
 
 from __future__ import annotations
@@ -18,11 +22,14 @@ class Op(str, Enum):
     INPUT = "input"
     # (x): x @ weight.T + bias, with `weight` [out, in] and `bias` [out].
     LINEAR = "linear"
-    # (x): x * scale + shift. `scale` is [features]; `shift` is [features] or [rows, features].
+    # (x): x * scale + shift. Both broadcast to x's shape.
     AFFINE = "affine"
-    # (a, b) of one shape, element by element.
+    # (a, b), element by element. b has a's shape, or is a SUM over a tensor of that shape.
     ADD = "add"
     MULTIPLY = "multiply"
+    # (x): row 0, as [1, features].
+    FIRST_TOKEN = "first_token"
+
     # (x): each row, less its mean if `centred`, over sqrt(its mean square + `epsilon`).
     # LayerNorm's gain and offset follow as an AFFINE node.
     NORMALIZE = "normalize"
@@ -32,8 +39,17 @@ class Op(str, Enum):
     # softmax(`scale` * q k^T + `bias`) v per head, over the keys that the padding mask keeps.
     # `heads` is an int; `bias` is None or a finite [heads, tokens, tokens].
     ATTENTION = "attention"
-    # (x): row 0, as [1, features].
-    FIRST_TOKEN = "first_token"
+
+    # (x): `scale` times the sum over the last axis, which keeps length 1.
+    SUM = "sum"
+    # (x in [-1, 1]): the Chebyshev series whose `coefficients[k]` broadcast to x's shape.
+    POLYNOMIAL = "polynomial"
+    # (q, k): `scale` * q k^T per head, as [heads, query rows, tokens].
+    SCORES = "scores"
+    # (): in the shape of scores, 1 where the key is text and 0 where it is padding.
+    MASK = "mask"
+    # (weights, v): weights v per head, with the heads side by side again.
+    MIX = "mix"
 
 
 @dataclass(eq=False)
@@ -42,9 +58,10 @@ class Node:
 
     op: Op
     inputs: tuple[Node, ...]
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     attrs: dict[str, Any] = field(default_factory=dict, repr=False)
     path: str = ""  # the source module, such as "bert.encoder.layer.0.output.LayerNorm"
+    refreshable: bool = True  # false where a bootstrap's noise would swamp the small values
 
 
 @dataclass

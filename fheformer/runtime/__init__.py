@@ -1,0 +1,1 @@
+"""Client, server, simulation and files. No torch."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -22,6 +22,10 @@ class Tokens:
     token_type_ids: np.ndarray
     attention_mask: np.ndarray
     truncated: np.ndarray  # bool [batch]
+
+    def batches(self, size: int) -> Iterator[Tokens]:
+        for start in range(0, len(self.input_ids), size):
+            yield Tokens(*(array[start : start + size] for array in vars(self).values()))
 
 
 @dataclass(frozen=True)

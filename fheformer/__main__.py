@@ -1,0 +1,5 @@
+import sys
+
+from fheformer.cli.main import main
+
+sys.exit(main())

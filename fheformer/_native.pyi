@@ -1,0 +1,120 @@
+"""The RNS-CKKS runtime (csrc/bindings). Bad arguments raise ValueError."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from fheformer.ir.program import Instruction, KeySpec
+
+# (terms, decompositions, baby rotations, giant rotations, period) of a linear transform.
+_Counts: TypeAlias = tuple[int, int, int, int, int]
+
+BASE_PRIMES: int  # primes at level 0
+RESPONSE_PRIMES: int
+EVAL_MOD_PRIMES: int
+EVAL_MOD_PRODUCTS: int
+MESSAGE_RATIO: float
+BOOTSTRAP_BOUNDS: tuple[float, float]
+
+def available_kernels() -> list[str]:
+    """The kernel sets that this CPU runs, fastest first."""
+
+def transform_counts(terms: np.ndarray, inputs: int, outputs: int) -> _Counts: ...
+def dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool) -> _Counts: ...
+def bootstrap_counts(
+    parameters: Parameters, period: int
+) -> tuple[list[_Counts], int, list[_Counts]]:
+    """The stages before the modulus is raised, the trace's rotations, and the stages after."""
+
+class Parameters:
+    """A validated modulus chain, within the 128-bit limit unless `insecure`."""
+
+    def __init__(
+        self,
+        log_degree: int,
+        low: Sequence[int],
+        high: Sequence[int],
+        special: Sequence[int],
+        insecure: bool = False,
+    ) -> None: ...
+    @staticmethod
+    def choose(
+        log_degree: int,
+        levels: int,
+        scale_bits: int,
+        bootstraps: bool = True,
+        insecure: bool = False,
+    ) -> Parameters: ...
+    @property
+    def log_degree(self) -> int: ...
+    @property
+    def degree(self) -> int: ...
+    @property
+    def slots(self) -> int: ...
+    @property
+    def levels(self) -> int: ...
+    @property
+    def insecure(self) -> bool: ...
+    @property
+    def low(self) -> list[int]: ...
+    @property
+    def high(self) -> list[int]: ...
+    @property
+    def special(self) -> list[int]: ...
+    def scale(self, level: int) -> float: ...
+    def switch_shape(self, low: int, high: int) -> tuple[int, list[int]]:
+        """The special primes of a key switch on that many primes, and each digit's primes."""
+
+    def ciphertext_bytes(self, primes: int, seeded: bool) -> int: ...
+    def key_bytes(self, spec: KeySpec) -> int: ...
+    def key_limbs(self, spec: KeySpec) -> int: ...
+    def key_modulus_bits(self, spec: KeySpec) -> float: ...
+
+class Context:
+    """Tables, memory and threads for one set of parameters. An empty `kernel` is the fastest."""
+
+    def __init__(self, parameters: Parameters, kernel: str, threads: int) -> None: ...
+    def ntt_seconds(self) -> float:
+        """The time of one limb's NTT on one thread, measured now."""
+
+    @property
+    def kernel(self) -> str: ...
+    @property
+    def threads(self) -> int: ...
+
+class EvaluationKeys:
+    def __init__(self, parameters: Parameters) -> None: ...
+    def specs(self) -> list[KeySpec]: ...
+    def export_key(self, context: Context, spec: KeySpec) -> bytes: ...
+    def import_key(self, context: Context, spec: KeySpec, data: bytes) -> None: ...
+
+class SecretKey:
+    """Drawn from the system's randomness, or restored from its coefficients."""
+
+    def __init__(self, context: Context, coefficients: np.ndarray = ...) -> None: ...
+    def coefficients(self) -> np.ndarray: ...
+    def encrypt(self, values: np.ndarray, level: int) -> bytes: ...
+    def decrypt(self, data: bytes, level: int, period: int) -> np.ndarray:
+        """One period of a program's output, which was at `level`."""
+
+    def make_keys(
+        self, specs: Sequence[KeySpec], progress: Callable[[int], object] | None = None
+    ) -> EvaluationKeys: ...
+
+class Program:
+    def __init__(
+        self,
+        parameters: Parameters,
+        input_levels: Sequence[int],
+        instructions: Iterable[Instruction],
+        outputs: Sequence[int],
+    ) -> None: ...
+    def key_specs(self) -> list[KeySpec]: ...
+
+class Executor:
+    def __init__(self, context: Context, program: Program, keys: EvaluationKeys) -> None: ...
+    def run(
+        self, request: Sequence[bytes], progress: Callable[[int], object] | None = None
+    ) -> tuple[list[bytes], list[float], int]:
+        """The outputs, each instruction's seconds, and the number of key switches."""

@@ -1,0 +1,79 @@
+"""One instruction at a time through the real executor, at 128-bit security, checked by decryption."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.ir.program import Code, Instruction, Program
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.native import compile_program, describe, make_context
+
+_LOG_DEGREE = 16
+_DEEP_LEVELS, _DEEP_BITS = 21, 50  # log Q = 1184, against the peer's 1160
+_BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS = 10, 36
+
+
+def _measure(
+    parameters: _native.Parameters,
+    instruction: Instruction,
+    expect: Callable[[np.ndarray], np.ndarray],
+    repeats: int,
+    threads: int,
+) -> dict[str, Any]:
+    levels = [instruction.input_level(instruction.level)] * len(instruction.inputs)
+    chain = describe(parameters)
+    program = compile_program(
+        Program(chain, parameters.slots, levels, [instruction], instruction.outputs)
+    )
+    limbs = sum(map(parameters.key_limbs, program.key_specs()))
+    require_memory(8 * parameters.degree * (limbs + 1500), "this benchmark")
+    context = make_context(chain, threads)
+    secret = _native.SecretKey(context)
+    executor = _native.Executor(context, program, secret.make_keys(program.key_specs()))
+
+    values = np.random.default_rng(0).uniform(-1, 1, parameters.slots)
+    times, worst = [], 0.0
+    for _ in range(repeats + 1):
+        (answer,), (seconds,), _ = executor.run([secret.encrypt(values, n) for n in levels])
+        error = secret.decrypt(answer, instruction.level, parameters.slots) - expect(values)
+        times.append(seconds)
+        worst = max(worst, float(np.abs(error).max()))
+    return {
+        "seconds": statistics.median(times[1:]),  # the first run builds tables
+        "log_q": round(float(np.log2(parameters.low).sum())),
+        "log_qp": chain.log_qp,
+        "levels_left": instruction.level,
+        "scale_bits": round(float(np.log2(parameters.scale(instruction.level)))),
+        "worst_slot_bits": round(float(-np.log2(worst)), 1),
+    }
+
+
+def _deep_parameters() -> _native.Parameters:
+    return _native.Parameters.choose(_LOG_DEGREE, _DEEP_LEVELS, _DEEP_BITS, bootstraps=False)
+
+
+def _rotate(threads: int) -> dict[str, Any]:
+    step = Instruction(Code.ROTATE, [0], [1], {"steps": 1}, _DEEP_LEVELS)
+    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 11, threads)
+
+
+def _multiply(threads: int) -> dict[str, Any]:
+    """With relinearisation and rescaling."""
+    step = Instruction(Code.MULTIPLY, [0, 1], [2], {}, _DEEP_LEVELS - 1)
+    return _measure(_deep_parameters(), step, np.square, 11, threads)
+
+
+def _bootstrap(threads: int) -> dict[str, Any]:
+    """Of all 32,768 slots, real."""
+    parameters = _native.Parameters.choose(_LOG_DEGREE, _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS)
+    attrs = {"period": parameters.slots, "bound": 1.0}
+    step = Instruction(Code.BOOTSTRAP, [0], [1], attrs, _BOOTSTRAP_LEVELS)
+    return _measure(parameters, step, lambda x: x, 5, threads)
+
+
+PRIMITIVES = {"bootstrap": _bootstrap, "rotate": _rotate, "multiply": _multiply}

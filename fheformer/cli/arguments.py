@@ -1,0 +1,79 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+import argparse
+
+from fheformer import __version__
+from fheformer.backends import BACKENDS
+from fheformer.bench.primitives import PRIMITIVES
+from fheformer.model import DEFAULT_TOLERANCE
+from fheformer.runtime.tasks import TASKS
+
+_MODEL = "a hub id, a local checkpoint or a converted folder"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    """Each option's destination is a keyword of the function in `fheformer.commands`."""
+    parser = argparse.ArgumentParser(
+        prog="fheformer", description="Run a transformer on encrypted text."
+    )
+    parser.add_argument("--version", action="version", version=f"fheformer {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+        return subparser
+
+    run = command("run", "answer under encryption in one process, beside the plain model")
+    run.add_argument("model", metavar="MODEL", help=_MODEL)
+    source = run.add_mutually_exclusive_group(required=True)
+    source.add_argument("--text", help="the input")
+    source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
+    run.add_argument("--text-pair", metavar="TEXT", help="the second text of a pair")
+    run.add_argument("--truncate", action="store_true", help="cut texts that are too long")
+    run.add_argument(
+        "--backend", choices=BACKENDS, default="native", help="simulate encrypts nothing"
+    )
+    run.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
+    _add_threads(run)
+    _add_conversion(run)
+
+    convert = command("convert", "convert a checkpoint into a client and a server folder")
+    convert.add_argument("model", metavar="MODEL", help=_MODEL)
+    convert.add_argument("-o", "--output", metavar="DIR", required=True, help="where to write")
+    _add_conversion(convert)
+
+    inspect = command("inspect", "show a converted model's security, sizes and predicted cost")
+    inspect.add_argument("folder", metavar="DIR", help="a converted folder, or one half of it")
+    _add_threads(inspect)
+
+    bench = command("bench", "time our primitives beside OpenFHE's")
+    bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PRIMITIVES))
+    bench.add_argument("--threads", type=int, metavar="N", default=1, help="ours (default: 1)")
+    bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
+    return parser
+
+
+def _add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
+
+
+def _add_conversion(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("conversion").add_argument
+    add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
+    add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
+    add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
+    add(
+        "--tolerance",
+        type=float,
+        default=DEFAULT_TOLERANCE,
+        help="the error allowed in each output (default: %(default)s)",
+    )
+    add("--insecure-log-degree", type=int, metavar="N", help="a toy ring, for tests only")
+
+    add = parser.add_argument_group("hub").add_argument
+    add("--revision", help="a branch, tag or commit")
+    add("--cache-dir", metavar="DIR", help="where downloads are kept")
+    add("--local-files-only", action="store_true", help="download nothing")

@@ -1,0 +1,106 @@
+"""Each command's result, as text for a person."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
+
+Report = dict[str, Any]
+
+_SHOWN = 8  # values or labels of one output
+
+
+def render(command: str, report: Report) -> str:
+    lines = [*_RENDERERS[command](report), *report["notes"]]
+    # Labels and paths come from users' files, and must not drive the terminal.
+    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+
+
+def _size(count: float) -> str:
+    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
+
+
+def _some(items: list[str]) -> str:
+    return " ".join(items[:_SHOWN]) + (" ..." if len(items) > _SHOWN else "")
+
+
+def _answer(label: Any, logits: list[Any]) -> str:
+    values = _some([f"{value:.4f}" for value in np.ravel(logits)])
+    return f"[{values}]  {_some(np.ravel(label or []).tolist())}".rstrip()
+
+
+def _threads(report: Report) -> str:
+    return f"{report['threads']} thread{'s' * (report['threads'] != 1)}, {report['kernel']} kernels"
+
+
+def _run(report: Report) -> Iterator[str]:
+    ours = "simulated" if report["simulated"] else "encrypted"
+    for number, result in enumerate(report["results"], 1):
+        logits, plain = result["logits"], result["reference_logits"]
+        yield f"Input {number}{' (truncated)' * result['truncated']}"
+        if logits is None:
+            yield f"  {ours:<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
+        else:
+            yield f"  {ours:<11}{_answer(result['label'], logits)}"
+        if plain is not None:
+            yield f"  {'plain':<11}{_answer(result['reference_label'], plain)}"
+        if logits is not None and plain is not None:
+            yield f"  {'error':<11}{np.abs(np.subtract(logits, plain)).max():.4f}"
+    yield ""
+    if report["simulated"]:
+        yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
+    yield from _plan(report)
+    stages = (f"{stage} {time:.1f} s" for stage, time in report["seconds"].items() if time)
+    yield f"Time        {', '.join(stages)}" + f" ({_threads(report)})" * (not report["simulated"])
+    yield f"Memory      {_size(report['peak_memory_bytes'])} at the peak"
+
+
+def _plan(report: Report) -> Iterator[str]:
+    security = f"{report['security_bits']} bits" if report["security_bits"] else "none"
+    yield f"Security    {security} (ring degree {report['ring_degree']}, log QP {report['log_qp']})"
+    yield (
+        f"Program     depth {report['depth']}, {report['bootstraps']} bootstraps, "
+        f"{report['key_switches']} key switches"
+    )
+    sizes = (f"{name.replace('_', ' ')} {_size(size)}" for name, size in report["bytes"].items())
+    yield f"Sizes       {', '.join(sizes)}"
+
+
+def _inspect(report: Report) -> Iterator[str]:
+    check, predicted = report["simulated_self_check"], report["predicted"]
+    yield f"Model       {report['source']} ({report['task']}, {report['max_length']} tokens)"
+    yield from _plan(report)
+    yield (
+        f"Predicted   {predicted['evaluate_seconds']:.0f} s an input ({_threads(report)}), "
+        f"{_size(predicted['memory_bytes'])} of memory"
+    )
+    errors = f"{check['flagged']} out of range"
+    if check["mean_error"] is not None:
+        errors = f"mean {check['mean_error']:.2g}, worst {check['worst_error']:.2g}, {errors}"
+    yield f"Error       {errors} (simulated, {check['held_out']} held-out texts)"
+
+
+def _bench(report: Report) -> Iterator[str]:
+    unit = report["r_seconds"]
+    yield f"{'':<10}{'ours':>11}{'in R':>7}{'OpenFHE':>11}{'speed-up':>10}  worst slot, levels left"
+    for row in report["rows"]:
+        ours, peer = row["seconds"], row["peer_seconds"]
+        in_r = f"{ours / unit:.2f}" if unit else "-"
+        theirs, ratio = (f"{peer * 1e3:.0f} ms", f"{peer / ours:.1f}x") if peer else ("-", "-")
+        yield (
+            f"{row['name']:<10}{ours * 1e3:>8.0f} ms{in_r:>7}{theirs:>11}{ratio:>10}  "
+            f"{row['worst_slot_bits']} bits, {row['levels_left']} of {row['scale_bits']} bits"
+        )
+    yield f"Ours: {_threads(report)}. OpenFHE: 1 thread. R is one OpenFHE rotation."
+
+
+_RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
+    "run": _run,
+    "convert": _inspect,
+    "inspect": _inspect,
+    "bench": _bench,
+}

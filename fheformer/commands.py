@@ -1,0 +1,141 @@
+"""Each command as a function that returns what `--json` prints."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from fheformer.backends import Runner
+from fheformer.bench import bench
+from fheformer.errors import CheckpointError
+from fheformer.model import FHEModel, check_destination
+from fheformer.runtime.container import PathLike
+from fheformer.runtime.memory import peak_memory
+from fheformer.runtime.model_files import load_info
+from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.native import make_context
+from fheformer.runtime.texts import Texts, as_list
+
+__all__ = ["bench", "convert", "inspect", "run"]
+
+_STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
+_SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
+
+
+def run(
+    model: PathLike,
+    texts: Texts,
+    *,
+    backend: str = "native",
+    threads: int | None = None,
+    truncate: bool = False,
+    reference: PathLike | None = None,
+    progress: bool = True,
+    **conversion: Any,
+) -> dict[str, Any]:
+    """Convert or open `model`, answer `texts`, and compare with the plain model.
+
+    `conversion` goes to `FHEModel.from_pretrained`.
+    """
+    items, runner = as_list(texts), Runner(backend, threads, progress)
+    with runner.timed("convert"):
+        converted = FHEModel.from_pretrained(model, **conversion)
+    report = _describe(converted.info)
+    truncated = converted.tokenize(items, truncate=truncate).truncated
+    expected: list[Any]
+    try:
+        expected = converted.reference(items, truncate=truncate, model=reference)
+    except CheckpointError as error:
+        if reference is not None:
+            raise
+        expected = [None] * len(items)
+        report["notes"].append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
+
+    results = [
+        {
+            "status": "out_of_range" if logits is None else "ok",
+            "label": _label(converted.info, logits),
+            "logits": None if logits is None else logits.tolist(),
+            "reference_label": _label(converted.info, plain),
+            "reference_logits": None if plain is None else plain.tolist(),
+            "truncated": bool(cut),
+        }
+        for logits, plain, cut in zip(
+            runner.run(converted, items, truncate), expected, truncated, strict=True
+        )
+    ]
+    return {
+        "results": results,
+        "backend": backend,
+        "simulated": backend == "simulate",
+        "kernel": runner.kernel,
+        "threads": runner.threads,
+        **report,
+        "key_switches": runner.key_switches or report["key_switches"],
+        "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
+        "peak_memory_bytes": peak_memory(),
+    }
+
+
+def convert(model: PathLike, output: PathLike, **conversion: Any) -> dict[str, Any]:
+    """Convert `model` into the folder `output`, and return what `inspect` says of it."""
+    check_destination(output)
+    FHEModel.from_pretrained(model, **conversion).save_pretrained(output)
+    return inspect(output)
+
+
+def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
+    """Describe a converted folder or one half of it, with its predicted cost on this machine."""
+    info = load_info(folder)
+    context, forecast = make_context(info.parameters, threads), info.forecast
+    share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / context.threads
+    return {
+        **_describe(info),
+        "kernel": context.kernel,
+        "threads": context.threads,
+        "predicted": {
+            "evaluate_seconds": forecast.work * context.ntt_seconds() * share,
+            "memory_bytes": forecast.key_memory_bytes + forecast.working_memory_bytes,
+        },
+    }
+
+
+def _describe(info: ModelInfo) -> dict[str, Any]:
+    forecast, check, notes = info.forecast, info.self_check, []
+    if check.builtin_texts:
+        own = f"your {check.user_texts} texts and " if check.user_texts else ""
+        notes.append(
+            f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "
+            "inputs, convert with --calibration FILE and a few hundred texts like them."
+        )
+    if info.parameters.insecure:
+        notes.append("INSECURE: these are toy parameters, for tests only.")
+    return {
+        "source": info.source,
+        "revision": info.revision,
+        "task": info.task,
+        "max_length": info.max_length,
+        "model_id": info.model_id,
+        "security_bits": info.security_bits,
+        "ring_degree": 1 << info.parameters.log_degree,
+        "log_qp": info.parameters.log_qp,
+        "depth": forecast.depth,
+        "bootstraps": forecast.bootstraps,
+        "key_switches": forecast.key_switches,
+        "bytes": {
+            "evaluation_keys": forecast.key_bytes,
+            "request": forecast.request_bytes,
+            "response": forecast.response_bytes,
+        },
+        "simulated_self_check": asdict(check),
+        "notes": notes,
+    }
+
+
+def _label(info: ModelInfo, logits: np.ndarray | None) -> str | list[str] | None:
+    if logits is None or not info.task.endswith("classification"):
+        return None
+    labels: str | list[str] = np.array(info.labels)[logits.argmax(axis=-1)].tolist()
+    return labels

@@ -1,0 +1,135 @@
+"""The operations that an approximation is written in.
+
+A Tensor records a graph node and carries its values on the calibration texts, so an approximation
+can ask for the range of anything that it has computed so far.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fheformer.convert.approximate.fit import MAX_DEPTH, Function, fit
+from fheformer.errors import ConversionError
+from fheformer.ir.evaluate import apply
+from fheformer.ir.graph import Node, Op
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the converter asks of an approximation. It tightens both until its self-check passes."""
+
+    error: float  # on outputs of order 1
+    margin: float  # the share by which unseen inputs may pass a calibrated range
+
+
+class Tensor:
+    """An encrypted tensor. It adds to and multiplies by other tensors, numbers and arrays."""
+
+    __array_ufunc__ = None  # so that `array * tensor` comes here
+
+    def __init__(self, node: Node, samples: np.ndarray, keep: np.ndarray, path: str) -> None:
+        self.node = node
+        self.samples = samples  # [calibration texts, *shape]
+        self._keep = keep
+        self._path = path
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.node.shape
+
+    def range(self, margin: float = 0.0) -> tuple[float, float]:
+        """Return the calibrated extremes, each moved out by `margin` of the larger one's size."""
+        low, high = float(self.samples.min()), float(self.samples.max())
+        extra = max(margin * max(-low, high), 1e-6)
+        return low - extra, high + extra
+
+    def sum(self) -> Tensor:
+        """Sum over the last axis. The result broadcasts back against this tensor."""
+        return self.derive(Op.SUM, (), (*self.shape[:-1], 1), scale=np.array(1.0))
+
+    def polynomial(self, coefficients: ArrayLike, domain: tuple[float, float]) -> Tensor:
+        """Apply a Chebyshev series over `domain`. An input outside it is flagged out of range."""
+        series, (low, high) = self._constant(coefficients, check_shape=False), domain
+        if series.ndim != 1 or not 2 <= len(series) <= 2**MAX_DEPTH or not low < high:
+            raise self._error(
+                f"a polynomial needs 2 to {2**MAX_DEPTH} coefficients and a domain (low, high), "
+                f"but got coefficients of shape {series.shape} and {domain}"
+            )
+        unit = self * (2 / (high - low)) - (high + low) / (high - low)
+        return unit.derive(Op.POLYNOMIAL, (), self.shape, coefficients=series)
+
+    def approximate(
+        self, function: Function, domain: tuple[float, float], error: float, relative: bool = False
+    ) -> Tensor:
+        """Apply the shallowest polynomial that is within `error` of `function` over `domain`."""
+        if not domain[0] < domain[1] or (relative and domain[0] <= 0):
+            raise self._error(f"the domain {domain} is empty, or not positive for a relative fit")
+        return self.polynomial(fit(function, *domain, error, relative), domain)
+
+    def precise(self) -> Tensor:
+        """Never bootstrap this tensor: that adds noise of about a millionth of its peak."""
+        self.node.refreshable = False
+        return self
+
+    def __add__(self, other: Tensor | ArrayLike) -> Tensor:
+        if isinstance(other, Tensor):
+            return self._combine(Op.ADD, other)
+        return self._affine(1.0, other)
+
+    def __mul__(self, other: Tensor | ArrayLike) -> Tensor:
+        if isinstance(other, Tensor):
+            return self._combine(Op.MULTIPLY, other)
+        return self._affine(other, 0.0)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Tensor:
+        return self * -1.0
+
+    def __sub__(self, other: Tensor | ArrayLike) -> Tensor:
+        return self + (-other if isinstance(other, Tensor) else -self._constant(other))
+
+    def __rsub__(self, other: ArrayLike) -> Tensor:
+        return self._affine(-1.0, other)
+
+    def __truediv__(self, other: ArrayLike) -> Tensor:
+        return self * (1 / self._constant(other))
+
+    def derive(
+        self, op: Op, others: tuple[Tensor, ...], shape: tuple[int, ...], **attrs: Any
+    ) -> Tensor:
+        """Apply any graph operation, with this tensor as its first input."""
+        inputs = (self, *others)
+        node = Node(op, tuple(tensor.node for tensor in inputs), shape, attrs, self._path)
+        samples = apply(node, [tensor.samples for tensor in inputs], self._keep)
+        return Tensor(node, samples, self._keep, self._path)
+
+    def _affine(self, scale: ArrayLike, shift: ArrayLike) -> Tensor:
+        scale, shift = self._constant(scale), self._constant(shift)
+        return self.derive(Op.AFFINE, (), self.shape, scale=scale, shift=shift)
+
+    def _combine(self, op: Op, other: Tensor) -> Tensor:
+        wide, narrow = (self, other) if self.shape[-1] >= other.shape[-1] else (other, self)
+        if narrow.shape not in (wide.shape, (*wide.shape[:-1], 1)):
+            raise self._error(f"cannot {op.value} shapes {self.shape} and {other.shape}")
+        return wide.derive(op, (narrow,), wide.shape)
+
+    def _constant(self, value: Any, check_shape: bool = True) -> np.ndarray:
+        if isinstance(value, Tensor):
+            raise self._error("cannot divide by a tensor: multiply by a polynomial for its inverse")
+        array = np.asarray(value, dtype=np.float64)
+        sizes = zip(array.shape[::-1], self.shape[::-1], strict=False)
+        fits = array.ndim <= len(self.shape) and all(size in (1, own) for size, own in sizes)
+        if not np.isfinite(array).all() or (check_shape and not fits):
+            raise self._error(
+                f"a constant of shape {array.shape} is not finite, or does not fit {self.shape}"
+            )
+        return array
+
+    def _error(self, problem: str) -> ConversionError:
+        return ConversionError(f"the approximation at {self._path} failed: {problem}")

@@ -1,0 +1,48 @@
+"""The texts that ranges are measured on, and those held out to check the result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.corpus import builtin_texts
+from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.texts import Text
+
+_BUILTIN = 512
+# Fewer texts than this miss too much of the range, so built-in ones make up the number.
+_FEWEST = 128
+_MOST = 1024
+_HELD_OUT_EVERY = 4
+
+
+@dataclass
+class Sample:
+    hidden: np.ndarray  # [texts, tokens, width]
+    mask: np.ndarray  # [texts, tokens]
+
+
+@dataclass
+class Calibration:
+    measured: Sample
+    held_out: Sample
+    expected: list[np.ndarray]  # the float32 model's outputs on `held_out`, without padding
+    user_texts: int
+    builtin_texts: int
+
+
+def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | None) -> Calibration:
+    """Embed the user's texts, or built-in ones. Long texts are cut, since they only set ranges."""
+    random = np.random.default_rng(0)
+    own = [texts[i] for i in random.permutation(len(texts))[:_MOST]] if texts else []
+    extra = builtin_texts(embedder, max(_FEWEST - len(own), 0) if own else _BUILTIN)
+    # The built-in texts come in a cycle of kinds, which a fixed stride could fall in step with.
+    ordered = own + [extra[i] for i in random.permutation(len(extra))]
+    held = [text for i, text in enumerate(ordered, 1) if i % _HELD_OUT_EVERY == 0]
+    kept = [text for i, text in enumerate(ordered, 1) if i % _HELD_OUT_EVERY != 0]
+
+    seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
+    samples = [Sample(embedder.embed(tokens), tokens.attention_mask) for tokens in (seen, unseen)]
+    return Calibration(*samples, checkpoint.unpadded_reference(unseen), len(own), len(extra))

@@ -1,0 +1,140 @@
+"""From a polynomial graph to instructions on slots, node by node."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fheformer.convert.pack import attention, layout, rows
+from fheformer.convert.pack.builder import Builder
+from fheformer.convert.pack.layout import Grid, Layout
+from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.program import Instruction
+from fheformer.ir.wiring import Wiring
+
+
+@dataclass
+class PackedNode:
+    """A node's ciphertexts and the instructions that make them from its inputs' ciphertexts."""
+
+    node: Node
+    registers: list[int]
+    period: int
+    instructions: list[Instruction]
+
+
+@dataclass
+class PackedGraph:
+    grid: Grid
+    nodes: list[PackedNode]  # each after its inputs; the last is the output
+    inputs: list[int]
+    epilogue: list[Instruction]  # sums the health value over the slots, at level 0
+    outputs: list[int]  # besides the last node's
+    wiring: Wiring  # without levels
+
+
+def head_width(graph: Graph) -> int:
+    """Return the widest attention head, which must fit in a row of the grid."""
+    scores = [node for node in graph.nodes() if node.op is Op.SCORES]
+    return max((_head_width(node) for node in scores), default=1)
+
+
+def pack(graph: Graph, columns: int) -> PackedGraph:
+    """Pack on a grid of `columns`, a power of two that is at least `head_width`."""
+    return _Packer(Grid(graph.tokens, columns), graph).finish()
+
+
+def _head_width(scores: Node) -> int:
+    return scores.inputs[0].shape[1] // scores.shape[0]
+
+
+class _Packer:
+    def __init__(self, grid: Grid, graph: Graph) -> None:
+        self.grid, self.output = grid, graph.output
+        self.builder = Builder(grid)
+        self.layouts: dict[Node, Layout] = {}
+        self.packed: dict[Node, PackedNode] = {}
+        self.sources: dict[bytes, int] = {}  # an input ciphertext's wiring, to its register
+        nodes = graph.nodes()
+        self.head_widths = {n.path: _head_width(n) for n in nodes if n.op is Op.SCORES}
+        for node in nodes:
+            self.builder.path = node.path
+            self.layouts[node] = self._layout(node)
+            registers, period = self._emit(node), self.layouts[node].period
+            self.packed[node] = PackedNode(node, registers, period, self.builder.take())
+
+    def finish(self) -> PackedGraph:
+        builder, grid = self.builder, self.grid
+        builder.path = "health"
+        guards = self._input(np.zeros(grid.slots))[0] if builder.health is None else builder.health
+        outputs = [builder.window_sum(guards, grid.slots, 1)]
+        if self.output.shape[0] > 1:
+            outputs[:0] = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
+
+        index = self.layouts[self.output].index.reshape(-1)
+        elements, first_slots = np.unique(index, return_index=True)
+        results = first_slots[elements >= 0].reshape(self.output.shape).astype(np.int32)
+        sources = np.stack([np.frombuffer(source, np.int32) for source in self.sources])
+        # Twice what guards in range can add up to, since their scales are only approximate.
+        limit = 2.0 * max(builder.guards, 1) * grid.slots
+        nodes, inputs = list(self.packed.values()), list(self.sources.values())
+        wiring = Wiring(grid.rows, sources, [], len(nodes[-1].registers + outputs), results, limit)
+        return PackedGraph(grid, nodes, inputs, builder.take(), outputs, wiring)
+
+    def _layout(self, node: Node) -> Layout:
+        if node.op in (Op.SCORES, Op.MASK):
+            return layout.scores(self.grid, node.shape, self.head_widths[node.path])
+        if node.op in (Op.INPUT, Op.LINEAR, Op.FIRST_TOKEN, Op.MIX):
+            return layout.features(self.grid, node.shape)
+        source = self.layouts[node.inputs[0]]
+        return source.summed() if node.op is Op.SUM else source
+
+    def _input(self, source: np.ndarray) -> list[int]:
+        """Ask the client for these slots. Every layer's mask comes to the same few ciphertexts."""
+        keys = [part.tobytes() for part in source.astype(np.int32).reshape(-1, self.grid.slots)]
+        return [self.sources.setdefault(key, self.builder.register()) for key in keys]
+
+    def _emit(self, node: Node) -> list[int]:
+        builder, attrs, own = self.builder, node.attrs, self.layouts[node]
+        inputs = [self.packed[source].registers for source in node.inputs]
+        one, tokens = np.array(1.0), self.grid.rows
+        match node.op:
+            case Op.INPUT:
+                return self._input((own.index >= 0) * Wiring.hidden_source(own.index, tokens))
+            case Op.MASK:
+                return self._input((own.index >= 0) * Wiring.mask_source(own.index % tokens))
+            case Op.LINEAR:
+                product = rows.dense(builder, inputs[0], attrs["weight"], node.shape[0] == 1)
+                return rows.affine(builder, product, own, one, attrs["bias"])
+            case Op.AFFINE:
+                return rows.affine(builder, inputs[0], own, attrs["scale"], attrs["shift"])
+            case Op.ADD | Op.MULTIPLY:
+                return self._elementwise(node, *inputs)
+            case Op.FIRST_TOKEN:
+                return rows.first_token(builder, inputs[0])
+            case Op.SUM:
+                source = self.layouts[node.inputs[0]]
+                return rows.last_axis_sum(builder, inputs[0], source, attrs["scale"])
+            case Op.POLYNOMIAL:
+                tables = np.stack([own.constant(term) for term in attrs["coefficients"]], axis=1)
+                return list(map(builder.polynomial, inputs[0], tables))
+            case Op.SCORES:
+                q, k = inputs
+                return attention.scores(builder, q, k, own, _head_width(node), attrs["scale"])
+            case Op.MIX:
+                weights = self.layouts[node.inputs[0]]
+                width = node.shape[1] // weights.shape[0]
+                return attention.mix(builder, inputs[0], inputs[1], weights, width)
+        raise ValueError(f"{node.op} at {node.path} must be approximated before packing")
+
+    def _elementwise(self, node: Node, left: list[int], right: list[int]) -> list[int]:
+        own, other = self.layouts[node], self.layouts[node.inputs[1]]
+        repeats = len(left) // len(right)
+        right = [register for register in right for _ in range(repeats)]
+        if node.op is Op.MULTIPLY:
+            return [self.builder.multiply([pair]) for pair in zip(left, right, strict=True)]
+        if ((own.index < 0) & (other.index >= 0)).any():
+            # A sum that fills more slots than the tensor does must not leak into the empty ones.
+            right = list(map(self.builder.multiply_plain, right, own.constant(np.array(1.0))))
+        return list(map(self.builder.add, left, right))

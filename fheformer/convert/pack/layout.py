@@ -1,0 +1,98 @@
+"""Which slot holds which element of a tensor.
+
+The slots are a grid with one row per token and features along the row. Rotating by whole rows is
+cyclic in the tokens, and a constant that is the same for every token repeats with the row, which
+makes it cheap to encode. Slots that hold no element hold zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+
+from fheformer.convert.rewrite import power_of_two
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: int
+    columns: int
+
+    @property
+    def slots(self) -> int:
+        return self.rows * self.columns
+
+
+class Axis(Enum):
+    """Where a tensor's last axis runs."""
+
+    ALONG_ROWS = auto()  # over `span` columns of a segment, then on through the blocks
+    DOWN_COLUMNS = auto()  # the keys of a single query
+    REPEATED = auto()  # it has length 1, and is a sum that fills the slots it was taken over
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A tensor is groups x blocks ciphertexts. A sum over the last axis joins a group's blocks."""
+
+    shape: tuple[int, ...]
+    index: np.ndarray = field(repr=False)  # [groups, blocks, rows, columns]; -1 where empty
+    axis: Axis
+    span: int
+
+    @property
+    def blocks(self) -> int:
+        return int(self.index.shape[1])
+
+    @property
+    def period(self) -> int:
+        """The ciphertexts repeat with this many slots."""
+        rows, columns = self.index.shape[2:]
+        return columns if (self.index == self.index[:, :, :1]).all() else rows * columns
+
+    def summed(self) -> Layout:
+        """Return the layout of the sum over the last axis."""
+        first = self.index[:, :1]
+        if self.axis is Axis.ALONG_ROWS:
+            first = np.repeat(first[..., :: self.span], self.span, axis=-1)
+        index = np.where(first < 0, -1, first // self.shape[-1])
+        return Layout((*self.shape[:-1], 1), index, Axis.REPEATED, self.span)
+
+    def constant(self, value: np.ndarray) -> np.ndarray:
+        """Return one period of each ciphertext's slots, for a value that broadcasts to the shape."""
+        token_axes = value.shape[-2:] if len(self.shape) == 3 else value.shape[-2:-1]
+        index = self.index if any(size > 1 for size in token_axes) else self.index[:, :, :1]
+        slots = np.where(index < 0, 0.0, np.broadcast_to(value, self.shape).flat[index])
+        return slots.reshape(-1, slots[0, 0].size)
+
+
+def features(grid: Grid, shape: tuple[int, ...]) -> Layout:
+    """Ciphertext b holds the columns from b * columns on. A single row fills every row."""
+    rows, width = shape
+    blocks = -(-width // grid.columns)
+    feature = np.arange(blocks * grid.columns).reshape(1, blocks, 1, grid.columns)
+    row = (np.arange(grid.rows) % rows)[:, None]
+    index = np.where(feature < width, row * width + feature, -1).astype(np.int32)
+    return Layout(shape, index, Axis.ALONG_ROWS, min(power_of_two(width), grid.columns))
+
+
+def scores(grid: Grid, shape: tuple[int, ...], head_width: int) -> Layout:
+    """Each head keeps the columns of its features.
+
+    There, row t of block b holds the scores of query t for the keys from t + b * head_width on.
+    With a single query, row t holds the score for key t in all of the head's columns.
+    """
+    heads, queries, tokens = shape
+    groups = -(-heads * head_width // grid.columns)
+    column = np.arange(groups * grid.columns).reshape(groups, 1, 1, grid.columns)
+    head, position = np.divmod(column, head_width)
+    row = np.arange(tokens)[:, None]
+    if queries == 1:
+        index = np.where(head < heads, head * tokens + row, -1)
+        return Layout(shape, index.astype(np.int32), Axis.DOWN_COLUMNS, head_width)
+    distance = np.arange(0, tokens, head_width).reshape(1, -1, 1, 1) + position
+    element = (head * tokens + row) * tokens + (row + distance) % tokens
+    index = np.where((head < heads) & (position < tokens), element, -1)
+    return Layout(shape, index.astype(np.int32), Axis.ALONG_ROWS, min(head_width, tokens))

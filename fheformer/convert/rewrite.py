@@ -1,0 +1,120 @@
+"""Exact rewrites that make a traced graph cheaper to encrypt, or fit it to the slot layout."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fheformer.ir.graph import Graph, Node, Op
+
+# Takes a node whose inputs are already rewritten, and whether it alone uses its first input.
+Rule = Callable[[Node, bool], Node]
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """Apply `rule` to every node, inputs first."""
+    nodes = graph.nodes()
+    uses = Counter(source for node in nodes for source in node.inputs)
+    new: dict[Node, Node] = {}
+    shared: set[Node] = set()
+    for node in nodes:
+        inputs = tuple(new[source] for source in node.inputs)
+        new[node] = rule(replace(node, inputs=inputs), bool(inputs) and inputs[0] not in shared)
+        if uses[node] > 1:
+            shared.add(new[node])
+    return Graph(new[graph.output], graph.tokens)
+
+
+def prepare(graph: Graph) -> Graph:
+    """Return the same function, with tokens and head widths padded to powers of two."""
+    rows = power_of_two(graph.tokens)
+    graph = rewrite(Graph(graph.output, rows), lambda node, _: _pad_rows(node, rows))
+    graph = rewrite(_narrow_to_first_token(graph), lambda node, _: _pad_heads(node))
+    return rewrite(graph, lambda node, _: _centre_input(node))
+
+
+def _pad_rows(node: Node, rows: int) -> Node:
+    """The extra rows copy the last token, as `pad_tokens` makes them."""
+    if node.shape[0] == 1:
+        return node
+    extra, attrs = (0, rows - node.shape[0]), dict(node.attrs)
+    if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
+        attrs["shift"] = np.pad(attrs["shift"], (extra, (0, 0)), mode="edge")
+    if node.op is Op.ATTENTION and attrs.get("bias") is not None:
+        attrs["bias"] = np.pad(attrs["bias"], ((0, 0), extra, extra), mode="edge")
+    return replace(node, shape=(rows, node.shape[1]), attrs=attrs)
+
+
+def _narrow_to_first_token(graph: Graph) -> Graph:
+    """Compute one row wherever only that row is read, as in a classifier's last layer."""
+    nodes = graph.nodes()
+    whole = {graph.output} if graph.output.shape[0] > 1 else set()
+    for node in reversed(nodes):
+        if node.op is Op.ATTENTION:
+            whole.update(node.inputs[1:])
+        if node in whole:
+            whole.update(node.inputs)
+
+    first: dict[Node, Node] = {}
+    for node in nodes:
+        shape, attrs = (1, node.shape[1]), dict(node.attrs)
+        if node.op is Op.FIRST_TOKEN:
+            first[node] = first[node.inputs[0]]
+        elif node.op is Op.INPUT or (node in whole and node.op is not Op.AFFINE):
+            # An AFFINE goes below the selection, where it can fold into what follows.
+            first[node] = Node(Op.FIRST_TOKEN, (node,), shape, path=node.path)
+        else:
+            inputs = tuple(first[source] for source in node.inputs)
+            if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
+                attrs["shift"] = attrs["shift"][0]
+            if node.op is Op.ATTENTION:
+                inputs = (inputs[0], *node.inputs[1:])
+                if attrs.get("bias") is not None:
+                    attrs["bias"] = attrs["bias"][:, :1]
+            first[node] = replace(node, inputs=inputs, shape=shape, attrs=attrs)
+    return graph if graph.output in whole else Graph(first[graph.output], graph.tokens)
+
+
+def _linear(x: Node, weight: np.ndarray, path: str) -> Node:
+    attrs = {"weight": weight, "bias": np.zeros(len(weight))}
+    return Node(Op.LINEAR, (x,), (x.shape[0], len(weight)), attrs, path)
+
+
+def _pad_heads(node: Node) -> Node:
+    """The new products merge into the projections on either side when constants are folded."""
+    if node.op is not Op.ATTENTION:
+        return node
+    heads = node.attrs["heads"]
+    width = node.shape[1] // heads
+    if width == power_of_two(width):
+        return node
+    spread = np.kron(np.eye(heads), np.eye(power_of_two(width), width))
+    inputs = tuple(_linear(source, spread, source.path) for source in node.inputs)
+    padded = replace(node, inputs=inputs, shape=(node.shape[0], len(spread)))
+    return _linear(padded, spread.T, node.path)
+
+
+def _centre_input(node: Node) -> Node:
+    if node.op is not Op.NORMALIZE or not node.attrs["centred"]:
+        return node
+    centred = _centred(node.inputs[0], node.path)
+    return replace(node, inputs=(centred,), attrs={**node.attrs, "centred": False})
+
+
+def _centred(x: Node, path: str, through_sums: bool = True) -> Node:
+    """Subtract the mean, which costs nothing where it can go into a weight matrix."""
+    if x.op is Op.LINEAR:
+        attrs = {name: x.attrs[name] - x.attrs[name].mean(axis=0) for name in ("weight", "bias")}
+        return replace(x, attrs=attrs)
+    # In a pre-norm model the terms are also needed uncentred, so this would compute them twice.
+    if through_sums and x.op is Op.ADD and all(term.op is not Op.ADD for term in x.inputs):
+        return replace(x, inputs=tuple(_centred(term, path, False) for term in x.inputs))
+    less_mean = Node(Op.SUM, (x,), (x.shape[0], 1), {"scale": np.array(-1 / x.shape[1])}, path)
+    return Node(Op.ADD, (x, less_mean), x.shape, path=path)

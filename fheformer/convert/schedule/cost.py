@@ -1,0 +1,190 @@
+"""What each instruction costs, in NTTs of one limb and in limbs of memory.
+
+The formulas count what csrc does, and the constants are its other kernels' times over an NTT's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+from fheformer import _native
+from fheformer.ir.chebyshev import series_depth
+from fheformer.ir.program import Code, Instruction
+
+_LIFT = 1.4  # an inverse NTT, with its share of the overflow estimate
+_CONVERSION_TERM = 0.08
+_KEY_DIGIT = 0.75  # expanding a mask, reading a body, and both products
+_SCALAR_TERM = 0.05
+_VECTOR_TERM = 0.22
+_PASS = 0.4  # reducing and writing one limb
+_ENCODING = 6.0  # the FFT of a plaintext that fills the slots
+_SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
+
+
+class Counts(NamedTuple):
+    """Of a linear transform."""
+
+    terms: int
+    decompositions: int
+    babies: int
+    giants: int
+    period: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    time: float = 0.0
+    key_switches: int = 0
+    scratch: float = 0.0  # limbs, at the peak
+
+    def __add__(self, other: Cost) -> Cost:
+        """One after the other."""
+        scratch = max(self.scratch, other.scratch)
+        return Cost(self.time + other.time, self.key_switches + other.key_switches, scratch)
+
+    def __mul__(self, times: int) -> Cost:
+        return Cost(self.time * times, self.key_switches * times, self.scratch)
+
+
+class _Basis:
+    """The parts of a key switch on one set of primes."""
+
+    def __init__(self, parameters: _native.Parameters, low: int, high: int) -> None:
+        self.specials, self.digits = parameters.switch_shape(low, high)
+        self.limbs = low + high
+        self.extended = self.limbs + self.specials
+        self.product = self.extended * (len(self.digits) * _KEY_DIGIT + 2 * _PASS)
+
+    @cached_property
+    def decompose(self) -> float:
+        return sum(size * _LIFT + (self.extended - size) * _reduce(size) for size in self.digits)
+
+    def divide(self, specials: int, rescale: bool) -> float:
+        """Of one polynomial."""
+        dropped = specials + rescale
+        return dropped * _LIFT + (self.limbs - rescale) * (_reduce(dropped) + _PASS)
+
+    def switch(self, rescale: bool) -> Cost:
+        time = self.decompose + self.product + 2 * self.divide(self.specials, rescale)
+        return Cost(time, 1, 6 * self.extended)
+
+    def products(self, count: int) -> Cost:
+        return self.switch(True) + Cost(self.limbs * (3 * _PASS + 4 * count * _VECTOR_TERM))
+
+    def combination(self, terms: int) -> Cost:
+        """A weighted sum of ciphertexts, rescaled."""
+        time = 2 * self.limbs * (_PASS + terms * _VECTOR_TERM) + 2 * self.divide(0, True)
+        return Cost(time, 0, 3 * self.limbs)
+
+
+def _reduce(primes: int) -> float:
+    return 1 + _PASS / 2 + (primes + 1) * _CONVERSION_TERM
+
+
+class CostModel:
+    def __init__(self, parameters: _native.Parameters) -> None:
+        self.parameters = parameters
+        self._basis = cache(lambda low, high=0: _Basis(parameters, low, high))
+        self.bootstrap = cache(self._bootstrap)
+        self._series = cache(self._series_cost)
+
+    def instruction(self, instruction: Instruction, level: int) -> Cost:
+        """Return the cost with the result at `level`."""
+        attrs, inputs, outputs = instruction.attrs, len(instruction.inputs), instruction.outputs
+        low = _native.BASE_PRIMES + instruction.input_level(level)
+        basis = self._basis(low)
+        match instruction.op:
+            case Code.ADD | Code.ADD_PLAIN:
+                return Cost(2 * basis.limbs * _PASS)
+            case Code.ROTATE:
+                return basis.switch(False)
+            case Code.LOWER:
+                return basis.combination(1)
+            case Code.MULTIPLY:
+                return basis.products(inputs // 2)
+            case Code.POLYNOMIAL:
+                return self._series(len(attrs["coefficients"]) - 1, attrs["guard_depth"], low)
+            case Code.BOOTSTRAP:
+                return self.bootstrap(attrs["period"], level, inputs)
+        return self._transform(_counts(instruction), len(outputs), basis, encodes=True)
+
+    def kept_limbs(self, period: int) -> float:
+        """Return the memory of the tables that bootstraps of one period keep between calls."""
+        lowering, _, raising = _native.bootstrap_counts(self.parameters, period)
+        primes = sum(map(len, (self.parameters.low, self.parameters.high, self.parameters.special)))
+        sizes = [[self._size(Counts(*c)) for c in stages] for stages in (lowering, raising)]
+        return sum(sizes[0]) + sum(sizes[1]) * (primes + 1)
+
+    def _size(self, counts: Counts) -> float:
+        """The plaintexts on one prime, in limbs."""
+        return counts.terms * counts.period / self.parameters.slots
+
+    def _transform(self, counts: Counts, outputs: int, basis: _Basis, encodes: bool) -> Cost:
+        rotations = counts.babies + counts.giants
+        specials = basis.specials if rotations else 0
+        limbs, rows, size = basis.limbs + specials, counts.giants + outputs, self._size(counts)
+        short = self.parameters.slots // counts.period >= _SCALAR_RUN
+        giant = basis.divide(specials, False) + basis.decompose + basis.product + 2 * limbs * _PASS
+        time = (
+            counts.decompositions * basis.decompose
+            + counts.babies * basis.product
+            + 2 * limbs * (counts.terms * (_SCALAR_TERM if short else _VECTOR_TERM) + rows * _PASS)
+            + counts.giants * giant
+            + 2 * outputs * basis.divide(specials, True)
+            + encodes * size * (_ENCODING + 1.5 * limbs)
+        )
+        scratch = 2 * limbs * (rows + 3) + 2 * counts.decompositions * basis.limbs + 3 * size
+        return Cost(time, rotations, scratch)
+
+    def _series_cost(self, degree: int, guard_depth: int, low: int) -> Cost:
+        depth = series_depth(degree)
+        babies = 1 << max(depth // 2, 1)
+        powers = {k for k in range(2, degree + 1) if k <= babies or k.bit_count() == 1}
+        total = Cost(scratch=2 * low * (len(powers) + depth + 4))
+        for power in powers:
+            total += self._basis(low - (power - 1).bit_length() + 1).products(1)
+        for remaining in range(guard_depth - depth + 1):
+            total += self._basis(_native.BASE_PRIMES + remaining + 1).products(1)
+
+        def within(degree: int, depth: int) -> Cost:
+            basis, inner, products = self._basis(low - depth + 1), Cost(), 0
+            while degree > min(babies, 1 << (depth - 1)):
+                split = 1 << (degree.bit_length() - 1)
+                if degree > split:
+                    inner, products = inner + within(degree - split, depth - 1), products + 1
+                degree = split - 1
+            return inner + (basis.products(products) if products else basis.combination(degree))
+
+        return total + within(degree, depth)
+
+    def _bootstrap(self, period: int, level: int, inputs: int) -> Cost:
+        lowering, trace, raising = _native.bootstrap_counts(self.parameters, period)
+        low, high = _native.BASE_PRIMES + level, _native.EVAL_MOD_PRIMES
+        total = Cost(key_switches=2)  # to the sparse secret and back
+        for counts in lowering:
+            total += self._transform(Counts(*counts), 1, self._basis(_native.BASE_PRIMES), True)
+        raised = self._basis(low, high + len(raising))
+        total += Cost(raised.limbs * 8) + raised.switch(False) * trace
+        for used, counts in enumerate(raising):
+            basis = self._basis(low, high + len(raising) - used)
+            total += self._transform(Counts(*counts), 1, basis, False)
+        average = self._basis(low, high // 2 + 1)
+        eval_mod = average.products(2) * _native.EVAL_MOD_PRODUCTS + average.combination(3) * 3
+        eval_mod += Cost(scratch=28 * raised.limbs)
+        return total + self._basis(low, high).switch(False) + eval_mod * inputs
+
+
+def _counts(instruction: Instruction) -> Counts:
+    attrs = instruction.attrs
+    if instruction.op is Code.DENSE:
+        return _dense_counts(*attrs["weights"].shape, attrs["columns"], attrs["cyclic"])
+    sizes = len(instruction.inputs), len(instruction.outputs)
+    counts = Counts(*_native.transform_counts(attrs["terms"], *sizes))
+    return counts._replace(period=attrs["diagonals"].shape[1])
+
+
+@cache
+def _dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool) -> Counts:
+    return Counts(*_native.dense_counts(outputs, inputs, columns, cyclic))

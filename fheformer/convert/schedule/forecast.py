@@ -1,0 +1,54 @@
+"""What a program will take, before any key is made."""
+
+from __future__ import annotations
+
+from fheformer import _native
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.ir.program import Code, Program
+from fheformer.runtime.model_info import Forecast
+from fheformer.runtime.native import compile_program
+
+_TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
+
+
+def forecast(program: Program, costs: CostModel) -> Forecast:
+    """Also notes each instruction's work on it, for progress bars."""
+    parameters, base = costs.parameters, _native.BASE_PRIMES
+    specs = compile_program(program).key_specs()
+    steps = [costs.instruction(step, step.level) for step in program.instructions]
+
+    sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
+    depths = dict.fromkeys(sizes, 0)
+    peak = 0.0
+    for instruction, cost, dying in zip(
+        program.instructions, steps, program.last_uses(), strict=True
+    ):
+        instruction.work = round(cost.time, 1)
+        depth = max(depths[register] for register in instruction.inputs)
+        for register in instruction.outputs:
+            is_result = register in instruction.results
+            sizes[register] = 2 * (base + instruction.level * is_result)
+            depths[register] = depth + instruction.depth * (instruction.op is not Code.LOWER)
+        peak = max(peak, sum(sizes.values()) + cost.scratch)
+        for register in dying:
+            del sizes[register]
+
+    periods = {step.attrs["period"] for step in program.instructions if step.op is Code.BOOTSTRAP}
+    primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
+    tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
+    limb = 8 * parameters.degree
+    response = parameters.ciphertext_bytes(_native.RESPONSE_PRIMES, False)
+    return Forecast(
+        key_specs=specs,
+        depth=max(depths[register] for register in program.outputs),
+        bootstraps=program.bootstraps,
+        key_switches=sum(cost.key_switches for cost in steps),
+        work=sum(cost.time for cost in steps),
+        key_bytes=sum(map(parameters.key_bytes, specs)),
+        request_bytes=sum(
+            parameters.ciphertext_bytes(base + level, True) for level in program.input_levels
+        ),
+        response_bytes=response * len(program.outputs),
+        key_memory_bytes=limb * sum(map(parameters.key_limbs, specs)),
+        working_memory_bytes=int(limb * (peak + tables)),
+    )

@@ -1,0 +1,97 @@
+"""From packed nodes and bootstrap places to a program in which every instruction has its level."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import count
+
+from fheformer.convert.pack import PackedGraph
+from fheformer.convert.schedule.placement import Refresh
+from fheformer.ir.graph import Node
+from fheformer.ir.program import Code, Instruction, ParameterSet, Program
+
+# The others multiply by a plaintext first, whose scale takes up the difference between levels.
+_EXACT_LEVEL = (Code.ADD, Code.ADD_PLAIN, Code.ROTATE, Code.MULTIPLY)
+
+
+def assemble(
+    packed: PackedGraph,
+    refreshes: Collection[Refresh],
+    bounds: Mapping[Node, float],
+    parameters: ParameterSet,
+) -> Program:
+    """`bounds` has the largest size that each refreshed tensor may reach."""
+    instructions = _with_bootstraps(packed, set(refreshes), bounds)
+    outputs = [*packed.nodes[-1].registers, *packed.outputs]
+
+    needed: dict[int, int] = defaultdict(int)
+    for instruction in reversed(instructions):
+        instruction.level = max(needed[result] for result in instruction.results)
+        for register in instruction.inputs:
+            needed[register] = max(needed[register], instruction.input_level(instruction.level))
+
+    writer = _Writer({register: needed[register] for register in packed.inputs})
+    for instruction in instructions:
+        writer.append(instruction)
+    outputs = [writer.read(register, 0) for register in outputs]
+    input_levels = [needed[register] for register in packed.inputs]
+    return Program(parameters, packed.grid.slots, input_levels, writer.instructions, outputs)
+
+
+def _with_bootstraps(
+    packed: PackedGraph, refreshes: set[Refresh], bounds: Mapping[Node, float]
+) -> list[Instruction]:
+    by_node = {entry.node: entry for entry in packed.nodes}
+    fresh = count(-1, -1)  # the builder's registers are not negative
+    # A node that emits nothing shares its input's registers, so names are kept per tensor.
+    current: dict[Node, list[int]] = {}
+    instructions = []
+    for entry in packed.nodes:
+        names: dict[int, int] = {}
+        for source in dict.fromkeys(entry.node.inputs):
+            if (entry.node, source) in refreshes:
+                old, current[source] = current[source], [next(fresh) for _ in current[source]]
+                attrs = {"period": by_node[source].period, "bound": bounds[source]}
+                instructions += [
+                    Instruction(Code.BOOTSTRAP, old[i : i + 2], new, attrs, path=source.path)
+                    for i in range(0, len(old), 2)
+                    for new in [current[source][i : i + 2]]
+                ]
+            names.update(zip(by_node[source].registers, current[source], strict=True))
+        instructions += [
+            replace(step, inputs=[names.get(register, register) for register in step.inputs])
+            for step in entry.instructions
+        ]
+        current[entry.node] = [names.get(register, register) for register in entry.registers]
+    return instructions + [replace(step) for step in packed.epilogue]
+
+
+class _Writer:
+    """Numbers registers in the order of writing, and lowers each once per level that wants it."""
+
+    def __init__(self, input_levels: Mapping[int, int]) -> None:
+        self.instructions: list[Instruction] = []
+        self._numbers = count()
+        self._levels = dict(input_levels)
+        self._copies = {entry: next(self._numbers) for entry in input_levels.items()}
+
+    def read(self, register: int, level: int, path: str = "") -> int:
+        if (register, level) not in self._copies:
+            source = self._copies[register, self._levels[register]]
+            self._copies[register, level] = lowered = next(self._numbers)
+            self.instructions.append(Instruction(Code.LOWER, [source], [lowered], {}, level, path))
+        return self._copies[register, level]
+
+    def append(self, instruction: Instruction) -> None:
+        if instruction.op in _EXACT_LEVEL:
+            level = instruction.input_level(instruction.level)
+        else:
+            level = min(self._levels[register] for register in instruction.inputs)
+        inputs = [self.read(register, level, instruction.path) for register in instruction.inputs]
+        outputs = [next(self._numbers) for _ in instruction.outputs]
+        for register, number in zip(instruction.outputs, outputs, strict=True):
+            self._levels[register] = instruction.level if register in instruction.results else 0
+            self._copies[register, self._levels[register]] = number
+        self.instructions.append(replace(instruction, inputs=inputs, outputs=outputs))

@@ -1,0 +1,115 @@
+"""A model's server half as straight-line code over ciphertexts, in plain data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, TypeAlias
+
+from fheformer.ir.chebyshev import series_depth
+
+# (kind, Galois element, special primes, low primes, high primes): one evaluation key.
+KeySpec: TypeAlias = tuple[str, int, int, int, int]
+
+
+class Code(str, Enum):
+    """What an instruction computes, slot by slot.
+
+    A table is a float64 matrix whose rows repeat along the slots. rotate(x, k)[j] is x[j + k].
+    """
+
+    # (a, b): a + b.
+    ADD = "add"
+    # (x): x + the one row of the table `constant`.
+    ADD_PLAIN = "add_plain"
+    # (x): rotate(x, `steps`).
+    ROTATE = "rotate"
+    # (x): x, at a lower level.
+    LOWER = "lower"
+    # (a1, b1, a2, b2, ...): the sum of the products.
+    MULTIPLY = "multiply"
+    # Row (o, i, k) of `terms` adds its row of the table `diagonals` * rotate(input i, k) to output o.
+    TRANSFORM = "transform"
+    # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
+    # matrix `weights`. `cyclic` promises that all runs are alike.
+    DENSE = "dense"
+    # (x): the Chebyshev series with the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
+    POLYNOMIAL = "polynomial"
+    # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
+    BOOTSTRAP = "bootstrap"
+
+
+@dataclass
+class Instruction:
+    """One operation. Each register is written once."""
+
+    op: Code
+    inputs: list[int]
+    outputs: list[int]
+    attrs: dict[str, Any] = field(default_factory=dict, repr=False)
+    level: int = 0  # of the result
+    path: str = ""  # the source module
+    work: float = 0.0  # predicted, in NTTs of one limb
+
+    @property
+    def results(self) -> list[int]:
+        """The outputs that are at `level`: all but a polynomial's guard."""
+        return self.outputs[:1] if self.op is Code.POLYNOMIAL else self.outputs
+
+    @property
+    def depth(self) -> int:
+        """The levels between the inputs and the result."""
+        if self.op is Code.POLYNOMIAL:
+            return series_depth(len(self.attrs["coefficients"]) - 1)
+        return int(self.op in (Code.LOWER, Code.MULTIPLY, Code.TRANSFORM, Code.DENSE))
+
+    def input_level(self, level: int) -> int:
+        """Return the lowest level that the inputs can have, for a result at `level`."""
+        if self.op is Code.BOOTSTRAP:
+            return 0
+        return max(level + self.depth, self.attrs.get("guard_depth", 0))
+
+
+@dataclass(frozen=True)
+class ParameterSet:
+    """A CKKS modulus chain, as csrc/ckks/parameters.hpp lays it out."""
+
+    log_degree: int
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    special: tuple[int, ...]
+    insecure: bool = False
+
+    @property
+    def log_qp(self) -> int:
+        """The bits of the largest modulus that any key can have."""
+        return math.ceil(sum(map(math.log2, self.low + self.high + self.special)))
+
+
+@dataclass
+class Program:
+    """Registers are numbered in the order of writing, the inputs first."""
+
+    parameters: ParameterSet
+    slots: int  # every ciphertext repeats with this period
+    input_levels: list[int]
+    instructions: list[Instruction]
+    outputs: list[int]
+
+    @property
+    def bootstraps(self) -> int:
+        return sum(instruction.op is Code.BOOTSTRAP for instruction in self.instructions)
+
+    def last_uses(self) -> list[list[int]]:
+        """Return, for each instruction, the registers that nothing needs after it."""
+        last = {
+            register: index
+            for index, instruction in enumerate(self.instructions)
+            for register in instruction.inputs + instruction.outputs
+        }
+        dying: list[list[int]] = [[] for _ in self.instructions]
+        for register, index in last.items():
+            if register not in self.outputs:
+                dying[index].append(register)
+        return dying

@@ -1,0 +1,70 @@
+"""Where a model's inputs and outputs sit in a program's slots. The client needs nothing more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Wiring:
+    """The source of the slots is one zero, then the mask, then the embeddings row by row.
+
+    The program's last output holds the health value in every slot. With a result for each token,
+    the output before it is the mask again, since nothing in the clear may tell the text's length.
+    """
+
+    rows: int  # tokens, padded to a power of two
+    sources: np.ndarray = field(repr=False)  # [input ciphertexts, slots]: indices into the source
+    levels: list[int]  # of the input ciphertexts
+    outputs: int  # ciphertexts
+    results: np.ndarray = field(repr=False)  # [rows, outputs]: indices into the output slots
+    health_limit: float
+
+    @property
+    def slots(self) -> int:
+        return int(self.sources.shape[1])
+
+    def validate(self, tokens: int, width: int) -> None:
+        """Raise ValueError unless every index points into its array."""
+        limits = (1 + self.rows * (1 + width), self.outputs * self.slots)
+        fits = all(
+            table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
+            for table, limit in zip((self.sources, self.results), limits, strict=True)
+        )
+        if not (
+            fits and tokens <= self.rows <= self.slots and len(self.levels) == len(self.sources)
+        ):
+            raise ValueError("the wiring does not fit the model")
+
+    @staticmethod
+    def mask_source(token: np.ndarray) -> np.ndarray:
+        return 1 + token
+
+    @staticmethod
+    def hidden_source(element: np.ndarray, rows: int) -> np.ndarray:
+        return 1 + rows + element
+
+    def scatter(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Return [batch, input ciphertexts, slots]."""
+        hidden, mask = pad_tokens(hidden, mask, self.rows)
+        zero = np.zeros((len(mask), 1))
+        return np.hstack([zero, mask, hidden.reshape(len(mask), -1)])[:, self.sources]
+
+    def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
+        """From [batch, output ciphertexts, slots] to each input's result; None if out of range."""
+        return [self._result(one) for one in slots]
+
+    def _result(self, slots: np.ndarray) -> np.ndarray | None:
+        values = slots.reshape(-1)[self.results]
+        # An overflow leaves noise far above the limit in every slot, so any slot may speak.
+        if not ((np.abs(slots[-1]) <= self.health_limit).all() and np.isfinite(values).all()):
+            return None
+        return values[0] if len(values) == 1 else values[slots[-2, : self.rows] > 0.5]
+
+
+def pad_tokens(hidden: np.ndarray, mask: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Add masked copies of the last token, which stay in range because that token does."""
+    extra = (0, rows - mask.shape[1])
+    return np.pad(hidden, ((0, 0), extra, (0, 0)), mode="edge"), np.pad(mask, ((0, 0), extra))

@@ -1,0 +1,186 @@
+"""FHEModel: a converted model with both of its halves."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fheformer.errors import FormatError, InputError
+from fheformer.runtime.client import Client
+from fheformer.runtime.container import PathLike
+from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.input_files import read_texts
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.model_files import ClientModel, ServerModel, locate_half
+from fheformer.runtime.outputs import OnOutOfRange, Outputs
+from fheformer.runtime.server import Server
+from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.tasks import canonical_task
+from fheformer.runtime.texts import Texts, as_list
+
+if TYPE_CHECKING:
+    from fheformer.convert.checkpoint import Checkpoint
+
+DEFAULT_TOLERANCE = 0.05
+_HALVES = ("client", "server")
+
+
+class FHEModel:
+    """A model that can be simulated, saved, or split into a Client and a Server."""
+
+    def __init__(
+        self,
+        client: ClientModel,
+        server: ServerModel,
+        checkpoint: Checkpoint | None = None,
+        hub: Mapping[str, Any] | None = None,
+    ) -> None:
+        if client.info.model_id != server.info.model_id:
+            raise FormatError("the two halves come from different conversions: convert again")
+        self.info = client.info
+        self._client, self._server = client, server
+        self._checkpoint, self._hub = checkpoint, dict(hub or {})
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        model: PathLike,
+        *,
+        task: str | None = None,
+        max_length: int | None = None,
+        calibration: Texts | os.PathLike[str] | None = None,
+        tolerance: float | None = DEFAULT_TOLERANCE,
+        approximations: Mapping[str, Callable[..., Any]] | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: PathLike | None = None,
+        local_files_only: bool = False,
+        insecure_log_degree: int | None = None,
+    ) -> FHEModel:
+        """Convert a hub id or a local checkpoint, or open a converted folder.
+
+        `calibration` is a list of texts like the real inputs, or the path of a file of them.
+        `tolerance=None` reports the error in `info.self_check` and never fails.
+        `insecure_log_degree` picks a toy ring that protects nothing, for tests.
+        """
+        hub: dict[str, Any] = {
+            "token": token,
+            "cache_dir": cache_dir,
+            "local_files_only": local_files_only,
+        }
+        if any(locate_half(model, half) for half in _HALVES):
+            opened = cls(ClientModel.load(model), ServerModel.load(model), hub=hub)
+            opened.info.require_secure(insecure_log_degree is not None)
+            retuned = tolerance not in (DEFAULT_TOLERANCE, opened.info.self_check.tolerance)
+            conflicts = {
+                "--task": task is not None and canonical_task(task) != opened.info.task,
+                "--max-length": max_length not in (None, opened.info.max_length),
+                "--calibration": calibration is not None,
+                "--tolerance": retuned,
+                "approximations": bool(approximations),
+            }
+            if named := [name for name, conflict in conflicts.items() if conflict]:
+                raise InputError(
+                    f"{model} is already converted, so {' and '.join(named)} cannot change: "
+                    "leave that out, or convert the original checkpoint again"
+                )
+            return opened
+
+        if isinstance(calibration, str | os.PathLike):
+            calibration = read_texts(calibration)
+        texts = None if calibration is None else as_list(calibration)
+        # These import torch, which opening a converted folder does not need.
+        from fheformer.convert.checkpoint import load_checkpoint
+        from fheformer.convert.converter import convert
+
+        source = load_checkpoint(model, task, revision=revision, **hub)
+        halves = convert(source, max_length, texts, tolerance, approximations, insecure_log_degree)
+        return cls(*halves, source)
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        """Write `folder`/client and `folder`/server. Neither holds a key."""
+        root = Path(folder).expanduser()
+        check_destination(root)
+        # Both halves are complete before either replaces an earlier conversion's files.
+        draft = root / f".{secrets.token_hex(4)}.part"
+        try:
+            self._client.save(draft / "client")
+            self._server.save(draft / "server")
+            for path in sorted(draft.glob("*/*")):
+                (root / path.parent.name).mkdir(exist_ok=True)
+                path.replace(root / path.relative_to(draft))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def tokenize(
+        self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
+    ) -> Tokens:
+        """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
+        return self._client.embedder.tokenize(as_list(texts, text_pair), truncate)
+
+    def simulate(
+        self,
+        texts: Texts,
+        text_pair: str | None = None,
+        *,
+        truncate: bool = False,
+        on_out_of_range: OnOutOfRange = "raise",
+        seed: int = 0,
+    ) -> Outputs:
+        """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
+        items, wiring = as_list(texts, text_pair), self._client.wiring
+        tokens = self.tokenize(items, truncate=truncate)
+        simulator, results = Simulator(self._server.program, seed=seed), []
+        for part in tokens.batches(simulator.batch_size):
+            hidden = self._client.embedder.embed(part)
+            results += simulator.infer(wiring, hidden, part.attention_mask)
+        return Outputs(results, wiring.results.shape, on_out_of_range)
+
+    def reference(
+        self,
+        texts: Texts,
+        text_pair: str | None = None,
+        *,
+        truncate: bool = False,
+        model: PathLike | None = None,
+    ) -> list[np.ndarray]:
+        """Return each input's outputs from the float32 source model, or from `model`."""
+        from fheformer.convert.checkpoint import load_checkpoint
+
+        tokens, info = self.tokenize(texts, text_pair, truncate=truncate), self.info
+        if model is not None:
+            return load_checkpoint(model, info.task, **self._hub).unpadded_reference(tokens)
+        if self._checkpoint is None:
+            options = {**self._hub, "revision": info.revision}
+            self._checkpoint = load_checkpoint(info.source, info.task, **options)
+        return self._checkpoint.unpadded_reference(tokens)
+
+    def connect(
+        self, *, threads: int | None = None, progress: bool = True
+    ) -> tuple[Client, Server]:
+        """Make a new secret key and evaluation keys, and return both sides in this process."""
+        forecast = self.info.forecast
+        require_memory(forecast.key_memory_bytes + forecast.working_memory_bytes, "this model")
+        client = Client(self._client, threads=threads, allow_insecure=True)  # checked on opening
+        return client, Server(
+            self._server, client.generate_keys(progress=progress), threads=threads
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"FHEModel({self.info.source!r}, {self.info.task}, max_length={self.info.max_length})"
+        )
+
+
+def check_destination(folder: PathLike) -> None:
+    """Refuse a folder that `save_pretrained` could not fill."""
+    root = Path(folder).expanduser().absolute()
+    for path in (*(root / half for half in _HALVES), root, *root.parents):
+        if os.path.lexists(path) and not os.path.isdir(path):
+            raise InputError(f"cannot write to {folder}: {path} is not a folder; choose another")

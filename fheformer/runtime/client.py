@@ -1,0 +1,108 @@
+"""The side that holds the text and the secret key."""
+
+from __future__ import annotations
+
+import secrets
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.errors import FormatError
+from fheformer.runtime import container
+from fheformer.runtime.container import Header, PathLike
+from fheformer.runtime.keys import EvaluationKeys
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.model_files import ClientModel
+from fheformer.runtime.native import make_context, native_parameters
+from fheformer.runtime.outputs import OnOutOfRange, Outputs
+from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.texts import Texts, as_list
+
+_SECRET_KIND = "secret key"
+
+
+class Client:
+    """Tokenises, embeds and encrypts inputs, and decrypts answers."""
+
+    def __init__(
+        self,
+        model: ClientModel,
+        key: PathLike | None = None,
+        *,
+        threads: int | None = None,
+        allow_insecure: bool = False,
+    ) -> None:
+        model.info.require_secure(allow_insecure)
+        self.info = model.info
+        self._model = model
+        self._context = make_context(model.info.parameters, threads)
+        if key is None:
+            self._secret, self._key_id = _native.SecretKey(self._context), secrets.token_hex(16)
+        else:
+            self._secret, self._key_id = self._load_secret(key)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        folder: PathLike,
+        key: PathLike | None = None,
+        *,
+        threads: int | None = None,
+        allow_insecure: bool = False,
+    ) -> Client:
+        """Open a converted folder or its client half, with a saved secret key or a new one."""
+        return cls(ClientModel.load(folder), key, threads=threads, allow_insecure=allow_insecure)
+
+    def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
+        """Make the keys that a server needs to evaluate this client's requests."""
+        parameters, forecast = self.info.parameters, self.info.forecast
+        require_memory(forecast.key_memory_bytes, "making the keys")
+        weights = list(map(native_parameters(parameters).key_limbs, forecast.key_specs))
+        with progress_bar("Making keys", weights, progress) as advance:
+            handle = self._secret.make_keys(forecast.key_specs, advance)
+        return EvaluationKeys(handle, parameters, self._key_id)
+
+    def save_secret_key(self, path: PathLike) -> None:
+        """Write the secret key, readable by its owner alone."""
+        blob = self._secret.coefficients().tobytes()
+        header = Header(_SECRET_KIND, self.info.parameter_hash, self._key_id)
+        container.write(path, header, [len(blob)], [blob], mode=0o600)
+
+    def encrypt(
+        self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
+    ) -> Request:
+        """Encrypt a text, a pair, or a list of them."""
+        embedder, wiring = self._model.embedder, self._model.wiring
+        tokens = embedder.tokenize(as_list(texts, text_pair), truncate)
+        count = len(tokens.input_ids)
+        require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
+        ciphertexts = [
+            list(map(self._secret.encrypt, slots, wiring.levels))
+            for slots in wiring.scatter(embedder.embed(tokens), tokens.attention_mask)
+        ]
+        return Request(self.info.parameter_hash, self._key_id, self.info.model_id, ciphertexts)
+
+    def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
+        """Never show the result to the server: a decrypted CKKS value can betray the key."""
+        Response.require(response, self.info.model_id, self._key_id)
+        wiring = self._model.wiring
+        try:
+            slots = np.array(
+                [
+                    [self._secret.decrypt(blob, 0, wiring.slots) for blob in group]
+                    for group in response.ciphertexts
+                ]
+            ).reshape(len(response.ciphertexts), wiring.outputs, wiring.slots)
+        except ValueError as error:
+            raise FormatError(f"the response is damaged ({error}): evaluate again") from error
+        return Outputs(wiring.gather(slots), wiring.results.shape, on_out_of_range)
+
+    def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
+        with container.read(path, _SECRET_KIND) as (header, blobs):
+            if header.parameter_hash != self.info.parameter_hash:
+                raise FormatError(f"{path} was made for other parameters: make the keys again")
+            (blob,) = blobs
+            return _native.SecretKey(self._context, np.frombuffer(blob, np.int8)), str(
+                header.key_id
+            )

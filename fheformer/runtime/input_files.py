@@ -1,0 +1,157 @@
+"""The one reader of users' texts: a table with a header, JSON Lines, or one text a line."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from fheformer.errors import InputError
+from fheformer.runtime.container import PathLike
+from fheformer.runtime.texts import Text
+
+MAX_FILE_BYTES = 1 << 28
+# Ours, then GLUE's. The first whose names are all in the header wins.
+_COLUMNS = (
+    ("text", "text_pair"),
+    ("sentence1", "sentence2"),
+    ("question", "sentence"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("#1_string", "#2_string"),
+    ("text",),
+    ("sentence",),
+)
+_DELIMITERS = "\t,;|"
+_TITLE_ROWS = 5  # how far down a table's header may be
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_texts(path: PathLike) -> list[Text]:
+    """Return the file's texts or pairs in order. Blank lines are skipped, and nothing else is."""
+    path = Path(path).expanduser()
+    lines = list(io.StringIO(_decode(path), newline=None))
+    suffix = path.suffix.lower()
+    is_table = suffix in (".csv", ".tsv")
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        texts = list(_json_lines(path, lines))
+    elif header := _find_header(lines[: _TITLE_ROWS if is_table else 1]):
+        texts = list(_table(path, lines, *header))
+    elif is_table and any(line.strip() for line in lines):
+        raise InputError(
+            f"{path} has no header that names its texts: add a column called text (and text_pair "
+            "for pairs), or rename the file to .txt if each line is one text"
+        )
+    else:
+        texts = [line.rstrip("\n") for line in lines if line.strip()]
+    if not texts:
+        raise InputError(f"{path} holds no text: give one text a line, or a column called text")
+    return texts
+
+
+def _decode(path: Path) -> str:
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; check the path") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB: split it into smaller files")
+    encoding = next(
+        (name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig"
+    )
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} of {path} is not UTF-8: save it as UTF-8 text") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file: save it as UTF-8 text")
+    return text.removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+
+
+def _normal(name: str) -> str:
+    return "_".join(name.strip().strip('"').lower().replace("-", " ").split())
+
+
+def _text_columns(names: Iterable[str]) -> list[int] | None:
+    found = [_normal(name) for name in names]
+    wanted = next((columns for columns in _COLUMNS if set(columns) <= set(found)), None)
+    return None if wanted is None else [found.index(name) for name in wanted]
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[int]] | None:
+    """Return the header's line, the delimiter and the columns of the texts."""
+    for number, line in enumerate(lines):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            if columns := _text_columns(line.split(delimiter)):
+                return number, delimiter, columns
+    return None
+
+
+def _table(
+    path: Path, lines: list[str], start: int, delimiter: str, columns: list[int]
+) -> Iterator[Text]:
+    header, body = lines[start], lines[start + 1 :]
+    width = header.count(delimiter) + 1
+    if width == 1 and path.suffix.lower() == ".csv":
+        delimiter = "\0"  # one column: a comma is part of the text, but quotes still count
+    try:
+        rows = _rows(body, delimiter, csv.QUOTE_MINIMAL)
+        # GLUE's files never quote, though their texts hold quotation marks.
+        if delimiter == "\t" and '"' not in header and not _quotes_only_as_needed(rows, body):
+            raise csv.Error("the quotation marks are part of the text")
+    except csv.Error as error:
+        if delimiter != "\t":
+            raise InputError(f"{path} has broken quotes ({error}): save it again as CSV") from error
+        rows = [(n, line.rstrip("\n").split("\t")) for n, line in enumerate(body, 1)]
+    for number, cells in rows:
+        if not "".join(cells).strip():
+            continue
+        if len(cells) <= columns[0] or any(cell.strip() for cell in cells[width:]):
+            raise InputError(
+                f"line {start + 1 + number} of {path} has {len(cells)} columns, and its header "
+                f"{width}: put quotes round a text that holds the delimiter"
+            )
+        yield _text([cells[column] if column < len(cells) else "" for column in columns])
+
+
+def _rows(lines: list[str], delimiter: str, quoting: int) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
+    return [(reader.line_num, cells) for cells in reader]
+
+
+def _quotes_only_as_needed(rows: list[tuple[int, list[str]]], lines: list[str]) -> bool:
+    """Whether a CSV writer would have written these very lines."""
+    rewritten = io.StringIO()
+    csv.writer(rewritten, delimiter="\t", lineterminator="\n").writerows(row for _, row in rows)
+    return rewritten.getvalue().rstrip("\n") == "".join(lines).rstrip("\n")
+
+
+def _json_lines(path: Path, lines: list[str]) -> Iterator[Text]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        columns = _text_columns(record) if isinstance(record, dict) else None
+        cells = [list(record.values())[column] for column in columns or ()]
+        if not cells or not isinstance(cells[0], str) or not isinstance(cells[-1], str | None):
+            raise InputError(
+                f'line {number} of {path} is not a JSON object with a string "text": write one '
+                "such object a line"
+            )
+        yield _text(cells)
+
+
+def _text(cells: list[str]) -> Text:
+    return (cells[0], cells[1]) if len(cells) == 2 and cells[1] else cells[0]

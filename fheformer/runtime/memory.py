@@ -1,0 +1,55 @@
+"""How much memory this process may still take, and how much it has taken."""
+
+from __future__ import annotations
+
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from fheformer.errors import MemoryLimitError
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def require_memory(needed: int, purpose: str) -> None:
+    """Refuse at once what the system would otherwise kill minutes later."""
+    free = min(_headrooms())
+    if needed > free:
+        raise MemoryLimitError(
+            f"{purpose} needs about {needed / 2**30:.1f} GiB of memory, but only "
+            f"{max(free, 0) / 2**30:.1f} GiB is free: close other programs, use a smaller model or "
+            "--max-length, or try --backend simulate"
+        )
+
+
+def peak_memory() -> int:
+    """Return the most bytes that this process has had in memory."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _headrooms() -> Iterator[int]:
+    yield psutil.virtual_memory().available
+    used = psutil.Process().memory_info()
+    for kind, counted in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield limit - getattr(used, counted, 0)
+    # A container's limit is invisible to the figures above. Its page cache can be reclaimed, so
+    # only this process counts against it.
+    for path in _cgroup_limits():
+        with suppress(OSError, ValueError):
+            yield int(path.read_text()) - used.rss
+
+
+def _cgroup_limits() -> Iterator[Path]:
+    with suppress(OSError, ValueError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers in ("", "memory"):
+                name = "memory.limit_in_bytes" if controllers else "memory.max"
+                own = Path(group.lstrip("/"))
+                yield from (_CGROUPS / controllers / part / name for part in (own, *own.parents))

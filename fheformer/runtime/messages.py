@@ -1,0 +1,68 @@
+"""What travels between client and server: ciphertexts, and the ids that say whose they are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import ClassVar, TypeVar
+
+from fheformer.errors import FormatError
+from fheformer.runtime import container
+from fheformer.runtime.container import Header, PathLike
+
+_Kind = TypeVar("_Kind", bound="Message")
+
+
+@dataclass
+class Message:
+    kind: ClassVar[str]
+
+    parameter_hash: str
+    key_id: str
+    model_id: str
+    ciphertexts: list[list[bytes]] = field(repr=False)  # by input
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in a file, less the header."""
+        return sum(len(blob) for group in self.ciphertexts for blob in group)
+
+    def save(self, path: PathLike) -> None:
+        fields = {"counts": [len(group) for group in self.ciphertexts]}
+        header = Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
+        blobs = [blob for group in self.ciphertexts for blob in group]
+        container.write(path, header, [len(blob) for blob in blobs], blobs)
+
+    @classmethod
+    def load(cls: type[_Kind], path: PathLike) -> _Kind:
+        with container.read(path, cls.kind) as (header, blobs):
+            groups = [list(islice(blobs, count)) for count in header.fields["counts"]]
+            return cls(header.parameter_hash, str(header.key_id), str(header.model_id), groups)
+
+    @classmethod
+    def require(cls, message: object, model_id: str, key_id: str) -> None:
+        """Refuse anything but this kind of message, for this model and key."""
+        if not isinstance(message, cls):
+            raise FormatError(f"expected a {cls.__name__}, but got {type(message).__name__}")
+        if message.model_id != model_id:
+            raise FormatError(
+                f"the {cls.kind} was made for another model: use the client and server folders of "
+                "one conversion"
+            )
+        if message.key_id != key_id:
+            raise FormatError(
+                f"the {cls.kind} was made under another secret key: use the keys of the client "
+                "that encrypted it"
+            )
+
+
+class Request(Message):
+    """Encrypted inputs. Its size depends on their number, and never on their text."""
+
+    kind = "request"
+
+
+class Response(Message):
+    """Encrypted outputs and their health values."""
+
+    kind = "response"

@@ -1,0 +1,95 @@
+"""What both halves of a converted model know about it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from fheformer.errors import FormatError
+from fheformer.ir.program import KeySpec, ParameterSet
+from fheformer.runtime.native import native_parameters
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What one evaluation takes. The keys and sizes are exact; the rest is predicted."""
+
+    key_specs: list[KeySpec] = field(repr=False)
+    depth: int  # multiplications on the longest path, outside bootstraps
+    bootstraps: int
+    key_switches: int
+    work: float  # in NTTs of one limb
+    key_bytes: int
+    request_bytes: int
+    response_bytes: int
+    key_memory_bytes: int
+    working_memory_bytes: int
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """The simulated error against the float32 model, on texts that calibration did not see."""
+
+    tolerance: float | None
+    user_texts: int
+    builtin_texts: int
+    held_out: int
+    flagged: int
+    # Over the texts that were not flagged; None if all were.
+    mean_error: float | None
+    worst_error: float | None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    model_id: str  # a hash of the program, the weights, the wiring and the tokenizer
+    source: str
+    revision: str | None
+    task: str
+    labels: list[str]
+    score_function: str
+    max_length: int
+    parameters: ParameterSet = field(repr=False)
+    forecast: Forecast = field(repr=False)
+    self_check: SelfCheck = field(repr=False)
+
+    @property
+    def parameter_hash(self) -> str:
+        return parameter_hash(self.parameters)
+
+    @property
+    def security_bits(self) -> int:
+        return 0 if self.parameters.insecure else 128
+
+    @classmethod
+    def from_json(cls, entries: dict[str, Any]) -> ModelInfo:
+        forecast = {**entries["forecast"]}
+        forecast["key_specs"] = [tuple(spec) for spec in forecast["key_specs"]]
+        nested = {
+            "parameters": parameters_from_json(entries["parameters"]),
+            "forecast": Forecast(**forecast),
+            "self_check": SelfCheck(**entries["self_check"]),
+        }
+        return cls(**{**entries, **nested})
+
+    def require_secure(self, allow_insecure: bool) -> None:
+        """A client must not be talked into toy parameters by the folder that it was given."""
+        if self.parameters.insecure and not allow_insecure:
+            raise FormatError(
+                "this model was converted with toy parameters that protect nothing: convert it "
+                "again without them, or pass allow_insecure=True in a test"
+            )
+
+
+def parameter_hash(parameters: ParameterSet) -> str:
+    return hashlib.sha256(json.dumps(asdict(parameters)).encode()).hexdigest()[:32]
+
+
+def parameters_from_json(entries: dict[str, Any]) -> ParameterSet:
+    """Raises ValueError unless the chain is valid, and secure or marked as insecure."""
+    chain = {part: tuple(entries[part]) for part in ("low", "high", "special")}
+    parameters = ParameterSet(**{**entries, **chain})
+    native_parameters(parameters)
+    return parameters

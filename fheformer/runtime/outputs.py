@@ -1,0 +1,58 @@
+"""A model's answers, each with its status."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from fheformer.errors import InputError, OutOfRangeError
+
+OnOutOfRange: TypeAlias = Literal["raise", "flag"]
+
+OUT_OF_RANGE_REMEDY = (
+    "it left the ranges that the model was calibrated on; convert again with texts like it in "
+    "--calibration"
+)
+
+
+def check_policy(on_out_of_range: str) -> None:
+    if on_out_of_range not in ("raise", "flag"):
+        raise InputError(f"on_out_of_range must be 'raise' or 'flag', but is {on_out_of_range!r}")
+
+
+class Outputs:
+    """`results` has each input's values, or None where the input was out of range."""
+
+    def __init__(
+        self,
+        results: list[np.ndarray | None],
+        shape: tuple[int, ...],
+        on_out_of_range: OnOutOfRange = "raise",
+    ) -> None:
+        check_policy(on_out_of_range)
+        self.results = results
+        self._shape = shape  # of the wiring's results: [rows, outputs]
+        self._raises = on_out_of_range == "raise"
+
+    @property
+    def status(self) -> list[str]:
+        """For each input, "ok" or "out_of_range"."""
+        return ["out_of_range" if result is None else "ok" for result in self.results]
+
+    @property
+    def logits(self) -> np.ndarray | list[np.ndarray]:
+        """[inputs, outputs], or for per-token tasks a [tokens, outputs] array for each input.
+
+        Raises OutOfRangeError if an input was flagged. With on_out_of_range="flag", it is NaN.
+        """
+        if self._raises and "out_of_range" in self.status:
+            number = self.status.index("out_of_range") + 1
+            raise OutOfRangeError(f"input {number} has no answer: {OUT_OF_RANGE_REMEDY}")
+        per_token = self._shape[0] > 1
+        missing = np.full((1, self._shape[1]) if per_token else self._shape[1], np.nan)
+        values = [missing if result is None else result for result in self.results]
+        return values if per_token else np.stack(values)
+
+    def __repr__(self) -> str:
+        return f"Outputs(status={self.status}, results={self.results})"

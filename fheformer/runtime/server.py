@@ -1,0 +1,67 @@
+"""The side that holds the weights and computes on what it cannot read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fheformer import _native
+from fheformer.errors import FormatError
+from fheformer.runtime.container import PathLike
+from fheformer.runtime.keys import EvaluationKeys
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.native import compile_program, make_context
+from fheformer.runtime.progress import progress_bar
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of one input's evaluation."""
+
+    seconds: list[float]  # by instruction
+    key_switches: int
+
+
+class Server:
+    """Evaluates one client's requests, from that client's evaluation keys alone."""
+
+    def __init__(
+        self, model: ServerModel, keys: EvaluationKeys | PathLike, *, threads: int | None = None
+    ) -> None:
+        self.info = model.info
+        self.last_measurement: Measurement | None = None
+        self._context = make_context(model.info.parameters, threads)
+        if not isinstance(keys, EvaluationKeys):
+            keys = EvaluationKeys.load(keys)
+        require_memory(model.info.forecast.working_memory_bytes, "evaluating this model")
+        self._key_id = keys.key_id
+        self._work = [instruction.work for instruction in model.program.instructions]
+        try:
+            program = compile_program(model.program)
+            self._executor = _native.Executor(self._context, program, keys.handle)
+        except ValueError as error:
+            raise FormatError(f"{error}: make the keys again, for this model") from error
+
+    @classmethod
+    def from_pretrained(
+        cls, folder: PathLike, keys: EvaluationKeys | PathLike, *, threads: int | None = None
+    ) -> Server:
+        """Open a converted folder or its server half, with evaluation keys or their file."""
+        return cls(ServerModel.load(folder), keys, threads=threads)
+
+    def evaluate(self, request: Request, *, progress: bool = True) -> Response:
+        """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable."""
+        Request.require(request, self.info.model_id, self._key_id)
+        answers: list[list[bytes]] = []
+        with progress_bar("Evaluating", self._work * len(request.ciphertexts), progress) as advance:
+            for group in request.ciphertexts:
+                try:
+                    answer, seconds, key_switches = self._executor.run(
+                        group, lambda done: advance(len(answers) * len(self._work) + done)
+                    )
+                except ValueError as error:
+                    raise FormatError(f"the request is damaged ({error}): encrypt again") from error
+                answers.append(answer)
+                self.last_measurement = Measurement(seconds, key_switches)
+        return Response(request.parameter_hash, request.key_id, request.model_id, answers)

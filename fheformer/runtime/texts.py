@@ -1,0 +1,34 @@
+"""The ways in which a caller may spell one input or several."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from fheformer.errors import InputError
+
+Text: TypeAlias = "str | tuple[str, str]"
+# A string, a (text, pair) tuple, a {"text": ..., "text_pair": ...} mapping, or a list of those.
+Texts: TypeAlias = "Text | Mapping[str, str] | Iterable[Text | Mapping[str, str]]"
+
+
+def as_list(texts: Texts, text_pair: str | None = None) -> list[Text]:
+    """Return at least one text or pair. The tokenizer checks that they are strings."""
+    if text_pair is not None:
+        if not isinstance(texts, str):
+            raise InputError("text_pair goes with one text: give several pairs as a list of tuples")
+        return [(texts, text_pair)]
+    is_one = isinstance(texts, str | bytes | Mapping) or not isinstance(texts, Iterable)
+    is_pair = isinstance(texts, tuple) and len(texts) == 2 and isinstance(texts[0], str)
+    items = [_one(item) for item in ([texts] if is_one or is_pair else texts)]
+    if not items:
+        raise InputError("there are no inputs: give at least one text")
+    return items
+
+
+def _one(item: Any) -> Text:
+    if not isinstance(item, Mapping):
+        return item
+    if "text" not in item:
+        raise InputError(f"an input needs the key 'text', but has {list(item)}")
+    return item["text"] if item.get("text_pair") is None else (item["text"], item["text_pair"])
