@@ -4,6 +4,7 @@ from fheformer.errors import FHEFormerError, OutOfRangeError
 from fheformer.model import FHEModel
 from fheformer.pipelines import pipeline
 from fheformer.runtime.client import Client
+from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.outputs import Outputs
@@ -22,4 +23,5 @@ __all__ = [
     "Response",
     "Server",
     "pipeline",
+    "read_texts",
 ]

@@ -60,7 +60,7 @@ def multiply() -> float:
 def bootstrap() -> float:
     """Leaves two levels of 59 bits, the most that OpenFHE's own check allows in this ring."""
     budget = [4, 4]
-    depth = 2 + openfhe.FHECKKSRNS.GetBootstrapDepth(budget, openfhe.SPARSE_ENCAPSULATED)
+    depth = 2 + openfhe.CryptoContext.GetBootstrapDepth(budget, openfhe.SPARSE_ENCAPSULATED)
     context = _context(depth, 59, bootstraps=True)
     context.EvalBootstrapSetup(budget, [0, 0], SLOTS)
     keys = context.KeyGen()

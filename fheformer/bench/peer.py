@@ -73,8 +73,8 @@ def find_peer(python: str | None) -> Peer:
         if peer.loads():
             return peer
     raise PeerUnavailableError(
-        f"{PEER} was not timed. It needs CPython 3.10 on x86-64 Linux: install {REQUIREMENT} there, "
-        "and pass --peer-python"
+        f"{PEER} was not timed. It needs CPython 3.10 on x86-64 Linux: install {REQUIREMENT} "
+        "there, and pass --peer-python"
     )
 
 

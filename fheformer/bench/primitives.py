@@ -1,4 +1,4 @@
-"""One instruction at a time through the real executor, at 128-bit security, checked by decryption."""
+"""Single instructions through the real executor at 128-bit security, checked by decryption."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fheformer.runtime.memory import require_memory
 from fheformer.runtime.native import compile_program, describe, make_context
 
 _LOG_DEGREE = 16
-_DEEP_LEVELS, _DEEP_BITS = 21, 50  # log Q = 1184, against the peer's 1160
+_DEEP_LEVELS, _DEEP_BITS = 22, 48  # the peer's 22 levels; log Q = 1190 against its 1160
 _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS = 10, 36
 
 

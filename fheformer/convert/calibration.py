@@ -44,5 +44,9 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
     kept = [text for i, text in enumerate(ordered, 1) if i % _HELD_OUT_EVERY != 0]
 
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
-    samples = [Sample(embedder.embed(tokens), tokens.attention_mask) for tokens in (seen, unseen)]
-    return Calibration(*samples, checkpoint.unpadded_reference(unseen), len(own), len(extra))
+    measured, held_out = [
+        Sample(embedder.embed(tokens), tokens.attention_mask) for tokens in (seen, unseen)
+    ]
+    return Calibration(
+        measured, held_out, checkpoint.unpadded_reference(unseen), len(own), len(extra)
+    )

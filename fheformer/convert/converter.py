@@ -1,4 +1,4 @@
-"""The whole conversion: trace, calibrate, then spend depth until a simulation meets the tolerance."""
+"""A conversion: trace, calibrate, then spend depth until a simulation meets the tolerance."""
 
 from __future__ import annotations
 

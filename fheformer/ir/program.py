@@ -29,12 +29,12 @@ class Code(str, Enum):
     LOWER = "lower"
     # (a1, b1, a2, b2, ...): the sum of the products.
     MULTIPLY = "multiply"
-    # Row (o, i, k) of `terms` adds its row of the table `diagonals` * rotate(input i, k) to output o.
+    # Row (o, i, k) of `terms`: output o += that row of the table `diagonals` * rotate(input i, k).
     TRANSFORM = "transform"
     # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
     # matrix `weights`. `cyclic` promises that all runs are alike.
     DENSE = "dense"
-    # (x): the Chebyshev series with the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
+    # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"
     # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
     BOOTSTRAP = "bootstrap"

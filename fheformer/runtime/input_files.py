@@ -104,7 +104,7 @@ def _table(
     if width == 1 and path.suffix.lower() == ".csv":
         delimiter = "\0"  # one column: a comma is part of the text, but quotes still count
     try:
-        rows = _rows(body, delimiter, csv.QUOTE_MINIMAL)
+        rows = _rows(body, delimiter)
         # GLUE's files never quote, though their texts hold quotation marks.
         if delimiter == "\t" and '"' not in header and not _quotes_only_as_needed(rows, body):
             raise csv.Error("the quotation marks are part of the text")
@@ -123,8 +123,8 @@ def _table(
         yield _text([cells[column] if column < len(cells) else "" for column in columns])
 
 
-def _rows(lines: list[str], delimiter: str, quoting: int) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True)
+def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, strict=True)
     return [(reader.line_num, cells) for cells in reader]
 
 

@@ -16,7 +16,7 @@ _KIND = "evaluation keys"
 
 
 class EvaluationKeys:
-    """Made by `Client.generate_keys`. They serve any model with the same parameters and rotations."""
+    """Made by `Client.generate_keys`. They fit any model of the same parameters and rotations."""
 
     def __init__(
         self, handle: _native.EvaluationKeys, parameters: ParameterSet, key_id: str

@@ -12,8 +12,10 @@ _MAX_THREADS = 1024
 
 
 def describe(parameters: _native.Parameters) -> ParameterSet:
-    chain = (tuple(part) for part in (parameters.low, parameters.high, parameters.special))
-    return ParameterSet(parameters.log_degree, *chain, insecure=parameters.insecure)
+    low, high, special = (
+        tuple(part) for part in (parameters.low, parameters.high, parameters.special)
+    )
+    return ParameterSet(parameters.log_degree, low, high, special, parameters.insecure)
 
 
 def native_parameters(parameters: ParameterSet) -> _native.Parameters:

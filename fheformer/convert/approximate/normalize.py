@@ -1,4 +1,4 @@
-"""True LayerNorm, with the inverse square root on one thin ciphertext, as in MOAI (Zhang et al.)."""
+"""LayerNorm's inverse square root, on one ciphertext of variances as in MOAI (Zhang et al.)."""
 
 from __future__ import annotations
 

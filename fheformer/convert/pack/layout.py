@@ -61,7 +61,7 @@ class Layout:
         return Layout((*self.shape[:-1], 1), index, Axis.REPEATED, self.span)
 
     def constant(self, value: np.ndarray) -> np.ndarray:
-        """Return one period of each ciphertext's slots, for a value that broadcasts to the shape."""
+        """Return one period of each ciphertext's slots. `value` broadcasts to the shape."""
         token_axes = value.shape[-2:] if len(self.shape) == 3 else value.shape[-2:-1]
         index = self.index if any(size > 1 for size in token_axes) else self.index[:, :, :1]
         slots = np.where(index < 0, 0.0, np.broadcast_to(value, self.shape).flat[index])

@@ -19,7 +19,7 @@ from fheformer.ir.graph import Node
 
 _BEAM = 96
 
-# (user, tensor): the tensor is bootstrapped just before that user, and later users share the result.
+# (user, tensor): the tensor is bootstrapped just before that user, and later ones share the result.
 Refresh = tuple[Node, Node]
 
 
