@@ -25,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
             report = _call(command, options)
-        print(json.dumps(report) if as_json else render(command, report), flush=True)
+        text = json.dumps(report) if as_json else render(command, report)
+        encoding = sys.stdout.encoding or "ascii"
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
     except FHEFormerError as error:
         return _fail(str(error))
     except MemoryError:

@@ -44,9 +44,9 @@ class Op(str, Enum):
     SUM = "sum"
     # (x in [-1, 1]): the Chebyshev series whose `coefficients[k]` broadcast to x's shape.
     POLYNOMIAL = "polynomial"
-    # (q, k): `scale` * q k^T per head, as [heads, query rows, tokens].
+    # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"
-    # (): in the shape of scores, 1 where the key is text and 0 where it is padding.
+    # (): with the shape and `head_width` of scores; 1 where the key is text, 0 where padding.
     MASK = "mask"
     # (weights, v): weights v per head, with the heads side by side again.
     MIX = "mix"

@@ -8,10 +8,13 @@ import io
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from fheformer.errors import InputError
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.texts import Text
+
+_Rows = list[tuple[int, list[str]]]  # each with the number of its last line
 
 MAX_FILE_BYTES = 1 << 28
 # Ours, then GLUE's. The first whose names are all in the header wins.
@@ -41,7 +44,7 @@ def read_texts(path: PathLike) -> list[Text]:
     suffix = path.suffix.lower()
     is_table = suffix in (".csv", ".tsv")
     if suffix in (".jsonl", ".ndjson", ".json"):
-        texts = list(_json_lines(path, lines))
+        texts = list(_json_records(path, lines))
     elif header := _find_header(lines[: _TITLE_ROWS if is_table else 1]):
         texts = list(_table(path, lines, *header))
     elif is_table and any(line.strip() for line in lines):
@@ -102,55 +105,74 @@ def _table(
     header, body = lines[start], lines[start + 1 :]
     width = header.count(delimiter) + 1
     if width == 1 and path.suffix.lower() == ".csv":
-        delimiter = "\0"  # one column: a comma is part of the text, but quotes still count
-    try:
-        rows = _rows(body, delimiter)
-        # GLUE's files never quote, though their texts hold quotation marks.
-        if delimiter == "\t" and '"' not in header and not _quotes_only_as_needed(rows, body):
-            raise csv.Error("the quotation marks are part of the text")
-    except csv.Error as error:
-        if delimiter != "\t":
-            raise InputError(f"{path} has broken quotes ({error}): save it again as CSV") from error
-        rows = [(n, line.rstrip("\n").split("\t")) for n, line in enumerate(body, 1)]
+        delimiter = "\x1f"  # one column: a comma is part of the text, but quotes still count
+    rows = _rows(body, delimiter)
+    if delimiter == "\t" and '"' not in header and not _quotes_are_syntax(rows, body, width):
+        rows = [(number, line.rstrip("\n").split("\t")) for number, line in enumerate(body, 1)]
+    if isinstance(rows, int):
+        raise InputError(
+            f"line {start + 1 + rows} of {path} has broken quotes or an overlong text: save the "
+            "file again as CSV"
+        )
     for number, cells in rows:
         if not "".join(cells).strip():
             continue
-        if len(cells) <= columns[0] or any(cell.strip() for cell in cells[width:]):
+        if len(cells) <= max(columns) or any(cell.strip() for cell in cells[width:]):
             raise InputError(
                 f"line {start + 1 + number} of {path} has {len(cells)} columns, and its header "
-                f"{width}: put quotes round a text that holds the delimiter"
+                f"{width}: give every row each column, and quote a text that holds the delimiter"
             )
-        yield _text([cells[column] if column < len(cells) else "" for column in columns])
+        yield _text([cells[column] for column in columns])
 
 
-def _rows(lines: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
-    return [(reader.line_num, cells) for cells in reader]
+def _rows(lines: list[str], delimiter: str) -> _Rows | int:
+    """Return the rows, or the number of the line on which a broken one starts."""
+    reader, rows = csv.reader(lines, delimiter=delimiter, strict=True), []
+    try:
+        for cells in reader:
+            rows.append((reader.line_num, cells))
+    except csv.Error:
+        return rows[-1][0] + 1 if rows else 1
+    return rows
 
 
-def _quotes_only_as_needed(rows: list[tuple[int, list[str]]], lines: list[str]) -> bool:
-    """Whether a CSV writer would have written these very lines."""
+def _quotes_are_syntax(rows: _Rows | int, lines: list[str], width: int) -> bool:
+    """Whether a CSV writer made these lines. GLUE never quotes, though its texts hold quotes."""
+    if isinstance(rows, int):
+        return False
+    if len(rows) < len(lines) and all(
+        line.count("\t") + 1 == width for line in lines if line.strip()
+    ):
+        return False  # two stray quotes must not swallow the whole rows between them
     rewritten = io.StringIO()
     csv.writer(rewritten, delimiter="\t", lineterminator="\n").writerows(row for _, row in rows)
     return rewritten.getvalue().rstrip("\n") == "".join(lines).rstrip("\n")
 
 
-def _json_lines(path: Path, lines: list[str]) -> Iterator[Text]:
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
+def _json_records(path: Path, lines: list[str]) -> Iterator[Text]:
+    """One object a line, or one array of them."""
+    whole = _parse_json("".join(lines))
+    records: Iterable[tuple[str, Any]]
+    if isinstance(whole, list):
+        records = ((f"item {n}", record) for n, record in enumerate(whole, 1))
+    else:
+        records = ((f"line {n}", _parse_json(x)) for n, x in enumerate(lines, 1) if x.strip())
+    for place, record in records:
         columns = _text_columns(record) if isinstance(record, dict) else None
         cells = [list(record.values())[column] for column in columns or ()]
         if not cells or not isinstance(cells[0], str) or not isinstance(cells[-1], str | None):
             raise InputError(
-                f'line {number} of {path} is not a JSON object with a string "text": write one '
-                "such object a line"
+                f'{place} of {path} is not a JSON object with a string "text": write one such '
+                "object a line"
             )
         yield _text(cells)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _text(cells: list[str]) -> Text:

@@ -12,8 +12,7 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.native import native_parameters
 
-# EvalMod's noise on values in [-1, 1], in rescales' worth at a scale of 2^40. tests/test_simulator.py
-# holds it to the measurement.
+# EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40.
 _BOOTSTRAP_NOISE = 45.0
 _BATCH_SLOTS = 1 << 17  # slots of all the inputs that run together
 _NOISE_POOL = 1 << 19

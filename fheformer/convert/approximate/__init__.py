@@ -76,10 +76,11 @@ def approximate(
         elif node.op is Op.ATTENTION:
             q, k, v = inputs
             shape = (attrs["heads"], q.shape[0], graph.tokens)
-            scores = q.derive(Op.SCORES, (k,), shape, scale=np.array(attrs["scale"]))
+            heads = {"head_width": q.shape[1] // attrs["heads"]}
+            scores = q.derive(Op.SCORES, (k,), shape, scale=np.array(attrs["scale"]), **heads)
             if attrs.get("bias") is not None:
                 scores = scores + attrs["bias"]
-            padding = Node(Op.MASK, (), shape, path=path)
+            padding = Node(Op.MASK, (), shape, heads, path)
             visible = Tensor(padding, apply(padding, [], keep), keep, path)
             built[node] = call("softmax", path, scores, visible).derive(Op.MIX, (v,), node.shape)
         else:

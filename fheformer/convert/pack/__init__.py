@@ -36,17 +36,12 @@ class PackedGraph:
 
 def head_width(graph: Graph) -> int:
     """Return the widest attention head, which must fit in a row of the grid."""
-    scores = [node for node in graph.nodes() if node.op is Op.SCORES]
-    return max((_head_width(node) for node in scores), default=1)
+    return max(node.attrs.get("head_width", 1) for node in graph.nodes())
 
 
 def pack(graph: Graph, columns: int) -> PackedGraph:
     """Pack on a grid of `columns`, a power of two that is at least `head_width`."""
     return _Packer(Grid(graph.tokens, columns), graph).finish()
-
-
-def _head_width(scores: Node) -> int:
-    return scores.inputs[0].shape[1] // scores.shape[0]
 
 
 class _Packer:
@@ -56,9 +51,7 @@ class _Packer:
         self.layouts: dict[Node, Layout] = {}
         self.packed: dict[Node, PackedNode] = {}
         self.sources: dict[bytes, int] = {}  # an input ciphertext's wiring, to its register
-        nodes = graph.nodes()
-        self.head_widths = {n.path: _head_width(n) for n in nodes if n.op is Op.SCORES}
-        for node in nodes:
+        for node in graph.nodes():
             self.builder.path = node.path
             self.layouts[node] = self._layout(node)
             registers, period = self._emit(node), self.layouts[node].period
@@ -84,7 +77,7 @@ class _Packer:
 
     def _layout(self, node: Node) -> Layout:
         if node.op in (Op.SCORES, Op.MASK):
-            return layout.scores(self.grid, node.shape, self.head_widths[node.path])
+            return layout.scores(self.grid, node.shape, node.attrs["head_width"])
         if node.op in (Op.INPUT, Op.LINEAR, Op.FIRST_TOKEN, Op.MIX):
             return layout.features(self.grid, node.shape)
         source = self.layouts[node.inputs[0]]
@@ -121,7 +114,7 @@ class _Packer:
                 return list(map(builder.polynomial, inputs[0], tables))
             case Op.SCORES:
                 q, k = inputs
-                return attention.scores(builder, q, k, own, _head_width(node), attrs["scale"])
+                return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])
             case Op.MIX:
                 weights = self.layouts[node.inputs[0]]
                 width = node.shape[1] // weights.shape[0]

@@ -1,0 +1,38 @@
+import pytest
+from support import TOY_LOG_DEGREE
+from tiny_models import make_checkpoint
+
+from fheformer import FHEModel
+
+
+@pytest.fixture(scope="session")
+def toy_checkpoint(tmp_path_factory):
+    return make_checkpoint(tmp_path_factory.mktemp("checkpoint"))
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_checkpoint):
+    """Two layers at 12 tokens, on a ring that is far too small to be secure."""
+    return FHEModel.from_pretrained(
+        toy_checkpoint, max_length=12, insecure_log_degree=TOY_LOG_DEGREE
+    )
+
+
+@pytest.fixture(scope="session")
+def toy_folder(toy_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("converted")
+    toy_model.save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_sides(toy_model):
+    return toy_model.connect(progress=False)
+
+
+@pytest.fixture(scope="session")
+def secure_folder(toy_checkpoint, tmp_path_factory):
+    """The same checkpoint with the default parameters."""
+    folder = tmp_path_factory.mktemp("secure")
+    FHEModel.from_pretrained(toy_checkpoint, max_length=12).save_pretrained(folder)
+    return folder

@@ -1,0 +1,144 @@
+"""FHEModel and pipeline on small random checkpoints."""
+
+import numpy as np
+import pytest
+import transformers
+from support import TEXTS, TOY_LOG_DEGREE
+from tiny_models import make_checkpoint
+
+from fheformer import FHEFormerError, FHEModel, OutOfRangeError, pipeline
+from fheformer.errors import ConversionError, InputError
+
+TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
+
+
+def worst_error(outputs, model, texts):
+    pairs = zip(outputs.logits, model.reference(texts), strict=True)
+    return max(np.abs(found - expected).max() for found, expected in pairs)
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "config"),
+    [
+        ("distilbert", "text-classification", {"num_labels": 3}),  # a ReLU in its head
+        ("roberta", "token-classification", {"hidden_size": 18, "num_attention_heads": 3}),
+        ("mpnet", "feature-extraction", {"hidden_size": 40, "num_attention_heads": 5}),
+        ("albert", "question-answering", {"intermediate_size": 70}),
+    ],
+)
+def test_models_answer_within_the_tolerance_encrypted(tmp_path, family, task, config):
+    checkpoint = make_checkpoint(tmp_path, family, task, num_hidden_layers=1, **config)
+    model = FHEModel.from_pretrained(checkpoint, task=task, **TOY)
+    client, server = model.connect(progress=False)
+    encrypted = client.decrypt(server.evaluate(client.encrypt(TEXTS), progress=False))
+    real, predicted = (worst_error(o, model, TEXTS) for o in (encrypted, model.simulate(TEXTS)))
+    assert real < 0.05
+    assert 0.5 < real / predicted < 2
+    assert server.last_measurement.key_switches == model.info.forecast.key_switches
+
+
+def test_a_tighter_tolerance_spends_depth(toy_checkpoint, toy_model):
+    tight = FHEModel.from_pretrained(toy_checkpoint, tolerance=0.001, **TOY)
+    assert tight.info.forecast.depth > toy_model.info.forecast.depth
+    assert worst_error(tight.simulate(TEXTS), tight, TEXTS) < 0.001
+
+
+def uniform_attention(scores, mask, budget):
+    return mask / scores.shape[-1]
+
+
+def test_a_poor_approximation_fails_unless_the_tolerance_is_off(toy_checkpoint, toy_model):
+    options = {"approximations": {"softmax": uniform_attention}, **TOY}
+    with pytest.raises(ConversionError, match=r"no conversion meets --tolerance 0\.05"):
+        FHEModel.from_pretrained(toy_checkpoint, **options)
+    model = FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
+    assert model.info.self_check.mean_error > 0.05
+    assert model.info.forecast.bootstraps < toy_model.info.forecast.bootstraps
+    client, server = model.connect(progress=False)
+    encrypted = client.decrypt(server.evaluate(client.encrypt(TEXTS), progress=False))
+    np.testing.assert_allclose(encrypted.logits, model.simulate(TEXTS).logits, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"approximations": {"sofmax": uniform_attention}}, "one of softmax"),
+        ({"approximations": {"gelu": lambda x, budget: 1.0}}, "must return a Tensor"),
+        ({"approximations": {"gelu": lambda x, budget: x / x}}, "cannot divide by a tensor"),
+        ({"approximations": {"gelu": lambda x, budget: x * np.ones(5)}}, "does not fit"),
+        ({"tolerance": 0}, "positive number"),
+        ({"tolerance": float("nan")}, "positive number"),
+        ({"calibration": []}, "no inputs"),
+        ({"insecure_log_degree": 3}, "from 10 to 17"),
+    ],
+)
+def test_bad_options_are_named(toy_checkpoint, options, message):
+    with pytest.raises(FHEFormerError, match=message):
+        FHEModel.from_pretrained(toy_checkpoint, **{**TOY, **options})
+
+
+def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint):
+    text = "a gripping film"
+
+    def converted(stretch):
+        def tanh(x, budget):
+            low, high = x.range()
+            radius = (high - low) / (1 + stretch)  # puts `high` at `stretch` of the unit domain
+            return x.approximate(np.tanh, (low, low + 2 * radius), 1e-3)
+
+        options = {"calibration": [text] * 128, "approximations": {"tanh": tanh}, **TOY}
+        return FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
+
+    assert pipeline("text-classification", converted(0.99), progress=False)(text)[0]["score"] > 0
+    model = converted(1.02)
+    client, server = model.connect(progress=False)
+    response = server.evaluate(client.encrypt(text), progress=False)
+    assert client.decrypt(response).status == model.simulate(text).status == ["out_of_range"]
+    with pytest.raises(OutOfRangeError, match="--calibration"):
+        _ = client.decrypt(response).logits
+    assert np.isnan(client.decrypt(response, on_out_of_range="flag").logits).all()
+    with pytest.raises(OutOfRangeError):
+        pipeline("text-classification", model, backend="simulate")(text)
+    flagging = pipeline("text-classification", model, backend="simulate", on_out_of_range="flag")
+    assert flagging(text) == [{"label": None, "score": None, "status": "out_of_range"}]
+
+
+def test_a_few_calibration_texts_are_topped_up_with_built_in_ones(toy_checkpoint, tmp_path):
+    (tmp_path / "texts.txt").write_text("a good film\na dull story\n")
+    model = FHEModel.from_pretrained(
+        toy_checkpoint, calibration=tmp_path / "texts.txt", tolerance=None, **TOY
+    )
+    check = model.info.self_check
+    assert (check.user_texts, check.builtin_texts, check.held_out) == (2, 126, 32)
+
+
+def approximately(answer):
+    if isinstance(answer, list):
+        return [approximately(item) for item in answer]
+    return {"label": answer["label"], "score": pytest.approx(answer["score"], abs=0.01)}
+
+
+def test_the_pipeline_answers_as_transformers_does(toy_checkpoint, toy_model):
+    ours = pipeline("sentiment-analysis", toy_model, progress=False)
+    theirs = transformers.pipeline("text-classification", str(toy_checkpoint))
+    pair = {"text": "how do vaccines work", "text_pair": "vaccines train the immune system"}
+    for inputs, options in [
+        ("a gripping film", {}),
+        (["a gripping film", "dull"], {}),
+        (pair, {}),
+        ([pair], {"top_k": None}),
+        ("a gripping film", {"top_k": 2, "function_to_apply": "sigmoid"}),
+    ]:
+        assert ours(inputs, **options) == approximately(theirs(inputs, **options))
+    with pytest.raises(InputError, match="--max-length"):
+        ours("very " * 20)
+    assert ours("very " * 20, truncation=True) == approximately(theirs("very " * 10))
+
+
+def test_a_saved_model_opens_unchanged(toy_model, toy_folder):
+    opened = FHEModel.from_pretrained(toy_folder, insecure_log_degree=TOY_LOG_DEGREE)
+    assert opened.info == toy_model.info
+    np.testing.assert_array_equal(opened.simulate(TEXTS).logits, toy_model.simulate(TEXTS).logits)
+    np.testing.assert_array_equal(opened.reference(TEXTS), toy_model.reference(TEXTS))
+    with pytest.raises(InputError, match="--max-length cannot change"):
+        FHEModel.from_pretrained(toy_folder, max_length=16, insecure_log_degree=TOY_LOG_DEGREE)

@@ -1,0 +1,54 @@
+"""The simulator's noise and range flags against really encrypted runs."""
+
+import numpy as np
+import pytest
+from support import run_encrypted
+
+from fheformer import _native
+from fheformer.bench.primitives import PRIMITIVES
+from fheformer.convert.approximate.fit import fit
+from fheformer.ir.functions import ACTIVATIONS
+from fheformer.ir.program import Code, Instruction, Program
+from fheformer.runtime.native import describe
+from fheformer.runtime.simulator import Simulator
+
+GELU = fit(ACTIVATIONS["gelu"], -20, 20, 1e-3, relative=False)[:, None]
+STEPS = {
+    "rotate": (Code.ROTATE, {"steps": 5}, 1),
+    "multiply": (Code.MULTIPLY, {}, 2),
+    "polynomial": (Code.POLYNOMIAL, {"coefficients": GELU, "guard_depth": 9}, 1),
+    "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0}, 1),
+}
+
+
+def single_step(name, slots):
+    op, attrs, inputs = STEPS[name]
+    outputs = list(range(inputs, inputs + 1 + (op is Code.POLYNOMIAL)))
+    step = Instruction(op, list(range(inputs)), outputs, {**attrs, "period": slots})
+    parameters = describe(_native.Parameters.choose(13, 9, 40, insecure=True))
+    return Program(parameters, slots, [step.input_level(0)] * inputs, [step], outputs)
+
+
+@pytest.mark.parametrize("slots", [1024, 4096])
+@pytest.mark.parametrize("name", STEPS)
+def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(name, slots):
+    program = single_step(name, slots)
+    inputs = np.random.default_rng(0).uniform(-1, 1, (1, len(program.input_levels), slots))
+    exact = Simulator(program, noise=False).run(inputs)[0, 0]
+    simulated = Simulator(program).run(inputs)[0, 0] - exact
+    real = run_encrypted(program, inputs[0])[0] - exact
+    assert 0.5 < real.std() / simulated.std() < 2
+
+
+def test_a_bootstrap_wraps_in_simulation_as_it_does_encrypted():
+    program = single_step("bootstrap", 1024)
+    inputs = np.linspace(-2000, 2000, 1024)[None, None]
+    real = run_encrypted(program, inputs[0])[0]
+    assert np.abs(real - inputs).max() > 1000
+    np.testing.assert_allclose(Simulator(program).run(inputs)[0, 0], real, atol=0.01)
+
+
+def test_a_full_bootstrap_keeps_sixteen_bits_in_the_worst_slot_at_full_security():
+    row = PRIMITIVES["bootstrap"](2)
+    assert (row["levels_left"], row["scale_bits"]) == (10, 36)
+    assert row["worst_slot_bits"] >= 16
