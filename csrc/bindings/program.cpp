@@ -105,6 +105,7 @@ py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
   if (request.size() != levels.size())
     throw std::invalid_argument("the number of ciphertexts is wrong");
   std::vector<Ciphertext> inputs;
+  inputs.reserve(levels.size());
   for (size_t i = 0; i < levels.size(); ++i)
     inputs.push_back(read_ciphertext(context, at_level(levels[i]).low, true, view(request[i])));
 

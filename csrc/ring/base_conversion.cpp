@@ -57,7 +57,7 @@ std::vector<Lifted> Lifted::make(const Ring& ring, const std::vector<Request>& r
   return lifted;
 }
 
-void Lifted::reduce(u64* out, size_t prime) const {
+void Lifted::reduce(u64* out, size_t prime, u64 factor, Addend addend) const {
   const Modulus& q = ring_->modulus(prime);
   const size_t count = source_.size();
   std::array<const u64*, kMaxTerms> vectors{};
@@ -65,17 +65,14 @@ void Lifted::reduce(u64* out, size_t prime) const {
   int bits = 0;
   for (size_t i = 0; i < count; ++i) {
     vectors[i] = terms_[i].get();
-    scalars[i] = cofactor(i, prime);
+    scalars[i] = q.multiply(cofactor(i, prime), factor);
     bits = std::max(bits, ring_->modulus(source_[i]).bits);
   }
   vectors[count] = terms_[count].get();
-  scalars[count] = q.negate(ring_->product(source_, prime));
+  scalars[count] = q.multiply(q.negate(ring_->product(source_, prime)), factor);
 
-  const KernelSet& kernels = ring_->kernels();
-  kernels.to_operands(scalars.data(), scalars.data(), kMaxTerms);
-  kernels.combine_operands(out, {vectors.data(), scalars.data(), count + 1, bits}, ring_->degree(),
-                           q);
-  ring_->ntt(prime).forward(out, out);
+  ring_->kernels().to_operands(scalars.data(), scalars.data(), kMaxTerms);
+  ring_->ntt(prime).forward(out, {vectors.data(), scalars.data(), count + 1, bits}, addend);
 }
 
 void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kept,
@@ -91,12 +88,11 @@ void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kep
   ring.threads().for_each(polys.size() * kept.size(), [&](size_t task) {
     const size_t which = task / kept.size(), prime = kept[task % kept.size()];
     const Modulus& q = ring.modulus(prime);
-    const Limb remainder = ring.limb();
-    remainders[which].reduce(remainder.get(), prime);
     const u64 inverse = q.invert(ring.product(dropped, prime));
-    const u64* vectors[] = {polys[which][prime], remainder.get()};
-    const u64 scalars[] = {inverse, q.negate(inverse)};
-    ring.kernels().combine(polys[which][prime], {vectors, scalars, 2, q.bits}, ring.degree(), q);
+    Limb quotient = ring.limb();
+    remainders[which].reduce(quotient.get(), prime, q.negate(inverse),
+                             {polys[which][prime], inverse});
+    polys[which].replace(prime, std::move(quotient));
   });
 }
 

@@ -18,8 +18,8 @@ class Lifted {
   // Lifts all of `requests` in one parallel pass.
   static std::vector<Lifted> make(const Ring& ring, const std::vector<Request>& requests);
 
-  // Writes the limb for `prime`, in the NTT domain.
-  void reduce(u64* out, size_t prime) const;
+  // Writes factor * x + addend for `prime`, in the NTT domain.
+  void reduce(u64* out, size_t prime, u64 factor = 1, Addend addend = {}) const;
 
  private:
   Lifted(const Ring& ring, Primes source);

@@ -19,6 +19,10 @@ void Ntt::forward(u64* out, const u64* in) const {
   kernels_->forward(out, in, size_, twiddles(forward_), q_);
 }
 
+void Ntt::forward(u64* out, ScaledTerms terms, Addend addend) const {
+  kernels_->forward_combination(out, terms, addend, size_, twiddles(forward_), q_);
+}
+
 void Ntt::inverse(u64* out, const u64* in, u64 factor) const {
   kernels_->inverse(out, in, size_, twiddles(inverse_), q_.multiply(factor, size_inverse_), q_);
 }

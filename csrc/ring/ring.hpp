@@ -26,6 +26,7 @@ class Poly {
   const u64* operator[](size_t prime) const { return limbs_[prime].get(); }
   bool has(size_t prime) const { return prime < limbs_.size() && limbs_[prime] != nullptr; }
   void release(size_t prime) { limbs_[prime].reset(); }
+  void replace(size_t prime, Limb limb) { limbs_[prime] = std::move(limb); }
 
  private:
   friend class Ring;

@@ -16,7 +16,7 @@ bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream
 
   Vec next{}, step{}, signs{};
   for (size_t word = 0; word < kWords; word += 2) {
-    next[word] = static_cast<long long>(counter + word / 2);
+    next[word] = static_cast<long long>(counter++);
     next[word + 1] = static_cast<long long>(stream);
     step[word] = kWords / 2;
   }

@@ -40,7 +40,7 @@ struct SumPlans {
 constexpr SumPlans kSumPlans;
 
 // Lazy values are signed and under 2^52 in size. Wide primes need more reductions to stay there.
-template <bool kWide>
+template <bool kIsWide>
 struct FmaLanes {
   using Vec = __m256d;
   using Twiddle = Vec;
@@ -90,7 +90,7 @@ struct FmaLanes {
     const Vec quotient = _mm256_fmadd_pd(x, reciprocal, all(0x1.8p52)) - all(0x1.8p52);
     return _mm256_fnmadd_pd(quotient, q, x);
   }
-  Vec settle_if_wide(Vec x) const { return kWide ? settle(x) : x; }
+  Vec settle_if_wide(Vec x) const { return kIsWide ? settle(x) : x; }
 
   // |x| < 2^52 gives a result of size at most q * (1/2 + |x| / 2^53).
   Vec multiply(Vec x, Twiddle w) const {
@@ -135,6 +135,7 @@ struct FmaLanes {
           _mm256_round_pd(high * lanes_.reciprocal, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
       sum = {all(plan_.start), lanes_.settle(_mm256_fnmadd_pd(quotient, lanes_.q, high) + sum.low)};
     }
+    static Vec value(Sum folded) { return folded.low; }
     void store(u64* at, Sum folded) const { lanes_.store_small(at, folded.low); }
 
    private:
@@ -145,21 +146,24 @@ struct FmaLanes {
   Vec q, reciprocal;
 };
 
-void forward(u64* out, const u64* in, size_t n, Twiddles twiddles, const Modulus& q) {
-  const bool wide = q.bits > kNarrowBits || n > (size_t{1} << 16);
-  (wide ? simd::forward<FmaLanes<true>> : simd::forward<FmaLanes<false>>)(out, in, n, twiddles, q);
-}
+constexpr KernelSet kNarrow = simd::make_kernel_set<FmaLanes<false>>("avx2");
+constexpr KernelSet kWide = simd::make_kernel_set<FmaLanes<true>>("avx2");
 
-void inverse(u64* out, const u64* in, size_t n, Twiddles twiddles, u64 factor, const Modulus& q) {
-  const auto run =
-      q.bits > kNarrowBits ? simd::inverse<FmaLanes<true>> : simd::inverse<FmaLanes<false>>;
-  run(out, in, n, twiddles, factor, q);
+const KernelSet& fitting(const Modulus& q, size_t n) {
+  return q.bits > kNarrowBits || n > (size_t{1} << 16) ? kWide : kNarrow;
 }
 
 constexpr KernelSet kAvx2 = [] {
-  KernelSet set = simd::make_kernel_set<FmaLanes<true>>("avx2");
-  set.forward = forward;
-  set.inverse = inverse;
+  KernelSet set = kWide;
+  set.forward = [](u64* out, const u64* in, size_t n, Twiddles twiddles, const Modulus& q) {
+    fitting(q, n).forward(out, in, n, twiddles, q);
+  };
+  set.inverse = [](u64* out, const u64* in, size_t n, Twiddles twiddles, u64 factor,
+                   const Modulus& q) { fitting(q, n).inverse(out, in, n, twiddles, factor, q); };
+  set.forward_combination = [](u64* out, ScaledTerms terms, Addend addend, size_t n,
+                               Twiddles twiddles, const Modulus& q) {
+    fitting(q, n).forward_combination(out, terms, addend, n, twiddles, q);
+  };
   return set;
 }();
 

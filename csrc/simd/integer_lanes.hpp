@@ -77,6 +77,7 @@ struct IntegerLanes : Word {
       sum = Word::join(lanes_.multiply(Word::upper(sum), radix_) +
                        lanes_.multiply(Word::lower(sum), one_));
     }
+    static Vec value(Sum folded) { return Word::lower(folded); }
     void store(u64* at, Sum folded) const { lanes_.store(at, Word::lower(folded)); }
 
    private:

@@ -37,6 +37,12 @@ struct ScaledTerms {
   size_t offset = 0;
 };
 
+// factor * residues[x], or nothing if `residues` is null.
+struct Addend {
+  const u64* residues = nullptr;
+  u64 factor = 1;
+};
+
 struct KernelSet {
   const char* name;
   size_t lanes;
@@ -59,6 +65,10 @@ struct KernelSet {
   void (*to_operands)(u64* out, const u64* in, size_t n);
   // As `combine`, with vectors and scalars in operand form.
   void (*combine_operands)(u64* out, ScaledTerms terms, size_t n, const Modulus& q);
+  // The forward NTT of `combine_operands`, plus the addend, with no reduction between the steps.
+  // Here out must differ from every input.
+  void (*forward_combination)(u64* out, ScaledTerms terms, Addend addend, size_t n,
+                              Twiddles twiddles, const Modulus& q);
   // round(sum of weights[i] * vectors[i][x]), with vectors and result in operand form.
   void (*rounded_sum)(u64* out, const u64* const* vectors, const double* weights, size_t count,
                       size_t n);

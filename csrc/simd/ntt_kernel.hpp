@@ -18,19 +18,27 @@ class Ntt {
   Ntt(Twiddles twiddles, size_t n, const Modulus& q)
       : twiddles_(twiddles), first_leaf_(n / kLeaf), q_(q) {}
 
+  // Makes `forward` add this to its result.
+  void set_addend(Addend addend) {
+    addend_ = addend.residues;
+    Lanes::write_twiddle(addend_factor_, 1, addend.factor, q_);
+  }
+
+  // The input is residues, or with kLazy, values as a folded sum leaves them.
+  template <bool kLazy>
   void forward(u64* out, const u64* in, size_t n) const {
     if (has_odd_stage(n)) {
       const Lanes lanes(q_);
       const Twiddle w = uniform(1);
       for (size_t i = 0; i < n / 2; i += kWidth) {
-        Vec x = lanes.load(in + i), y = lanes.load(in + n / 2 + i);
+        Vec x = load<kLazy>(in + i), y = load<kLazy>(in + n / 2 + i);
         lanes.forward_butterfly(x, y, w);
         lanes.store_lazy(out + i, x);
         lanes.store_lazy(out + n / 2 + i, y);
       }
       for (size_t k = 0; k < 2; ++k) forward_block(out + k * n / 2, n / 2, 2 + k);
     } else {
-      forward_pass<true>(out, in, n, 1, 1);
+      forward_pass<kLazy>(out, in, n, 1, 1);
       for (size_t k = 0; k < 4; ++k) forward_block(out + k * n / 4, n / 4, 4 + k);
     }
   }
@@ -72,6 +80,11 @@ class Ntt {
 
   static bool has_odd_stage(size_t n) { return __builtin_ctzll(n / kWidth) % 2 == 1; }
 
+  template <bool kLazy>
+  static Vec load(const u64* at) {
+    return kLazy ? Lanes::load_lazy(at) : Lanes::load(at);
+  }
+
   Twiddle uniform(size_t index) const {
     return Lanes::broadcast_twiddle(twiddles_.uniform + index * Lanes::kTwiddleWords);
   }
@@ -94,7 +107,7 @@ class Ntt {
   }
 
   // Two stages over `blocks` consecutive blocks of `size`, the first being tree node `node`.
-  template <bool kFirst>
+  template <bool kLazy>
   void forward_pass(u64* out, const u64* in, size_t size, size_t node, size_t blocks) const {
     const Lanes lanes(q_);
     const size_t part = size / 4;
@@ -102,11 +115,9 @@ class Ntt {
       const Twiddle w1 = uniform(node), w2 = uniform(2 * node), w3 = uniform(2 * node + 1);
       for (size_t i = 0; i < part; i += kWidth) {
         Vec x[4];
-        for (size_t k = 0; k < 4; ++k) {
-          x[k] = kFirst ? lanes.load(in + k * part + i) : lanes.load_lazy(in + k * part + i);
-        }
+        for (size_t k = 0; k < 4; ++k) x[k] = load<kLazy>(in + k * part + i);
         // Only x[0] reaches the outputs without passing a multiplication.
-        if (!kFirst) x[0] = lanes.settle_if_wide(x[0]);
+        if (kLazy) x[0] = lanes.settle_if_wide(x[0]);
         lanes.forward_butterfly(x[0], x[2], w1);
         lanes.forward_butterfly(x[1], x[3], w1);
         lanes.forward_butterfly(x[0], x[1], w2);
@@ -134,15 +145,19 @@ class Ntt {
 
   void forward_block(u64* data, size_t size, size_t node) const {
     if (size > kCached) {
-      forward_pass<false>(data, data, size, node, 1);
+      forward_pass<true>(data, data, size, node, 1);
       for (size_t k = 0; k < 4; ++k) forward_block(data + k * size / 4, size / 4, 4 * node + k);
       return;
     }
     size_t blocks = 1;
     for (; size / blocks > kWidth; blocks *= 4) {
-      forward_pass<false>(data, data, size / blocks, node * blocks, blocks);
+      forward_pass<true>(data, data, size / blocks, node * blocks, blocks);
     }
-    forward_squares(data, size, node * blocks);
+    if (addend_ == nullptr) {
+      forward_squares<false>(data, size, node * blocks);
+    } else {
+      forward_squares<true>(data, size, node * blocks);
+    }
   }
 
   void inverse_block(u64* out, const u64* in, size_t size, size_t node) const {
@@ -159,8 +174,11 @@ class Ntt {
     }
   }
 
+  template <bool kAdds>
   void forward_squares(u64* data, size_t size, size_t node) const {
     const Lanes lanes(q_);
+    const Twiddle factor = Lanes::broadcast_twiddle(addend_factor_);
+    const u64* addend = kAdds ? addend_ + (node - first_leaf_ * kWidth) * kWidth : nullptr;
     for (size_t i = 0; i < size; i += kLeaf, node += kWidth) {
       const u64* square = square_twiddles(node);
       Vec x[kWidth];
@@ -176,7 +194,13 @@ class Ntt {
         }
       }
       Lanes::transpose(x);
-      for (size_t k = 0; k < kWidth; ++k) lanes.store(data + i + k * kWidth, x[k]);
+      for (size_t k = 0; k < kWidth; ++k) {
+        if constexpr (kAdds) {
+          Vec y = lanes.load(addend + i + k * kWidth);
+          lanes.forward_butterfly(x[k], y, factor);
+        }
+        lanes.store(data + i + k * kWidth, x[k]);
+      }
     }
   }
 
@@ -205,11 +229,13 @@ class Ntt {
   Twiddles twiddles_;
   size_t first_leaf_;
   const Modulus& q_;
+  const u64* addend_ = nullptr;
+  u64 addend_factor_[Lanes::kTwiddleWords]{};
 };
 
 template <class Lanes>
 void forward(u64* out, const u64* in, size_t n, Twiddles twiddles, const Modulus& q) {
-  Ntt<Lanes>(twiddles, n, q).forward(out, in, n);
+  Ntt<Lanes>(twiddles, n, q).template forward<false>(out, in, n);
 }
 
 template <class Lanes>

@@ -12,7 +12,7 @@ namespace fheformer::simd {
 // Independent sums in flight, to hide the latency of each one's chain.
 inline constexpr size_t kSums = 4;
 
-template <class Lanes, class AddTerm>
+template <class Lanes, bool kLazy, class AddTerm>
 void accumulate(u64* out, size_t count, int operand_bits, size_t n, const Modulus& q,
                 AddTerm add_term) {
   const typename Lanes::Accumulator accumulator(q, operand_bits);
@@ -26,13 +26,19 @@ void accumulate(u64* out, size_t count, int operand_bits, size_t n, const Modulu
       for (; i < end; ++i) add_term(sums, i, x);
       for (auto& sum : sums) accumulator.fold(sum);
     } while (i < count);
-    for (size_t k = 0; k < kSums; ++k) accumulator.store(out + x + k * Lanes::kWidth, sums[k]);
+    for (size_t k = 0; k < kSums; ++k) {
+      if constexpr (kLazy) {
+        Lanes::store_lazy(out + x + k * Lanes::kWidth, accumulator.value(sums[k]));
+      } else {
+        accumulator.store(out + x + k * Lanes::kWidth, sums[k]);
+      }
+    }
   }
 }
 
 template <class Lanes>
 void dot(u64* out, VectorTerms terms, size_t n, const Modulus& q) {
-  accumulate<Lanes>(out, terms.count, q.bits, n, q, [terms](auto* sums, size_t i, size_t x) {
+  accumulate<Lanes, false>(out, terms.count, q.bits, n, q, [terms](auto* sums, size_t i, size_t x) {
     const u64 *left = terms.left[i] + x, *right = terms.right[i] + x;
     for (size_t k = 0; k < kSums; ++k) {
       Lanes::multiply_add(sums[k], Lanes::load(left + k * Lanes::kWidth),
@@ -41,7 +47,7 @@ void dot(u64* out, VectorTerms terms, size_t n, const Modulus& q) {
   });
 }
 
-template <class Lanes, bool kOperands>
+template <class Lanes, bool kOperands, bool kLazy = false>
 void combine(u64* out, ScaledTerms terms, size_t n, const Modulus& q) {
   const auto add_term = [terms](auto* sums, size_t i, size_t x) {
     const u64* vector = terms.vectors[i] + terms.offset + x;
@@ -52,7 +58,16 @@ void combine(u64* out, ScaledTerms terms, size_t n, const Modulus& q) {
       Lanes::multiply_add(sums[k], kOperands ? Lanes::load_lazy(at) : Lanes::load(at), scalar);
     }
   };
-  accumulate<Lanes>(out, terms.count, terms.vector_bits, n, q, add_term);
+  accumulate<Lanes, kLazy>(out, terms.count, terms.vector_bits, n, q, add_term);
+}
+
+template <class Lanes>
+void forward_combination(u64* out, ScaledTerms terms, Addend addend, size_t n, Twiddles twiddles,
+                         const Modulus& q) {
+  combine<Lanes, true, true>(out, terms, n, q);
+  Ntt<Lanes> ntt(twiddles, n, q);
+  ntt.set_addend(addend);
+  ntt.template forward<true>(out, out, n);
 }
 
 template <class Lanes>
@@ -106,6 +121,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
           combine<Lanes, false>,
           to_operands<Lanes>,
           combine<Lanes, true>,
+          forward_combination<Lanes>,
           rounded_sum<Lanes>};
 }
 

@@ -63,6 +63,17 @@ void check_ntt(const Modulus& q, size_t n, std::mt19937_64& random) {
       ntt.forward(output.data(), output.data());
       std::ranges::transform(input, expected.begin(), [&](u64 x) { return q.multiply(x, factor); });
       CHECK(output == expected, kernels->name, q.bits, n);
+      if (n < 256) continue;
+
+      // NTT(factor * input) + factor * input, in one fused call.
+      Words operand(n), scalars(kVectorStep, factor), sum(n);
+      kernels->to_operands(operand.data(), input.data(), n);
+      kernels->to_operands(scalars.data(), scalars.data(), kVectorStep);
+      const u64* vector = operand.data();
+      ntt.forward(output.data(), {&vector, scalars.data(), 1, q.bits}, {input.data(), factor});
+      portable.forward(sum.data(), expected.data());
+      std::ranges::transform(sum, expected, sum.begin(), [&](u64 a, u64 b) { return q.add(a, b); });
+      CHECK(output == sum, kernels->name, q.bits, n);
     }
   }
 }
