@@ -68,6 +68,7 @@ void KeyLimb::apply(std::array<u64*, 2> out, size_t start, size_t length, const 
     if (permutation_ == nullptr) continue;
     const std::uint32_t* order = permutation_ + start;
     u64* permuted = out[half];
+#pragma GCC unroll 8
     for (size_t x = 0; x < length; ++x) permuted[x] = unpermuted[order[x] - source];
   }
 }

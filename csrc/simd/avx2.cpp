@@ -68,7 +68,7 @@ struct FmaLanes {
     return _mm256_loadu_pd(reinterpret_cast<const double*>(at));
   }
   static Vec broadcast_lazy(const u64* at) {
-    return _mm256_castsi256_pd(_mm256_set1_epi64x(static_cast<i64>(*at)));
+    return _mm256_broadcast_sd(reinterpret_cast<const double*>(at));
   }
   static Vec from_residue(Vec bits) { return _mm256_or_pd(bits, all(0x1p52)) - all(0x1p52); }
   static Vec load(const u64* at) { return from_residue(load_lazy(at)); }

@@ -15,7 +15,7 @@ inline constexpr size_t kSums = 4;
 template <class Lanes, bool kLazy, class AddTerm>
 void accumulate(u64* out, size_t count, int operand_bits, size_t n, const Modulus& q,
                 AddTerm add_term) {
-  const typename Lanes::Accumulator accumulator(q, operand_bits);
+  typename Lanes::Accumulator accumulator(q, operand_bits);
   const size_t capacity = accumulator.capacity();
   for (size_t x = 0; x < n; x += kSums * Lanes::kWidth) {
     typename Lanes::Sum sums[kSums];
@@ -23,7 +23,10 @@ void accumulate(u64* out, size_t count, int operand_bits, size_t n, const Modulu
     size_t i = 0;
     do {
       const size_t end = count - i < capacity ? count : i + capacity;
+#pragma GCC unroll 2
       for (; i < end; ++i) add_term(sums, i, x);
+      // Keeps the fold's constants in memory. In registers they push a sum out of the loop above.
+      __asm__("" : : "r"(&accumulator) : "memory");
       for (auto& sum : sums) accumulator.fold(sum);
     } while (i < count);
     for (size_t k = 0; k < kSums; ++k) {
