@@ -24,15 +24,9 @@ std::pair<KeyId, Basis> from_spec(const KeySpec& spec);
 
 ConstBytes view(const py::bytes& bytes);
 
-// Makes a bytes object and has `write` fill it in place.
-template <class Write>
-py::bytes make_bytes(size_t size, const Write& write) {
-  py::bytes bytes(nullptr, size);
-  write(Bytes(reinterpret_cast<std::uint8_t*>(PyBytes_AsString(bytes.ptr())), size));
-  return bytes;
-}
-
-// Runs `work` with the GIL released, while still answering Ctrl-C.
+// Runs `work` with the GIL released, while still answering Ctrl-C. Everything that can reach a
+// thread pool must go through here: the pool's current user takes the GIL to poll, so waiting for
+// the pool with the GIL held would deadlock.
 template <class Work>
 auto interruptibly(const Work& work) {
   using Clock = std::chrono::steady_clock;
@@ -44,6 +38,15 @@ auto interruptibly(const Work& work) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   });
   return work();
+}
+
+// Makes a bytes object and has `write` fill it in place.
+template <class Write>
+py::bytes make_bytes(size_t size, const Write& write) {
+  py::bytes bytes(nullptr, size);
+  const Bytes out(reinterpret_cast<std::uint8_t*>(PyBytes_AsString(bytes.ptr())), size);
+  interruptibly([&] { write(out); });
+  return bytes;
 }
 
 // Wraps a Python callable, or None, for calls from inside `interruptibly`.

@@ -22,9 +22,12 @@ py::bytes encrypt(const SecretKey& key, const Array<double>& values, size_t leve
 }
 
 Array<double> decrypt(const SecretKey& key, const py::bytes& bytes, size_t level, size_t period) {
-  Ciphertext ciphertext = read_ciphertext(key.context(), kResponsePrimes, false, view(bytes));
-  ciphertext.scale = key.context().parameters.scale(level);
-  const Slots slots = key.decrypt(ciphertext, period);
+  const ConstBytes data = view(bytes);
+  const Slots slots = interruptibly([&] {
+    Ciphertext ciphertext = read_ciphertext(key.context(), kResponsePrimes, false, data);
+    ciphertext.scale = key.context().parameters.scale(level);
+    return key.decrypt(ciphertext, period);
+  });
   Array<double> values(static_cast<py::ssize_t>(period));
   std::ranges::transform(slots, values.mutable_data(), [](Complex slot) { return slot.real(); });
   return values;
@@ -51,11 +54,23 @@ py::bytes export_key(const EvaluationKeys& keys, const Context& context, const K
 
 void import_key(EvaluationKeys& keys, const Context& context, const KeySpec& spec,
                 const py::bytes& bytes) {
-  const auto [id, basis] = from_spec(spec);
-  if (keys.parameters() != context.parameters || keys.entries().contains(id)) {
+  const std::pair<KeyId, Basis> wanted = from_spec(spec);
+  const ConstBytes data = view(bytes);
+  SwitchingKey key =
+      interruptibly([&] { return read_key(context, wanted.first, wanted.second, data); });
+  if (keys.parameters() != context.parameters || keys.entries().contains(wanted.first)) {
     throw std::invalid_argument("the key is repeated, or for other parameters");
   }
-  keys.insert(id, basis, read_key(context, id, basis, view(bytes)));
+  keys.insert(wanted.first, wanted.second, std::move(key));
+}
+
+SecretKey new_secret(const Context& context) {
+  return interruptibly([&] { return SecretKey(context); });
+}
+
+SecretKey restore_secret(const Context& context, const Array<std::int8_t>& stored) {
+  std::vector<i64> coefficients(stored.data(), stored.data() + stored.size());
+  return interruptibly([&] { return SecretKey(context, std::move(coefficients)); });
 }
 
 }  // namespace
@@ -86,12 +101,8 @@ void bind_keys(py::module_& module) {
       .def("import_key", &import_key, "context"_a, "spec"_a, "data"_a);
 
   py::class_<SecretKey>(module, "SecretKey")
-      .def(py::init<const Context&>(), "context"_a, py::keep_alive<1, 2>())
-      .def(py::init([](const Context& context, const Array<std::int8_t>& coefficients) {
-             return SecretKey(context,
-                              {coefficients.data(), coefficients.data() + coefficients.size()});
-           }),
-           "context"_a, "coefficients"_a, py::keep_alive<1, 2>())
+      .def(py::init(&new_secret), "context"_a, py::keep_alive<1, 2>())
+      .def(py::init(&restore_secret), "context"_a, "coefficients"_a, py::keep_alive<1, 2>())
       .def("coefficients",
            [](const SecretKey& key) {
              Array<std::int8_t> copy(static_cast<py::ssize_t>(key.coefficients().size()));

@@ -104,14 +104,17 @@ py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
   const std::vector<size_t>& levels = executor.program().input_levels();
   if (request.size() != levels.size())
     throw std::invalid_argument("the number of ciphertexts is wrong");
-  std::vector<Ciphertext> inputs;
-  inputs.reserve(levels.size());
-  for (size_t i = 0; i < levels.size(); ++i)
-    inputs.push_back(read_ciphertext(context, at_level(levels[i]).low, true, view(request[i])));
+  std::vector<ConstBytes> data(request.size());
+  std::ranges::transform(request, data.begin(), view);
 
   const auto report = reporter(progress);
-  const Executor::Result result =
-      interruptibly([&] { return executor.run(std::move(inputs), report); });
+  const Executor::Result result = interruptibly([&] {
+    std::vector<Ciphertext> inputs(levels.size());
+    for (size_t i = 0; i < levels.size(); ++i) {
+      inputs[i] = read_ciphertext(context, at_level(levels[i]).low, true, data[i]);
+    }
+    return executor.run(std::move(inputs), report);
+  });
   py::list response;
   for (const Ciphertext& output : result.outputs) {
     response.append(

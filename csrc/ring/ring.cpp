@@ -12,7 +12,7 @@ Ring::Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kerne
       kernels_(&kernels),
       moduli_(primes.begin(), primes.end()),
       pool_(std::make_shared<LimbPool>(degree)),
-      threads_(threads),
+      threads_(new ThreadPool(threads)),
       ntts_(primes.size() * std::bit_width(degree)) {}
 
 u64 Ring::product(const Primes& factors, size_t prime) const {

@@ -40,7 +40,7 @@ class Ring {
   size_t degree() const { return degree_; }
   const KernelSet& kernels() const { return *kernels_; }
   const Modulus& modulus(size_t prime) const { return moduli_[prime]; }
-  ThreadPool& threads() const { return threads_; }
+  ThreadPool& threads() const { return *threads_; }
 
   // The product of `factors` modulo `prime`.
   u64 product(const Primes& factors, size_t prime) const;
@@ -67,7 +67,7 @@ class Ring {
   // Calls task(prime) for each of `primes`, in parallel.
   template <class Task>
   void for_each_prime(const Primes& primes, const Task& task) const {
-    threads_.for_each(primes.size(), [&](size_t i) { task(primes[i]); });
+    threads_->for_each(primes.size(), [&](size_t i) { task(primes[i]); });
   }
 
  private:
@@ -80,7 +80,7 @@ class Ring {
   const KernelSet* kernels_;
   std::vector<Modulus> moduli_;
   std::shared_ptr<LimbPool> pool_;
-  mutable ThreadPool threads_;
+  std::unique_ptr<ThreadPool, ThreadPool::Delete> threads_;
   mutable std::vector<LazyNtt> ntts_;  // by prime, then by log size
   mutable std::mutex automorphisms_mutex_;
   mutable std::map<u64, std::vector<std::uint32_t>> automorphisms_;

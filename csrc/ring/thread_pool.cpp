@@ -39,7 +39,7 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task) {
-  if (inside_task || count == 1) {
+  if (inside_task || count == 1 || inherited()) {
     for (size_t i = 0; i < count; ++i) task(i);
     return;
   }

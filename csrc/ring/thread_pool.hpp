@@ -1,6 +1,8 @@
 // Fork-join parallelism over limbs, and the hook that lets a long computation be interrupted.
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <exception>
@@ -21,16 +23,26 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
+  // A forked child has the pool's memory but none of its threads. There, loops run inline, and
+  // the pool is leaked, since neither its threads nor its locks can be ended.
+  struct Delete {
+    void operator()(ThreadPool* pool) const {
+      if (!pool->inherited()) delete pool;
+    }
+  };
+
   size_t size() const { return workers_.size() + 1; }
 
   // Runs task(0) ... task(count - 1) and rethrows the first exception. Nested calls run inline.
   void for_each(size_t count, const std::function<void(size_t)>& task);
 
  private:
+  bool inherited() const { return getpid() != process_; }
   void serve();
   void drain();
   void stop();
 
+  pid_t process_ = getpid();
   std::vector<std::thread> workers_;
   std::mutex caller_;  // one loop at a time
   std::mutex state_;
