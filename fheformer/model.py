@@ -6,14 +6,13 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import PathLike
+from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
@@ -83,6 +82,7 @@ class FHEModel:
                 "--max-length": max_length not in (None, opened.info.max_length),
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
+                "--revision": revision not in (None, opened.info.revision),
                 "approximations": bool(approximations),
             }
             if named := [name for name, conflict in conflicts.items() if conflict]:
@@ -105,7 +105,7 @@ class FHEModel:
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Write `folder`/client and `folder`/server. Neither holds a key."""
-        root = Path(folder).expanduser()
+        root = user_path(folder)
         check_destination(root)
         # Both halves are complete before either replaces an earlier conversion's files.
         draft = root / f".{secrets.token_hex(4)}.part"
@@ -154,12 +154,14 @@ class FHEModel:
         from fheformer.convert.checkpoint import load_checkpoint
 
         tokens, info = self.tokenize(texts, text_pair, truncate=truncate), self.info
+        checkpoint = self._checkpoint
         if model is not None:
-            return load_checkpoint(model, info.task, **self._hub).unpadded_reference(tokens)
-        if self._checkpoint is None:
+            checkpoint = load_checkpoint(model, info.task, **self._hub)
+        elif checkpoint is None:
             options = {**self._hub, "revision": info.revision}
-            self._checkpoint = load_checkpoint(info.source, info.task, **options)
-        return self._checkpoint.unpadded_reference(tokens)
+            checkpoint = self._checkpoint = load_checkpoint(info.source, info.task, **options)
+        checkpoint.require_like(self._client.embedder, self._client.wiring.results.shape[1])
+        return checkpoint.unpadded_reference(tokens)
 
     def connect(
         self, *, threads: int | None = None, progress: bool = True
@@ -180,7 +182,7 @@ class FHEModel:
 
 def check_destination(folder: PathLike) -> None:
     """Refuse a folder that `save_pretrained` could not fill."""
-    root = Path(folder).expanduser().absolute()
+    root = user_path(folder).absolute()
     for path in (*(root / half for half in _HALVES), root, *root.parents):
         if os.path.lexists(path) and not os.path.isdir(path):
             raise InputError(f"cannot write to {folder}: {path} is not a folder; choose another")

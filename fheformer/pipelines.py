@@ -34,16 +34,18 @@ class TextClassificationPipeline:
         top_k: int | None = _DEFAULT,
         function_to_apply: str | None = None,
         truncation: bool = False,
+        truncate: bool = False,
     ) -> Any:
         """Return [{"label": ..., "score": ...}] with the best label of each input.
 
         With `top_k`, each input has a list of its best labels; None lists all. As in Transformers,
         one input that is not a plain string gives its own entry and not a list of one.
+        `truncation` is Transformers' name for `truncate`.
         """
         function = (function_to_apply or self.model.info.score_function).lower()
         if function not in ("softmax", "sigmoid", "none"):
             raise InputError(f"function_to_apply is softmax, sigmoid or none, not {function!r}")
-        results = self._runner.run(self.model, as_list(texts, text_pair), truncation)
+        results = self._runner.run(self.model, as_list(texts, text_pair), truncation or truncate)
         ranked = [self._rank(number, logits, function) for number, logits in enumerate(results, 1)]
         if top_k is _DEFAULT:
             return ranked[0][0] if isinstance(texts, Mapping) else [entry[0] for entry in ranked]

@@ -142,3 +142,17 @@ def test_a_saved_model_opens_unchanged(toy_model, toy_folder):
     np.testing.assert_array_equal(opened.reference(TEXTS), toy_model.reference(TEXTS))
     with pytest.raises(InputError, match="--max-length cannot change"):
         FHEModel.from_pretrained(toy_folder, max_length=16, insecure_log_degree=TOY_LOG_DEGREE)
+
+
+@pytest.mark.parametrize(
+    ("config", "problem"),
+    [({"num_labels": 1}, "1 outputs"), ({"max_position_embeddings": 8}, "only 8 positions")],
+)
+def test_an_unlike_reference_is_refused(toy_model, tmp_path, config, problem):
+    with pytest.raises(FHEFormerError, match=problem):
+        toy_model.reference("good", model=make_checkpoint(tmp_path, **config))
+
+
+def test_a_mapping_of_lists_is_not_taken_for_a_pair(toy_model):
+    with pytest.raises(InputError, match="as a list"):
+        toy_model.simulate({"text": ["a film", "good"]})

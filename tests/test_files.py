@@ -113,3 +113,10 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(InputError, match="No space left"):
         container.write(path, container.Header("request", ""), [3, 3], blobs())
     assert [(entry.name, entry.read_bytes()) for entry in tmp_path.iterdir()] == [("file", b"old")]
+
+
+def test_a_tilde_is_the_home_folder(toy_folder, toy_sides, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    toy_sides[0].save_secret_key("~/secret.key")
+    assert (tmp_path / "secret.key").is_file()
+    Client.from_pretrained(toy_folder, "~/secret.key", allow_insecure=True)

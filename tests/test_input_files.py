@@ -40,6 +40,8 @@ def test_pairs_read_alike_however_they_were_saved(tmp_path, name, content):
         ("a.txt", 'one, two\n\n"three\u2028four\n', ["one, two", '"three\u2028four']),
         ("a.csv", 'text\none, two\n"three\nfour"\n', ["one, two", "three\nfour"]),
         ("a.csv", "text,text_pair\none,\ntwo,\n", ["one", "two"]),
+        ("a.txt", "Call, text, or write\nNo, never\n", ["Call, text, or write", "No, never"]),
+        ("a.csv", '"label, gold",text,id\npos,a film,17\n', ["a film"]),
         ("a.json", '[{"text": "one"},\n{"text": "two"}]', ["one", "two"]),
         ("a.tsv", 'sentence\tlabel\n"Open\t0\n"Shut" it\t1\n', ['"Open', '"Shut" it']),
         ("a.tsv", 'sentence\tlabel\n"Open\t0\nshut"\t1\n', ['"Open', 'shut"']),

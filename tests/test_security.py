@@ -5,7 +5,8 @@ import stat
 
 import numpy as np
 import pytest
-from support import TEXTS, python
+from support import TEXTS, TOY_LOG_DEGREE, python
+from tiny_models import make_checkpoint
 
 from fheformer import Client, FHEModel, _native
 from fheformer.errors import FormatError
@@ -126,3 +127,16 @@ def test_a_response_holds_only_the_outputs_and_the_health_value(toy_sides, toy_f
     assert np.abs(grid[:, :2] - answer).max() < 1e-3
     assert np.abs(grid[:, 2:]).max() < 1e-6
     assert np.ptp(health) < 1e-3
+
+
+def test_a_per_token_response_holds_nothing_for_the_padding(tmp_path):
+    checkpoint = make_checkpoint(tmp_path / "a", task="question-answering", num_hidden_layers=1)
+    model = FHEModel.from_pretrained(checkpoint, max_length=7, insecure_log_degree=TOY_LOG_DEGREE)
+    model.save_pretrained(tmp_path / "b")
+    wiring, (client, server) = (
+        ClientModel.load(tmp_path / "b").wiring,
+        model.connect(progress=False),
+    )
+    response = server.evaluate(client.encrypt("good"), progress=False)
+    slots = client._secret.decrypt(response.ciphertexts[0][0], 0, wiring.slots)
+    assert np.count_nonzero(np.abs(slots) > 1e-5) == client.decrypt(response).logits[0].size == 6

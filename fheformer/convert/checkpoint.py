@@ -19,7 +19,7 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import utils as hub_utils
 
 from fheformer.errors import CheckpointError, InputError
-from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.embedder import Embedder, Tokens
 from fheformer.runtime.tasks import TASKS, canonical_task
 
 
@@ -64,6 +64,21 @@ class Checkpoint:
                 inputs = {name: torch.tensor(getattr(part, name)) for name in self.input_names}
                 chunks.append(self.select_output(self.model(**inputs)).numpy())
         return np.concatenate(chunks)
+
+    def require_like(self, embedder: Embedder, outputs: int) -> None:
+        """Refuse to be the reference of a model that takes or gives something else."""
+        problem = None
+        if self.tokenizer.backend_tokenizer.get_vocab() != embedder.vocabulary():
+            problem = "another vocabulary"
+        elif self.max_positions < embedder.max_length:
+            problem = f"only {self.max_positions} positions"
+        elif (own := self.reference(embedder.tokenize(["a"], truncate=True)).shape[-1]) != outputs:
+            problem = f"{own} outputs and not {outputs}"
+        if problem:
+            raise CheckpointError(
+                f"{self.source} cannot be compared with the converted model, since it has "
+                f"{problem}: give --reference the checkpoint that was converted, or one like it"
+            )
 
     def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:
         """Return each input's outputs: [outputs], or [tokens, outputs] without the padding."""

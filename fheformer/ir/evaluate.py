@@ -59,7 +59,8 @@ def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
 def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
     """Return one node's value from its inputs' values and the boolean mask, [batch, tokens]."""
     if node.op is Op.MASK:
-        return np.broadcast_to(keep[:, None, None, :].astype(float), (len(keep), *node.shape))
+        visible = keep[:, None, None, :] if len(node.shape) == 3 else keep[:, :, None]
+        return np.broadcast_to(visible.astype(float), (len(keep), *node.shape))
     x, attrs = inputs[0], node.attrs
     match node.op:
         case Op.LINEAR:

@@ -47,6 +47,7 @@ class Op(str, Enum):
     # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"
     # (): with the shape and `head_width` of scores; 1 where the key is text, 0 where padding.
+    # With the shape of a matrix, the same for each row's token.
     MASK = "mask"
     # (weights, v): weights v per head, with the heads side by side again.
     MIX = "mix"

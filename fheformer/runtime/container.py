@@ -40,10 +40,15 @@ class Header:
     fields: dict[str, Any] = field(default_factory=dict)
 
 
+def user_path(path: PathLike) -> Path:
+    """Expand a leading ~ as a shell would. Path.expanduser raises on an unknown user."""
+    return Path(os.path.expanduser(path))
+
+
 @contextmanager
 def atomic_file(path: PathLike, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Yield a stream whose contents replace `path` once they are all on disk."""
-    target = Path(path)
+    target = user_path(path)
     draft = target.parent / f".{target.name}.{secrets.token_hex(4)}.part"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +87,7 @@ def write(
 def read(path: PathLike, kind: str) -> Iterator[tuple[Header, Iterator[bytes]]]:
     """Yield the header and the blobs. Any failure to interpret them becomes a FormatError."""
     try:
-        with open(path, "rb") as stream:
+        with open(user_path(path), "rb") as stream:
             header, sizes, digest = _read_header(stream, path, kind)
 
             def stream_blobs() -> Iterator[bytes]:

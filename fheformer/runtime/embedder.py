@@ -114,6 +114,9 @@ class Embedder:
         """Return the length of one text in tokens, the special ones included."""
         return len(self._tokenizer.encode(text))
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text of some token ids, without the special tokens."""
         return str(self._tokenizer.decode([int(token) for token in ids]))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike
+from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.texts import Text
 
 _Rows = list[tuple[int, list[str]]]  # each with the number of its last line
@@ -39,13 +39,13 @@ _BYTE_ORDER_MARKS = (
 
 def read_texts(path: PathLike) -> list[Text]:
     """Return the file's texts or pairs in order. Blank lines are skipped, and nothing else is."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     lines = list(io.StringIO(_decode(path), newline=None))
     suffix = path.suffix.lower()
     is_table = suffix in (".csv", ".tsv")
     if suffix in (".jsonl", ".ndjson", ".json"):
         texts = list(_json_records(path, lines))
-    elif header := _find_header(lines[: _TITLE_ROWS if is_table else 1]):
+    elif header := _find_header(lines, is_table):
         texts = list(_table(path, lines, *header))
     elif is_table and any(line.strip() for line in lines):
         raise InputError(
@@ -90,20 +90,23 @@ def _text_columns(names: Iterable[str]) -> list[int] | None:
     return None if wanted is None else [found.index(name) for name in wanted]
 
 
-def _find_header(lines: list[str]) -> tuple[int, str, list[int]] | None:
-    """Return the header's line, the delimiter and the columns of the texts."""
-    for number, line in enumerate(lines):
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            if columns := _text_columns(line.split(delimiter)):
-                return number, delimiter, columns
+def _find_header(lines: list[str], is_table: bool) -> tuple[int, str, list[int], int] | None:
+    """Return the header's line, the delimiter, the columns of the texts, and how many there are."""
+    for number, line in enumerate(lines[: _TITLE_ROWS if is_table else 1]):
+        # In a file of texts, "Call, text, or write" is prose.
+        delimiters = _DELIMITERS if is_table or " " not in line else "\t"
+        for delimiter in sorted(delimiters, key=line.count, reverse=True):
+            rows = _rows([line], delimiter)
+            names = [] if isinstance(rows, int) else rows[0][1]
+            if columns := _text_columns(names):
+                return number, delimiter, columns, len(names)
     return None
 
 
 def _table(
-    path: Path, lines: list[str], start: int, delimiter: str, columns: list[int]
+    path: Path, lines: list[str], start: int, delimiter: str, columns: list[int], width: int
 ) -> Iterator[Text]:
     header, body = lines[start], lines[start + 1 :]
-    width = header.count(delimiter) + 1
     if width == 1 and path.suffix.lower() == ".csv":
         delimiter = "\x1f"  # one column: a comma is part of the text, but quotes still count
     rows = _rows(body, delimiter)

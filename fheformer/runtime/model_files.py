@@ -81,7 +81,7 @@ def model_id(embedder: Embedder, wiring: Wiring, program: Program) -> str:
 
 def locate_half(folder: PathLike, half: str) -> Path | None:
     """Return the file of the client's or server's half, in a converted folder or in that half."""
-    name, root = CLIENT_FILE if half == "client" else SERVER_FILE, Path(folder).expanduser()
+    name, root = CLIENT_FILE if half == "client" else SERVER_FILE, container.user_path(folder)
     try:
         return next((path for path in (root / half / name, root / name) if path.is_file()), None)
     except OSError:  # a name too long for a path

@@ -79,7 +79,8 @@ class ModelInfo:
         if self.parameters.insecure and not allow_insecure:
             raise FormatError(
                 "this model was converted with toy parameters that protect nothing: convert it "
-                "again without them, or pass allow_insecure=True in a test"
+                "again without them (tests pass --insecure-log-degree, or allow_insecure=True to a "
+                "Client)"
             )
 
 

@@ -29,6 +29,9 @@ def as_list(texts: Texts, text_pair: str | None = None) -> list[Text]:
 def _one(item: Any) -> Text:
     if not isinstance(item, Mapping):
         return item
-    if "text" not in item:
-        raise InputError(f"an input needs the key 'text', but has {list(item)}")
+    if not isinstance(item.get("text"), str):
+        raise InputError(
+            f"an input's 'text' must be one string, but is {type(item.get('text')).__name__}: "
+            "give several inputs as a list"
+        )
     return item["text"] if item.get("text_pair") is None else (item["text"], item["text_pair"])

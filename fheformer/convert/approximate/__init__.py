@@ -89,4 +89,8 @@ def approximate(
             uses_left[source] -= 1
             if not uses_left[source]:
                 del built[source]
-    return Graph(built[graph.output].node, graph.tokens)
+    output = built[graph.output].node
+    if output.shape[0] > 1:  # a response holds nothing for the padding
+        text = Node(Op.MASK, (), output.shape, path=output.path)
+        output = Node(Op.MULTIPLY, (output, text), output.shape, path=output.path)
+    return Graph(output, graph.tokens)

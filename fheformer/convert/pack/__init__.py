@@ -76,9 +76,9 @@ class _Packer:
         return PackedGraph(grid, nodes, inputs, builder.take(), outputs, wiring)
 
     def _layout(self, node: Node) -> Layout:
-        if node.op in (Op.SCORES, Op.MASK):
+        if "head_width" in node.attrs:
             return layout.scores(self.grid, node.shape, node.attrs["head_width"])
-        if node.op in (Op.INPUT, Op.LINEAR, Op.FIRST_TOKEN, Op.MIX):
+        if node.op in (Op.INPUT, Op.MASK, Op.LINEAR, Op.FIRST_TOKEN, Op.MIX):
             return layout.features(self.grid, node.shape)
         source = self.layouts[node.inputs[0]]
         return source.summed() if node.op is Op.SUM else source
@@ -96,7 +96,8 @@ class _Packer:
             case Op.INPUT:
                 return self._input((own.index >= 0) * Wiring.hidden_source(own.index, tokens))
             case Op.MASK:
-                return self._input((own.index >= 0) * Wiring.mask_source(own.index % tokens))
+                token = own.index % tokens if len(node.shape) == 3 else own.index // node.shape[1]
+                return self._input((own.index >= 0) * Wiring.mask_source(token))
             case Op.LINEAR:
                 product = rows.dense(builder, inputs[0], attrs["weight"], node.shape[0] == 1)
                 return rows.affine(builder, product, own, one, attrs["bias"])
