@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import asdict
 from typing import Any
 
@@ -13,7 +14,7 @@ from fheformer.errors import CheckpointError
 from fheformer.model import FHEModel, check_destination
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.memory import peak_memory
-from fheformer.runtime.model_files import load_info
+from fheformer.runtime.model_files import load_info, locate_half
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import make_context
 from fheformer.runtime.texts import Texts, as_list
@@ -41,7 +42,7 @@ def run(
     """
     items, runner = as_list(texts), Runner(backend, threads, progress)
     with runner.timed("convert"):
-        converted = FHEModel.from_pretrained(model, **conversion)
+        converted = _open(model, progress, conversion)
     report = _describe(converted.info)
     truncated = converted.tokenize(items, truncate=truncate).truncated
     expected: list[Any]
@@ -79,10 +80,12 @@ def run(
     }
 
 
-def convert(model: PathLike, output: PathLike, **conversion: Any) -> dict[str, Any]:
+def convert(
+    model: PathLike, output: PathLike, *, progress: bool = True, **conversion: Any
+) -> dict[str, Any]:
     """Convert `model` into the folder `output`, and return what `inspect` says of it."""
     check_destination(output)
-    FHEModel.from_pretrained(model, **conversion).save_pretrained(output)
+    _open(model, progress, conversion).save_pretrained(output)
     return inspect(output)
 
 
@@ -100,6 +103,12 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
             "memory_bytes": forecast.key_memory_bytes + forecast.working_memory_bytes,
         },
     }
+
+
+def _open(model: PathLike, progress: bool, conversion: dict[str, Any]) -> FHEModel:
+    if progress and locate_half(model, "client") is None:
+        print(f"Converting {model}; a large model takes minutes.", file=sys.stderr)
+    return FHEModel.from_pretrained(model, **conversion)
 
 
 def _describe(info: ModelInfo) -> dict[str, Any]:

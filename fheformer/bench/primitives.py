@@ -59,13 +59,13 @@ def _deep_parameters() -> _native.Parameters:
 
 def _rotate(threads: int) -> dict[str, Any]:
     step = Instruction(Code.ROTATE, [0], [1], {"steps": 1}, _DEEP_LEVELS)
-    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 11, threads)
+    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 41, threads)
 
 
 def _multiply(threads: int) -> dict[str, Any]:
     """With relinearisation and rescaling."""
     step = Instruction(Code.MULTIPLY, [0, 1], [2], {}, _DEEP_LEVELS - 1)
-    return _measure(_deep_parameters(), step, np.square, 11, threads)
+    return _measure(_deep_parameters(), step, np.square, 41, threads)
 
 
 def _bootstrap(threads: int) -> dict[str, Any]:

@@ -36,8 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails too
         return _FAILED
     except KeyboardInterrupt:
-        print("\nfheformer: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        print("\nfheformer: interrupted", file=sys.stderr, flush=True)
+        # Half-written files are already gone, and an orderly exit with torch takes two seconds.
+        os._exit(_INTERRUPTED)
     flagged = any(result["status"] != "ok" for result in report.get("results", ()))
     return _OUT_OF_RANGE if flagged else 0
 
