@@ -104,7 +104,8 @@ LinearTransform::LinearTransform(const Context& context, TransformShape shape,
     if (diagonal.size() != shape_.period) throw std::logic_error("a diagonal has the wrong period");
     // The giant rotation comes after the product, so the diagonal moves back by as much.
     const u64 back = static_cast<u64>(-shape_.terms[i].giant * shape_.giant_step) % shape_.period;
-    std::ranges::rotate(diagonal, diagonal.begin() + static_cast<std::ptrdiff_t>(back));
+    std::rotate(diagonal.begin(), diagonal.begin() + static_cast<std::ptrdiff_t>(back),
+                diagonal.end());
     plaintexts_[i] = context.encoder.encode(std::move(diagonal), scale);
   });
 }

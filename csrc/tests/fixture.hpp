@@ -38,8 +38,9 @@ struct InsecureRing {
 };
 
 inline Slots rotated(Slots values, i64 steps) {
-  std::ranges::rotate(values,
-                      values.begin() + static_cast<i64>(static_cast<u64>(steps) % values.size()));
+  std::rotate(values.begin(),
+              values.begin() + static_cast<i64>(static_cast<u64>(steps) % values.size()),
+              values.end());
   return values;
 }
 
