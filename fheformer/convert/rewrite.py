@@ -41,7 +41,7 @@ def prepare(graph: Graph) -> Graph:
 
 
 def _pad_rows(node: Node, rows: int) -> Node:
-    """The extra rows copy the last token, as `pad_tokens` makes them."""
+    """The extra rows take the last row's constants."""
     if node.shape[0] == 1:
         return node
     extra, attrs = (0, rows - node.shape[0]), dict(node.attrs)
@@ -59,7 +59,7 @@ def _narrow_to_first_token(graph: Graph) -> Graph:
     for node in reversed(nodes):
         if node.op is Op.ATTENTION:
             whole.update(node.inputs[1:])
-        if node in whole:
+        if node in whole or node.op is Op.TOKEN_MEAN:
             whole.update(node.inputs)
 
     first: dict[Node, Node] = {}
@@ -67,6 +67,8 @@ def _narrow_to_first_token(graph: Graph) -> Graph:
         shape, attrs = (1, node.shape[1]), dict(node.attrs)
         if node.op is Op.FIRST_TOKEN:
             first[node] = first[node.inputs[0]]
+        elif node.op is Op.TOKEN_MEAN:
+            first[node] = node
         elif node.op is Op.INPUT or (node in whole and node.op is not Op.AFFINE):
             # An AFFINE goes below the selection, where it can fold into what follows.
             first[node] = Node(Op.FIRST_TOKEN, (node,), shape, path=node.path)

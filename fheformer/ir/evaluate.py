@@ -84,6 +84,8 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
             return _attend(node, x, inputs[1], inputs[2], keep)
         case Op.FIRST_TOKEN:
             return x[:, :1].copy()
+        case Op.TOKEN_MEAN:
+            return (keep / keep.sum(axis=1, keepdims=True)).astype(x.dtype)[:, None] @ x
         case Op.SUM:
             return x.sum(axis=-1, keepdims=True) * attrs["scale"]
         case Op.POLYNOMIAL:

@@ -1,8 +1,8 @@
 """A model's server half as a graph of tensors, in plain data.
 
 A tensor is a matrix of rows by features. It has one row per token, or one row in all after
-FIRST_TOKEN. Inside an approximated attention, scores are [heads, query rows, tokens]. The graph
-handles one input; evaluation in the clear adds a leading batch axis.
+FIRST_TOKEN or TOKEN_MEAN. Inside an approximated attention, scores are [heads, query rows, tokens].
+The graph handles one input; evaluation in the clear adds a leading batch axis.
 
 A traced graph is exact. Approximation replaces its NORMALIZE, ACTIVATION and ATTENTION nodes by the
 operations listed after them, which leaves only sums and products.
@@ -29,6 +29,8 @@ class Op(str, Enum):
     MULTIPLY = "multiply"
     # (x): row 0, as [1, features].
     FIRST_TOKEN = "first_token"
+    # (x): the mean of the rows that the padding mask keeps, as [1, features].
+    TOKEN_MEAN = "token_mean"
 
     # (x): each row, less its mean if `centred`, over sqrt(its mean square + `epsilon`).
     # LayerNorm's gain and offset follow as an AFFINE node.

@@ -9,7 +9,7 @@ import numpy as np
 
 @dataclass
 class Wiring:
-    """The source of the slots is one zero, then the mask, then the embeddings row by row.
+    """The slots are drawn from one zero, the mask, the mask over its sum, and the embeddings.
 
     The program's last output holds the health value in every slot. With a result for each token,
     the output before it is the mask again, since nothing in the clear may tell the text's length.
@@ -28,7 +28,7 @@ class Wiring:
 
     def validate(self, tokens: int, width: int) -> None:
         """Raise ValueError unless every index points into its array."""
-        limits = (1 + self.rows * (1 + width), self.outputs * self.slots)
+        limits = (1 + self.rows * (2 + width), self.outputs * self.slots)
         fits = all(
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
             for table, limit in zip((self.sources, self.results), limits, strict=True)
@@ -43,14 +43,18 @@ class Wiring:
         return 1 + token
 
     @staticmethod
+    def share_source(token: np.ndarray, rows: int) -> np.ndarray:
+        return 1 + rows + token
+
+    @staticmethod
     def hidden_source(element: np.ndarray, rows: int) -> np.ndarray:
-        return 1 + rows + element
+        return 1 + 2 * rows + element
 
     def scatter(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return [batch, input ciphertexts, slots]."""
         hidden, mask = pad_tokens(hidden, mask, self.rows)
-        zero = np.zeros((len(mask), 1))
-        return np.hstack([zero, mask, hidden.reshape(len(mask), -1)])[:, self.sources]
+        zero, shares = np.zeros((len(mask), 1)), mask / mask.sum(axis=1, keepdims=True)
+        return np.hstack([zero, mask, shares, hidden.reshape(len(mask), -1)])[:, self.sources]
 
     def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
         """From [batch, output ciphertexts, slots] to each input's result; None if out of range."""
@@ -65,6 +69,9 @@ class Wiring:
 
 
 def pad_tokens(hidden: np.ndarray, mask: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Add masked copies of the last token, which stay in range because that token does."""
-    extra = (0, rows - mask.shape[1])
-    return np.pad(hidden, ((0, 0), extra, (0, 0)), mode="edge"), np.pad(mask, ((0, 0), extra))
+    """Add masked rows up to `rows`, and make every masked row a copy of the first token.
+
+    No result reads a masked row, but it is computed. A copy stays in range whenever the text does.
+    """
+    mask = np.pad(mask, ((0, 0), (0, rows - mask.shape[1])))
+    return np.take_along_axis(hidden, (np.arange(rows) * (mask > 0))[..., None], axis=1), mask

@@ -78,7 +78,7 @@ class _Packer:
     def _layout(self, node: Node) -> Layout:
         if "head_width" in node.attrs:
             return layout.scores(self.grid, node.shape, node.attrs["head_width"])
-        if node.op in (Op.INPUT, Op.MASK, Op.LINEAR, Op.FIRST_TOKEN, Op.MIX):
+        if node.op in (Op.INPUT, Op.MASK, Op.LINEAR, Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
             return layout.features(self.grid, node.shape)
         source = self.layouts[node.inputs[0]]
         return source.summed() if node.op is Op.SUM else source
@@ -107,6 +107,10 @@ class _Packer:
                 return self._elementwise(node, *inputs)
             case Op.FIRST_TOKEN:
                 return rows.first_token(builder, inputs[0])
+            case Op.TOKEN_MEAN:
+                row = np.arange(self.grid.slots) // self.grid.columns
+                (shares,) = self._input(Wiring.share_source(row, tokens))
+                return rows.weighted_rows(builder, inputs[0], shares)
             case Op.SUM:
                 source = self.layouts[node.inputs[0]]
                 return rows.last_axis_sum(builder, inputs[0], source, attrs["scale"])

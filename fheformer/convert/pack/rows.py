@@ -49,3 +49,7 @@ def last_axis_sum(builder: Builder, x: list[int], layout: Layout, scale: np.ndar
 def first_token(builder: Builder, x: list[int]) -> list[int]:
     first_row = np.arange(builder.grid.slots) < builder.grid.columns
     return [column_sum(builder, builder.multiply_plain(block, first_row)) for block in x]
+
+
+def weighted_rows(builder: Builder, x: list[int], weights: int) -> list[int]:
+    return [column_sum(builder, builder.multiply([(block, weights)])) for block in x]
