@@ -20,8 +20,13 @@ BOOTSTRAP_BOUNDS: tuple[float, float]
 def available_kernels() -> list[str]:
     """The kernel sets that this CPU runs, fastest first."""
 
+def chebyshev_series(x: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """The sum of table[k] * T_k(x), flat. The table's rows repeat along the flattened x."""
+
 def transform_counts(terms: np.ndarray, inputs: int, outputs: int) -> _Counts: ...
-def dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool) -> _Counts: ...
+def dense_counts(
+    outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool
+) -> _Counts: ...
 def bootstrap_counts(
     parameters: Parameters, period: int
 ) -> tuple[list[_Counts], int, list[_Counts]]:

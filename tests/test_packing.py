@@ -15,7 +15,6 @@ from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code
 from fheformer.ir.wiring import pad_tokens
-from fheformer.runtime.native import describe
 from fheformer.runtime.simulator import Simulator
 
 
@@ -60,14 +59,14 @@ def every_kernel(random, tokens, heads, head_width, width, single_query):
 def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE):
     packed = pack(graph, columns)
     costs = CostModel(_native.Parameters.choose(log_degree, levels, 40, insecure=True))
-    bounds = dict.fromkeys(graph.nodes(), 16.0)
-    refreshes = place_bootstraps(packed, costs)
-    return assemble(packed, refreshes, bounds, describe(costs.parameters)), packed.wiring, costs
+    for node in graph.nodes():
+        node.peak = 16.0
+    return assemble(packed, place_bootstraps(packed, costs), costs), packed.wiring, costs
 
 
 def random_input(random, tokens, width):
     mask = np.arange(tokens) < random.integers(1, tokens + 1)
-    return random.uniform(-1, 1, (1, tokens, width)), mask[None].astype(int)
+    return pad_tokens(random.uniform(-1, 1, (1, tokens, width)), mask[None].astype(int), tokens)
 
 
 @pytest.mark.parametrize("seed", range(48))
@@ -120,10 +119,10 @@ def test_rewrites_keep_the_function(seed):
     assert queries == [rewritten.tokens, 1 if seed % 2 else rewritten.tokens]
 
 
-def test_attention_at_bert_base_size_takes_about_two_key_switches_a_token_and_ciphertext():
+def test_attention_at_bert_base_size_takes_fewer_key_switches_than_powerformer():
     x = Node(Op.INPUT, (), (128, 768))
     scores = Node(Op.SCORES, (x, x), (12, 128, 128), {"scale": np.array(1.0), "head_width": 64})
     program, _, costs = compiled(Graph(Node(Op.MIX, (scores, x), x.shape), 128), 256, 10, 16)
     steps = [step for step in program.instructions if step.path != "health"]
     assert not any(step.op is Code.BOOTSTRAP for step in steps)
-    assert sum(costs.instruction(step, step.level).key_switches for step in steps) <= 1250
+    assert sum(costs.instruction(step, step.level).key_switches for step in steps) < 731

@@ -12,7 +12,7 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.native import describe
 from fheformer.runtime.simulator import Simulator
 
-GELU = fit(ACTIVATIONS["gelu"], -20, 20, 1e-3, relative=False)[:, None]
+GELU = fit(ACTIVATIONS["gelu"], -20, 20, 1e-3, relative=False).series[:, None]
 STEPS = {
     "rotate": (Code.ROTATE, {"steps": 5}, 1),
     "multiply": (Code.MULTIPLY, {}, 2),

@@ -1,6 +1,7 @@
 // What the files of the Python module share. fheformer/_native.pyi documents the module.
 #pragma once
 
+#include <pybind11/complex.h>
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -55,5 +56,6 @@ std::function<void(size_t)> reporter(const py::object& callback);
 void bind_parameters(py::module_& module);
 void bind_keys(py::module_& module);
 void bind_program(py::module_& module);
+void bind_series(py::module_& module);
 
 }  // namespace fheformer::bindings

@@ -22,4 +22,5 @@ PYBIND11_MODULE(_native, module) {
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);
+  fheformer::bindings::bind_series(module);
 }

@@ -21,6 +21,17 @@ Array<T> matrix(const py::handle& source) {
   return array;
 }
 
+template <class T>
+SlotTable hold(const py::handle& source, std::vector<py::object>& arrays) {
+  constexpr size_t kParts = std::is_same_v<T, Complex> ? 2 : 1;
+  const Array<T> array = matrix<T>(source);
+  arrays.push_back(array);
+  return {
+      {reinterpret_cast<const double*>(array.data()), kParts * static_cast<size_t>(array.size())},
+      static_cast<size_t>(array.shape(1)),
+      kParts == 2};
+}
+
 // Rows of (output, input, offset).
 TransformShape transform_shape(const py::handle& source, size_t inputs, size_t outputs) {
   constexpr i64 kMaxOffset = i64{1} << 17;
@@ -48,10 +59,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
   const auto name = source.attr("op").attr("value").cast<std::string>();
   const auto attrs = source.attr("attrs").cast<py::dict>();
   const auto table = [&](const char* key) {
-    const Array<double> array = matrix<double>(attrs[key]);
-    arrays.push_back(array);
-    return SlotTable{{array.data(), static_cast<size_t>(array.size())},
-                     static_cast<size_t>(array.shape(1))};
+    if (py::isinstance<py::array_t<Complex>>(attrs[key])) return hold<Complex>(attrs[key], arrays);
+    return hold<double>(attrs[key], arrays);
   };
 
   if (name == "add") {
@@ -60,6 +69,10 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::AddPlain{table("constant")};
   } else if (name == "rotate") {
     result.operation = op::Rotate{attrs["steps"].cast<i64>()};
+  } else if (name == "join") {
+    result.operation = op::Join{};
+  } else if (name == "twice_real") {
+    result.operation = op::TwiceReal{};
   } else if (name == "lower") {
     result.operation = op::Lower{};
   } else if (name == "multiply") {
@@ -77,7 +90,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
                                   static_cast<size_t>(weights.shape(0)),
                                   static_cast<size_t>(weights.shape(1)),
                                   attrs["columns"].cast<size_t>(),
-                                  attrs["cyclic"].cast<bool>()}};
+                                  attrs["cyclic"].cast<bool>(),
+                                  attrs["folded"].cast<bool>()}};
   } else if (name == "polynomial") {
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
@@ -152,11 +166,11 @@ void bind_program(py::module_& module) {
       "terms"_a, "inputs"_a, "outputs"_a);
   module.def(
       "dense_counts",
-      [](size_t outputs, size_t inputs, size_t columns, bool cyclic) {
-        if (columns == 0) throw std::invalid_argument("a row needs at least one column");
-        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic}.shape());
+      [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded) {
+        if (columns < 2) throw std::invalid_argument("a row has at least two columns");
+        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic, folded}.shape());
       },
-      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a);
+      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a);
   module.def(
       "bootstrap_counts",
       [](const Parameters& parameters, size_t period) {

@@ -3,6 +3,10 @@
 // Slot t * columns + f of ciphertext b holds feature b * columns + f of row t. Every diagonal then
 // repeats with period `columns`, so encoding it takes an FFT of that size and a short NTT per
 // prime: cheap enough to do on the fly, which is why no encoded weight is ever stored.
+//
+// A rotation runs on into the next row, so each offset has a twin one row back. Folding carries the
+// twin in the imaginary part: x + i rotate(x, -reach) times w - i w' has both products in its real
+// part. That halves the diagonals, for a rotation of each input and a conjugation of each output.
 #pragma once
 
 #include "ckks/linear_transform.hpp"
@@ -16,8 +20,18 @@ struct DenseLayer {
   size_t columns;
   // All rows are alike, so a rotation that runs into the next row is harmless.
   bool cyclic;
+  bool folded;
 
+  // Offsets run from -reach to reach - 1.
+  i64 reach() const;
   TransformShape shape() const;
+  void plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const;
+  // Reads `blocks` on `basis`, encodes the weights at `scale`, and rescales.
+  std::vector<Ciphertext> apply(const Evaluator& evaluator,
+                                std::span<const Ciphertext* const> blocks, Basis basis,
+                                double scale) const;
+
+ private:
   LinearTransform encode(const Context& context, double scale) const;
 };
 

@@ -183,6 +183,11 @@ Ciphertext Evaluator::conjugate(const Ciphertext& x) const {
   return switch_with(conjugation_key(parameters(), x.basis), x, x.basis);
 }
 
+Ciphertext Evaluator::join(const Ciphertext& real, const Ciphertext& imaginary, Basis basis) const {
+  return evaluate_linear({.weighted = {{&real, {1}}, {&imaginary, {Complex(0, 1)}}}}, basis,
+                         real.scale);
+}
+
 Ciphertext Evaluator::switch_with(KeyId id, const Ciphertext& x, Basis basis) const {
   require_primes(x, basis);
   const Gadget gadget = key_gadget(parameters(), id, basis);

@@ -53,6 +53,9 @@ class Evaluator {
 
   Ciphertext rotate(const Ciphertext& x, i64 steps) const;
   Ciphertext conjugate(const Ciphertext& x) const;
+  // real + i * imaginary, which costs no level; the scales must agree.
+  Ciphertext join(const Ciphertext& real, const Ciphertext& imaginary, Basis basis) const;
+  Ciphertext twice_real(const Ciphertext& x) const { return add(x, conjugate(x)); }
   // Switches x's mask with the key `id`, then applies its automorphism.
   Ciphertext switch_with(KeyId id, const Ciphertext& x, Basis basis) const;
 

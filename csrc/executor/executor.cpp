@@ -35,6 +35,14 @@ struct Step {
     return only(evaluator.rotate(*inputs[0], rotate.steps));
   }
 
+  Outputs operator()(const op::Join& /*join*/) const {
+    return only(evaluator.join(*inputs[0], *inputs[1], basis(0)));
+  }
+
+  Outputs operator()(const op::TwiceReal& /*real*/) const {
+    return only(evaluator.twice_real(*inputs[0]));
+  }
+
   Outputs operator()(const op::Lower& /*lower*/) const {
     return only(evaluator.lower(*inputs[0], instruction.level));
   }
@@ -53,8 +61,7 @@ struct Step {
   }
 
   Outputs operator()(const op::Dense& dense) const {
-    return dense.layer.encode(evaluator.context(), plaintext_scale())
-        .apply(evaluator, inputs, basis(1), true);
+    return dense.layer.apply(evaluator, inputs, basis(1), plaintext_scale());
   }
 
   Outputs operator()(const op::Polynomial& polynomial) const {

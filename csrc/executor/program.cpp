@@ -42,6 +42,17 @@ struct Check {
     need_key(plan, rotation_key(parameters, rotate.steps, basis(0)), basis(0));
   }
 
+  void operator()(const op::Join& /*join*/) const {
+    counts(2, 1);
+    reads_exactly(0);
+  }
+
+  void operator()(const op::TwiceReal& /*real*/) const {
+    counts(1, 1);
+    reads_exactly(0);
+    need_key(plan, conjugation_key(parameters, basis(0)), basis(0));
+  }
+
   void operator()(const op::Lower& /*lower*/) const {
     counts(1, 1);
     reads_at_least(1);
@@ -59,14 +70,17 @@ struct Check {
                 transform.diagonals.period == transform.shape.period,
             "a transform has one diagonal for each term");
     linear(transform.shape);
+    transform.shape.plan_keys(plan, parameters, basis(1));
   }
 
   void operator()(const op::Dense& dense) const {
     const DenseLayer& layer = dense.layer;
     period(layer.columns);
+    require(layer.columns >= 2, "a row has at least two columns");
     require(!layer.weights.empty() && layer.weights.size() == layer.outputs * layer.inputs,
             "the weights do not have their stated shape");
     linear(layer.shape());
+    layer.plan_keys(plan, parameters, basis(1));
   }
 
   void operator()(const op::Polynomial& polynomial) const {
@@ -115,7 +129,7 @@ struct Check {
   }
   void table(const SlotTable& rows) const {
     period(rows.period);
-    require(!rows.values.empty() && rows.values.size() % rows.period == 0,
+    require(!rows.values.empty() && rows.values.size() % rows.row_size() == 0,
             "a table has whole rows");
   }
   void linear(const TransformShape& shape) const {
@@ -128,15 +142,17 @@ struct Check {
       written.insert(term.output);
     }
     require(written.size() == shape.outputs, "an output has no term");
-    shape.plan_keys(plan, parameters, basis(1));
   }
 };
 
 }  // namespace
 
 Slots SlotTable::row(size_t index) const {
-  const auto slots = values.subspan(index * period, period);
-  return {slots.begin(), slots.end()};
+  const auto numbers = values.subspan(index * row_size(), row_size());
+  if (!is_complex) return {numbers.begin(), numbers.end()};
+  Slots slots(period);
+  for (size_t j = 0; j < period; ++j) slots[j] = {numbers[2 * j], numbers[2 * j + 1]};
+  return slots;
 }
 
 Program::Program(Parameters parameters, std::vector<size_t> input_levels,

@@ -10,12 +10,14 @@
 
 namespace fheformer {
 
-// Rows of `period` real slots. The memory belongs to whoever built the program.
+// Rows of `period` slots. The memory belongs to whoever built the program.
 struct SlotTable {
   std::span<const double> values;
   size_t period = 1;
+  bool is_complex = false;  // a slot is then two values: its real and its imaginary part
 
-  size_t rows() const { return values.size() / period; }
+  size_t row_size() const { return is_complex ? 2 * period : period; }
+  size_t rows() const { return values.size() / row_size(); }
   Slots row(size_t index) const;
 };
 
@@ -28,6 +30,8 @@ struct AddPlain {
 struct Rotate {
   i64 steps;
 };
+struct Join {};
+struct TwiceReal {};
 struct Lower {};
 struct Multiply {};
 struct Transform {
@@ -53,8 +57,8 @@ struct Bootstrap {
 }  // namespace op
 
 struct Instruction {
-  std::variant<op::Add, op::AddPlain, op::Rotate, op::Lower, op::Multiply, op::Transform, op::Dense,
-               op::Polynomial, op::Bootstrap>
+  std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwiceReal, op::Lower, op::Multiply,
+               op::Transform, op::Dense, op::Polynomial, op::Bootstrap>
       operation;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;

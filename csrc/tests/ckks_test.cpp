@@ -136,9 +136,10 @@ TEST(transforms_match_their_terms) {
 }
 
 TEST(a_bert_base_block_takes_square_root_many_rotations) {
-  const auto rotations = DenseLayer{{}, 768, 768, 256, false}.shape().count_rotations();
-  CHECK(rotations.babies == 3 * 31 && rotations.giants == 3 * 15, rotations.babies,
-        rotations.giants);
+  for (const auto& [folded, giants] : {std::pair(false, 15U), {true, 7U}}) {
+    const auto count = DenseLayer{{}, 768, 768, 256, false, folded}.shape().count_rotations();
+    CHECK(count.babies == 3 * 31 && count.giants == 3 * giants, count.babies, count.giants);
+  }
 }
 
 }  // namespace

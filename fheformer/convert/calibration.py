@@ -45,7 +45,8 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
 
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
     measured, held_out = [
-        Sample(embedder.embed(tokens), tokens.attention_mask) for tokens in (seen, unseen)
+        Sample(embedder.embed(tokens).astype(np.float32), tokens.attention_mask)
+        for tokens in (seen, unseen)
     ]
     return Calibration(
         measured, held_out, checkpoint.unpadded_reference(unseen), len(own), len(extra)

@@ -10,16 +10,16 @@ from numbers import Real
 import numpy as np
 
 from fheformer.convert.approximate import Approximation, approximate, with_built_in
-from fheformer.convert.approximate.tensor import Budget
+from fheformer.convert.blame import blame
 from fheformer.convert.calibration import Calibration, calibrate
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import Plan, schedule
+from fheformer.convert.sensitivity import sensitivities
+from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace import trace
 from fheformer.errors import ConversionError, InputError
-from fheformer.ir.evaluate import evaluate
-from fheformer.ir.graph import Graph, Node
 from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.model_files import ClientModel, ServerModel, model_id
 from fheformer.runtime.model_info import ModelInfo, SelfCheck
@@ -27,13 +27,13 @@ from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.texts import Text
 
 DEFAULT_MAX_LENGTH = 128
-_DEFAULT_ERROR = 0.003
-_ERROR_PER_TOLERANCE = 0.06
+_NOMINAL_TOLERANCE = 0.05  # what the budgets aim for when there is no tolerance to meet
 _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
-_SAFETY = 2.0
-_PEAK_TEXTS = 64
+_SAFETY = 1.5
+_SENSITIVITY_TEXTS = 48
+_BLAMED_TEXTS = 4
 
 
 def convert(
@@ -52,26 +52,31 @@ def convert(
         max_length = min(DEFAULT_MAX_LENGTH, checkpoint.max_positions)
     embedder, traced = trace(checkpoint, max_length)
     graph, data = prepare(traced), calibrate(checkpoint, embedder, texts)
+    embeddings = getattr(checkpoint, "pooling", None) is not None
+    target = Target(tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings)
     hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
+    sensitivity = sensitivities(graph, hidden[:_SENSITIVITY_TEXTS], mask[:_SENSITIVITY_TEXTS])
 
-    error = _DEFAULT_ERROR if tolerance is None else min(_ERROR_PER_TOLERANCE * tolerance, 0.03)
-    budget, passable = Budget(error, _FIRST_MARGIN), None
+    error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
     for _ in range(_ATTEMPTS):
-        polynomial = fold_constants(approximate(graph, hidden, mask, methods, budget))
-        peaks = _peaks(polynomial, hidden[:_PEAK_TEXTS], mask[:_PEAK_TEXTS])
-        plan = schedule(polynomial, peaks, insecure_log_degree)
+        budgets = share_out(sensitivity, error, margin)
+        polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
+        plan = schedule(fold_constants(polynomial), insecure_log_degree)
         errors = _simulated_errors(plan, data)
-        if tolerance is None or _meets(errors, tolerance / _SAFETY):
+        if tolerance is None or target.met(errors, _SAFETY):
             passable = plan, errors
             break
-        if passable is None and _meets(errors, tolerance):
+        if passable is None and target.met(errors):
             passable = plan, errors
-        if np.mean([error is None for error in errors]) > 0.01:
-            budget = Budget(budget.error, 2 * budget.margin)
+        if np.mean([each is None for each in errors]) > 0.01:
+            margin *= 1.7
         else:
-            budget = Budget(budget.error / 6, budget.margin)
+            error /= 4
     if passable is None:
-        raise _failure(_summary(errors, data, tolerance))
+        worst = np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]
+        inputs = pad_tokens(data.held_out.hidden[worst], data.held_out.mask[worst], graph.tokens)
+        cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
+        raise _failure(_summary(errors, data, tolerance), cause)
 
     plan, errors = passable
     local = os.path.isdir(checkpoint.source)
@@ -90,29 +95,12 @@ def convert(
     return ClientModel(info, embedder, plan.wiring), ServerModel(info, plan.program)
 
 
-def _peaks(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[Node, float]:
-    peaks: dict[Node, float] = {}
-    evaluate(graph, hidden, mask, lambda node, x: peaks.update({node: float(np.abs(x).max())}))
-    return peaks
-
-
 def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:
     results = Simulator(plan.program).infer(plan.wiring, data.held_out.hidden, data.held_out.mask)
     return [
         None if result is None else np.abs(result - expected)
         for result, expected in zip(results, data.expected, strict=True)
     ]
-
-
-def _meets(errors: list[np.ndarray | None], tolerance: float) -> bool:
-    """99% of inputs have every output within the tolerance, and the mean is under a fifth of it."""
-    answered = [error for error in errors if error is not None]
-    within = sum(error.max() <= tolerance for error in answered)
-    return within >= 0.99 * len(errors) and _mean(answered) < tolerance / 5
-
-
-def _mean(errors: list[np.ndarray]) -> float:
-    return float(np.mean([error.mean() for error in errors]))
 
 
 def _summary(
@@ -125,17 +113,17 @@ def _summary(
         builtin_texts=data.builtin_texts,
         held_out=len(errors),
         flagged=len(errors) - len(answered),
-        mean_error=_mean(answered) if answered else None,
+        mean_error=mean_error(errors) if answered else None,
         worst_error=max((float(error.max()) for error in answered), default=None),
     )
 
 
-def _failure(check: SelfCheck) -> ConversionError:
+def _failure(check: SelfCheck, cause: str) -> ConversionError:
     found = f"{check.flagged} of {check.held_out} held-out texts were out of range"
     if check.worst_error is not None:
         found += f", and the rest were off by {check.mean_error:.2g} on average and by "
         found += f"{check.worst_error:.2g} at worst"
     return ConversionError(
         f"no conversion meets --tolerance {check.tolerance:g}: in the last simulation {found}. "
-        "Raise --tolerance, or give more texts like your inputs with --calibration"
+        f"{cause}. Raise --tolerance, or give more texts like your inputs with --calibration"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,28 @@ from fheformer.ir.graph import Graph, Node, Op
 def fold_constants(graph: Graph) -> Graph:
     """Return the same function with gains, offsets and range scalings merged where they can be."""
     # Folding forwards frees nodes that a second pass can then fold backwards.
-    return rewrite(rewrite(graph, _fold), _fold)
+    folded = rewrite(rewrite(graph, _fold), _fold)
+    _sort_features_by_degree(folded)
+    return folded
+
+
+def _sort_features_by_degree(graph: Graph) -> None:
+    """Between two weight matrices the order is free, so the few costly features share a block."""
+    users = defaultdict(list)
+    for node in graph.nodes():
+        for source in node.inputs:
+            users[source].append(node)
+    for node, after in users.items():
+        if node.op is not Op.POLYNOMIAL or node.attrs["coefficients"].shape[1:] != node.shape[1:]:
+            continue
+        (before,), series = node.inputs, node.attrs["coefficients"]
+        if len(users[before]) > 1 or any(other.op is not Op.LINEAR for other in (before, *after)):
+            continue
+        order = np.argsort(np.count_nonzero(series, axis=0), kind="stable")
+        before.attrs = {name: before.attrs[name][order] for name in ("weight", "bias")}
+        node.attrs = {**node.attrs, "coefficients": series[:, order]}
+        for user in after:
+            user.attrs = {**user.attrs, "weight": user.attrs["weight"].take(order, axis=1)}
 
 
 def _fold(node: Node, sole_user: bool) -> Node:
@@ -29,7 +51,7 @@ def _fold(node: Node, sole_user: bool) -> Node:
         source, scale = scaled, np.array(1.0)
         if source.op is Op.LINEAR and shift.ndim <= 1:
             source.attrs["bias"] = source.attrs["bias"] + shift
-            shift = np.array(0.0)
+            source.peak, shift = node.peak, np.array(0.0)
     if np.all(scale == 1) and not shift.any():
         source.refreshable &= node.refreshable
         return source
@@ -47,7 +69,7 @@ def _scaled(node: Node, scale: np.ndarray) -> Node | None:
         attrs["scale"] = attrs["scale"] * scale
     else:
         return None
-    return replace(node, attrs=attrs)
+    return replace(node, attrs=attrs, peak=node.peak * float(np.abs(scale).max()))
 
 
 def _fold_input(node: Node, sole_user: bool) -> Node:

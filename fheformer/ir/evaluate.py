@@ -57,19 +57,28 @@ def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
 
 
 def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
-    """Return one node's value from its inputs' values and the boolean mask, [batch, tokens]."""
+    """Return one node's value from its inputs' values and the boolean mask, [batch, tokens].
+
+    The value has its inputs' precision.
+    """
     if node.op is Op.MASK:
         visible = keep[:, None, None, :] if len(node.shape) == 3 else keep[:, :, None]
-        return np.broadcast_to(visible.astype(float), (len(keep), *node.shape))
+        return np.broadcast_to(visible.astype(np.float32), (len(keep), *node.shape))
     x, attrs = inputs[0], node.attrs
+
+    def constant(name: str) -> np.ndarray:
+        return np.asarray(attrs[name], dtype=x.dtype)
+
     match node.op:
         case Op.LINEAR:
             # One large product is several times faster than one per input.
-            product = x.reshape(-1, x.shape[-1]) @ attrs["weight"].T
-            product += attrs["bias"]
+            product = x.reshape(-1, x.shape[-1]) @ constant("weight").T
+            product += constant("bias")
             return product.reshape(*x.shape[:-1], product.shape[-1])
         case Op.AFFINE:
-            return x * attrs["scale"] + attrs["shift"]
+            scaled = x * constant("scale")
+            scaled += constant("shift")
+            return scaled
         case Op.ADD:
             return x + inputs[1]
         case Op.MULTIPLY:
@@ -87,11 +96,11 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
         case Op.TOKEN_MEAN:
             return (keep / keep.sum(axis=1, keepdims=True)).astype(x.dtype)[:, None] @ x
         case Op.SUM:
-            return x.sum(axis=-1, keepdims=True) * attrs["scale"]
+            return x.sum(axis=-1, keepdims=True) * constant("scale")
         case Op.POLYNOMIAL:
             return chebyshev_series(x, attrs["coefficients"])
         case Op.SCORES:
-            return _products(x, inputs[1], node.shape[0]) * attrs["scale"]
+            return _products(x, inputs[1], node.shape[0]) * constant("scale")
         case Op.MIX:
             return _mix(x, inputs[1])
     raise ValueError(f"cannot evaluate {node.op} at {node.path}")

@@ -45,6 +45,7 @@ class Op(str, Enum):
     # (x): `scale` times the sum over the last axis, which keeps length 1.
     SUM = "sum"
     # (x in [-1, 1]): the Chebyshev series whose `coefficients[k]` broadcast to x's shape.
+    # `guard_depth`, if given, asks for a sharper guard than the degree's own.
     POLYNOMIAL = "polynomial"
     # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"
@@ -65,6 +66,7 @@ class Node:
     attrs: dict[str, Any] = field(default_factory=dict, repr=False)
     path: str = ""  # the source module, such as "bert.encoder.layer.0.output.LayerNorm"
     refreshable: bool = True  # false where a bootstrap's noise would swamp the small values
+    peak: float = 1.0  # the largest size seen in calibration, which scales a bootstrap
 
 
 @dataclass

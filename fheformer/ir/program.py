@@ -17,6 +17,7 @@ class Code(str, Enum):
     """What an instruction computes, slot by slot.
 
     A table is a float64 matrix whose rows repeat along the slots. rotate(x, k)[j] is x[j + k].
+    Slots are real, but from a JOIN or a TRANSFORM with a complex table up to a TWICE_REAL.
     """
 
     # (a, b): a + b.
@@ -25,6 +26,10 @@ class Code(str, Enum):
     ADD_PLAIN = "add_plain"
     # (x): rotate(x, `steps`).
     ROTATE = "rotate"
+    # (a, b): a + ib.
+    JOIN = "join"
+    # (x): x plus its conjugate.
+    TWICE_REAL = "twice_real"
     # (x): x, at a lower level.
     LOWER = "lower"
     # (a1, b1, a2, b2, ...): the sum of the products.
@@ -32,7 +37,8 @@ class Code(str, Enum):
     # Row (o, i, k) of `terms`: output o += that row of the table `diagonals` * rotate(input i, k).
     TRANSFORM = "transform"
     # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
-    # matrix `weights`. `cyclic` promises that all runs are alike.
+    # matrix `weights`. `cyclic` promises that all runs are alike. `folded` picks the cheaper
+    # of two methods (csrc/ckks/dense.hpp).
     DENSE = "dense"
     # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"

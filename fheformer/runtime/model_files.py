@@ -20,7 +20,7 @@ from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
 
 CLIENT_FILE, SERVER_FILE, _TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
-_DTYPES = ("<f4", "<f8", "<i4", "<i8")
+_DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 
 
 @dataclass
@@ -75,7 +75,7 @@ def model_id(embedder: Embedder, wiring: Wiring, program: Program) -> str:
     trees = [_client_tree(embedder, wiring), _server_tree(program), asdict(program.parameters)]
     digest = hashlib.sha256(json.dumps(_flatten(trees, arrays)).encode())
     for array in arrays:
-        digest.update(array.tobytes())
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy import sparse
 
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
@@ -14,6 +15,8 @@ from fheformer.runtime.native import native_parameters
 
 # EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40.
 _BOOTSTRAP_NOISE = 45.0
+# A folded product's real part doubles its rescale's noise, and the conjugation adds its own.
+_FOLDED_NOISE = math.sqrt(5)
 _BATCH_SLOTS = 1 << 17  # slots of all the inputs that run together
 _NOISE_POOL = 1 << 19
 
@@ -32,8 +35,9 @@ class Simulator:
         # independent noise in each copy, and decryption averages them.
         coefficient = math.sqrt((1 + 2 * parameters.degree / 3) / 12)
         slot = coefficient * math.sqrt(program.slots) * noise
-        self._rounding = slot / parameters.scale(0)
-        self._bootstrap_noise = _BOOTSTRAP_NOISE * slot / 2**40
+        self._pool *= slot / parameters.scale(0)
+        self._bootstrap_noise = _BOOTSTRAP_NOISE * parameters.scale(0) / 2**40
+        self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
         self, wiring: Wiring, hidden: np.ndarray, mask: np.ndarray
@@ -64,43 +68,66 @@ class Simulator:
                 return [x + inputs[1]]
             case Code.ADD_PLAIN:
                 return [x + self._repeated(attrs["constant"][0])]
+            case Code.JOIN:
+                return [x + 1j * inputs[1]]
             case Code.BOOTSTRAP:
                 return [self._bootstrap(one, attrs["period"], attrs["bound"]) for one in inputs]
             case Code.ROTATE:
                 exact = [np.roll(x, -attrs["steps"], axis=1)]
+            case Code.TWICE_REAL:
+                exact = [2 * x.real]
             case Code.LOWER:
-                exact = [x]
+                exact = [x.copy()]
             case Code.MULTIPLY:
-                exact = [np.sum([a * b for a, b in zip(inputs[::2], inputs[1::2], strict=True)], 0)]
+                exact = [x * inputs[1]]
+                for left, right in zip(inputs[2::2], inputs[3::2], strict=True):
+                    exact[0] += left * right
             case Code.TRANSFORM:
-                exact = [np.zeros_like(x) for _ in instruction.outputs]
-                for (to, source, steps), row in zip(
-                    attrs["terms"], attrs["diagonals"], strict=True
-                ):
-                    exact[to] += np.roll(inputs[source], -steps, axis=1) * self._repeated(row)
+                exact = self._transform(inputs, attrs["terms"], attrs["diagonals"])
             case Code.DENSE:
-                exact = _dense(inputs, attrs["weights"], attrs["columns"])
+                roundings = _FOLDED_NOISE if attrs["folded"] else 1
+                products = _dense(inputs, attrs["weights"], attrs["columns"])
+                return [self._add_noise(value, roundings) for value in products]
             case Code.POLYNOMIAL:
                 exact = self._polynomial(x, attrs["coefficients"], attrs["guard_depth"])
-        return [self._noisy(value, self._rounding) for value in exact]
+        return list(map(self._add_noise, exact))
 
     def _repeated(self, row: np.ndarray) -> np.ndarray:
         return np.tile(row, self._program.slots // len(row))
 
-    def _noisy(self, value: np.ndarray, deviation: float) -> np.ndarray:
-        start = self._random.integers(max(_NOISE_POOL - value.size, 1))
-        return value + deviation * np.resize(self._pool[start : start + value.size], value.shape)
+    def _add_noise(self, value: np.ndarray, roundings: float = 1) -> np.ndarray:
+        """Overwrites `value`, unless it must first be made contiguous."""
+        value = np.ascontiguousarray(value)
+        parts = value.reshape(-1).view(np.float64)
+        for part in np.split(parts, range(_NOISE_POOL // 2, len(parts), _NOISE_POOL // 2)):
+            noise = self._pool[self._random.integers(_NOISE_POOL // 2) :][: len(part)]
+            part += noise if roundings == 1 else roundings * noise
+        return value
+
+    def _transform(
+        self, inputs: list[np.ndarray], terms: np.ndarray, diagonals: np.ndarray
+    ) -> list[np.ndarray]:
+        if len(terms) == 1 and not terms.any():
+            return [inputs[0] * self._repeated(diagonals[0])]
+        # The diagonals are mostly zero, and every layer has much the same ones.
+        key = (len(inputs), terms.tobytes(), diagonals.tobytes())
+        if key not in self._matrices:
+            self._matrices[key] = _matrix(terms, diagonals, len(inputs), self._program.slots)
+        products = [self._matrices[key] @ one for one in np.hstack(inputs)]
+        by_output = [product.reshape(-1, self._program.slots) for product in products]
+        return list(np.stack(by_output, axis=1))
 
     def _polynomial(self, x: np.ndarray, table: np.ndarray, guard_depth: int) -> list[np.ndarray]:
         """The series is even(T_2) + x * odd(T_2). Noise in T_2 is the most amplified by far."""
-        square = self._noisy(2 * x * x - 1, self._rounding)
+        square = self._add_noise(2 * x * x - 1)
         odd = np.zeros((len(table) // 2 + 1, table.shape[1]))
         for k in reversed(range(len(table) // 2)):  # from 2 x T_2k = T_(2k+1) + T_(2k-1)
             odd[k] = (2 * table[2 * k + 1] - odd[k + 1]) / (1 if k else 2)
         periodic = square.reshape(len(x), -1, table.shape[1])
         even_part, odd_part = (chebyshev_series(periodic, c) for c in (table[::2], odd[:-1]))
         for _ in range(guard_depth - 1):
-            square = 2 * square * square - 1
+            square *= 2 * square
+            square -= 1
         return [even_part.reshape(x.shape) + x * odd_part.reshape(x.shape), square]
 
     def _bootstrap(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
@@ -108,13 +135,24 @@ class Simulator:
         angle = 2 * math.pi / _native.MESSAGE_RATIO
         mean = x.reshape(len(x), -1, period).mean(axis=1)
         bent = np.sin(mean * (angle / bound)) * (bound / angle * (1 + angle**2 / 8))
-        return self._noisy(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
+        return self._add_noise(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
+
+
+def _matrix(terms: np.ndarray, diagonals: np.ndarray, inputs: int, slots: int) -> sparse.csr_array:
+    rows, columns, values = [], [], []
+    for (output, source, steps), diagonal in zip(terms, diagonals, strict=True):
+        used = np.flatnonzero(np.tile(diagonal != 0, slots // len(diagonal))).astype(np.int32)
+        rows.append(int(output) * slots + used)
+        columns.append(int(source) * slots + (used + int(steps)) % slots)
+        values.append(diagonal[used % len(diagonal)])
+    shape = ((terms[:, 0].max() + 1) * slots, inputs * slots)
+    return sparse.csr_array((np.hstack(values), (np.hstack(rows), np.hstack(columns))), shape)
 
 
 def _dense(inputs: list[np.ndarray], weights: np.ndarray, columns: int) -> list[np.ndarray]:
-    rows = np.hstack([block.reshape(-1, columns) for block in inputs])
+    """In float32, like the weights and the model that the result is compared with."""
+    rows = np.hstack([block.reshape(-1, columns) for block in inputs], dtype=np.float32)
     product = rows[:, : weights.shape[1]] @ weights.T
     padded = np.pad(product, ((0, 0), (0, -len(weights) % columns)))
-    return [
-        block.reshape(inputs[0].shape) for block in np.hsplit(padded, padded.shape[1] // columns)
-    ]
+    blocks = np.hsplit(padded, padded.shape[1] // columns)
+    return [block.astype(np.float64, order="C").reshape(inputs[0].shape) for block in blocks]

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from fheformer.convert.approximate.activation import activation
+from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.normalize import inverse_sqrt
 from fheformer.convert.approximate.softmax import softmax
 from fheformer.convert.approximate.tensor import Budget, Tensor
@@ -20,14 +23,10 @@ from fheformer.ir.graph import Graph, Node, Op
 Approximation = Callable[..., Tensor]
 
 
-def _activation(name: str, x: Tensor, budget: Budget) -> Tensor:
-    return x.approximate(ACTIVATIONS[name], x.range(budget.margin), budget.error)
-
-
 BUILT_IN: dict[str, Approximation] = {
     "softmax": softmax,
     "inverse_sqrt": inverse_sqrt,
-    **{name: partial(_activation, name) for name in ACTIVATIONS},
+    **{name: partial(activation, name) for name in ACTIVATIONS},
 }
 
 
@@ -42,49 +41,36 @@ def with_built_in(custom: Mapping[str, Approximation] | None) -> dict[str, Appro
     return {**BUILT_IN, **(custom or {})}
 
 
+@dataclass
+class Site:
+    """One of the exact graph's functions, and the nodes that stand for it."""
+
+    exact: Node
+    inputs: tuple[Node, ...]
+    output: Node
+
+
 def approximate(
     graph: Graph,
     hidden: np.ndarray,
     mask: np.ndarray,
     approximations: Mapping[str, Approximation],
-    budget: Budget,
-) -> Graph:
+    budgets: Mapping[Node, Budget],
+) -> tuple[Graph, list[Site]]:
     """Replace every function that is not a polynomial. The graph's norms are already centred."""
     keep, nodes = mask != 0, graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
     built: dict[Node, Tensor] = {}
-
-    def call(name: str, path: str, x: Tensor, *others: Tensor) -> Tensor:
-        result = approximations[name](x, *others, budget)
-        if not isinstance(result, Tensor) or result.shape != x.shape:
-            raise ConversionError(f"{name} at {path} must return a Tensor of shape {x.shape}")
-        if not np.isfinite(result.samples).all():
-            raise ConversionError(f"{name} at {path} overflows on the calibration texts")
-        return result
-
+    sites = []
     for node in nodes:
-        attrs, path = node.attrs, node.path
-        inputs = [Tensor(built[s].node, built[s].samples, keep, path) for s in node.inputs]
+        inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
-            built[node] = Tensor(replace(node), hidden, keep, path)
-        elif node.op is Op.ACTIVATION:
-            built[node] = call(attrs["function"], path, inputs[0])
-        elif node.op is Op.NORMALIZE:
-            x = inputs[0]
-            variance = (x * x).precise().sum() / x.shape[-1] + attrs["epsilon"]
-            built[node] = x * call("inverse_sqrt", path, variance)
-        elif node.op is Op.ATTENTION:
-            q, k, v = inputs
-            shape = (attrs["heads"], q.shape[0], graph.tokens)
-            heads = {"head_width": q.shape[1] // attrs["heads"]}
-            scores = q.derive(Op.SCORES, (k,), shape, scale=np.array(attrs["scale"]), **heads)
-            if attrs.get("bias") is not None:
-                scores = scores + attrs["bias"]
-            padding = Node(Op.MASK, (), shape, heads, path)
-            visible = Tensor(padding, apply(padding, [], keep), keep, path)
-            built[node] = call("softmax", path, scores, visible).derive(Op.MIX, (v,), node.shape)
+            built[node] = Tensor(replace(node), hidden.astype(np.float32), keep, node.path)
+        elif node in budgets:
+            built[node] = _Layer(node, approximations, budgets[node]).build(inputs, keep)
+            sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
-            built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **attrs)
+            built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
         for source in node.inputs:
             uses_left[source] -= 1
             if not uses_left[source]:
@@ -93,4 +79,47 @@ def approximate(
     if output.shape[0] > 1:  # a response holds nothing for the padding
         text = Node(Op.MASK, (), output.shape, path=output.path)
         output = Node(Op.MULTIPLY, (output, text), output.shape, path=output.path)
-    return Graph(output, graph.tokens)
+    return Graph(output, graph.tokens), sites
+
+
+@dataclass
+class _Layer:
+    node: Node
+    approximations: Mapping[str, Approximation]
+    budget: Budget
+
+    def build(self, inputs: list[Tensor], keep: np.ndarray) -> Tensor:
+        x, attrs = inputs[0], self.node.attrs
+        if self.node.op is Op.ACTIVATION:
+            return self._call(attrs["function"], x)
+        if self.node.op is Op.NORMALIZE:
+            variance = (x * x).precise().sum() / x.shape[-1] + attrs["epsilon"]
+            return x * self._call("inverse_sqrt", variance)
+        return self._attend(x, inputs[1], inputs[2], keep)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, keep: np.ndarray) -> Tensor:
+        node, attrs = self.node, self.node.attrs
+        shape = (attrs["heads"], q.shape[0], k.shape[0])
+        heads = {"head_width": q.shape[1] // attrs["heads"]}
+        offset = 0.0 if attrs.get("bias") is None else attrs["bias"]
+
+        def products(keys: Tensor) -> Tensor:
+            return q.derive(Op.SCORES, (keys,), shape, scale=np.array(attrs["scale"]), **heads)
+
+        scores = products(k) + offset
+        # A user's function need not ignore a shift of its rows.
+        if self.approximations["softmax"] is softmax and attrs["scale"]:
+            slopes, heights = centre_rows(q.samples, scores.samples, keep)
+            scores = products(k - slopes.ravel() / attrs["scale"])
+            scores = scores + (offset - heights[:, None, None])
+        padding = Node(Op.MASK, (), shape, heads, node.path)
+        visible = Tensor(padding, apply(padding, [], keep), keep, node.path)
+        return self._call("softmax", scores, visible).derive(Op.MIX, (v,), node.shape)
+
+    def _call(self, name: str, x: Tensor, *others: Tensor) -> Tensor:
+        result, path = self.approximations[name](x, *others, self.budget), self.node.path
+        if not isinstance(result, Tensor) or result.shape != x.shape:
+            raise ConversionError(f"{name} at {path} must return a Tensor of shape {x.shape}")
+        if not math.isfinite(result.node.peak):
+            raise ConversionError(f"{name} at {path} overflows on the calibration texts")
+        return result

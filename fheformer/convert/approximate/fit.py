@@ -2,42 +2,102 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from scipy import fft
 
-from fheformer.ir.chebyshev import guard_slack
+from fheformer.ir.chebyshev import chebyshev_series, guard_depth, guard_slack
 
 Function = Callable[[np.ndarray], np.ndarray]
 
 MAX_DEPTH = 9
-_LAWSON_ROUNDS = 20
+_LAWSON_ROUNDS = 10
 _POINTS_PER_DEGREE = 6
+_STRIP_SHARE = 0.5  # of the way from a positive domain to zero
+_WIDEST_STRIP = 1 + guard_slack(guard_depth(1))
 
 
-def fit(function: Function, low: float, high: float, error: float, relative: bool) -> np.ndarray:
-    """Return coefficients over [low, high]: the shallowest that meet `error`, or the deepest.
+class Fit(NamedTuple):
+    series: np.ndarray
+    guard_depth: int
+    error: float  # the largest, over the domain and the strip around it
+
+
+def fit(function: Function, low: float, high: float, error: float, relative: bool) -> Fit:
+    """Return a series over [low, high]: the shallowest that meets `error`, or the deepest.
 
     The fit also covers the strip outside the domain where the guard may stay silent. A relative
-    fit is for a positive domain, and keeps clear of zero.
+    fit is for a positive domain, and has a guard that is sharp enough to keep clear of zero.
     """
-    middle, radius = (low + high) / 2, (high - low) / 2
     for depth in range(1, MAX_DEPTH + 1):
         degree = 2**depth - 1
-        slack = radius * guard_slack(degree)
-        start, end = (max(low - slack, 0.6 * low) if relative else low - slack), high + slack
+        guard, start, end = _guarded(low, high, degree, relative)
         grid = _nodes(_POINTS_PER_DEGREE * (degree + 1))
         target = function(start + (grid + 1) * (end - start) / 2)
         series = _transform(target)[: degree + 1]
         scale = np.abs(target) if relative else np.ones_like(target)
         if relative:
             series = _minimax(grid, target, scale, degree, error)
-        if np.max(np.abs(chebyshev.chebval(grid, series) - target) / scale) <= error:
+        reached = float(np.max(np.abs(chebyshev_series(grid, series) - target) / scale))
+        if reached <= error:
             break
-    points = middle + radius * _nodes(degree + 1)
-    return _transform(chebyshev.chebval(2 * (points - start) / (end - start) - 1, series))
+    return Fit(_narrowed(series, (high - low) / (end - start)), guard, reached)
+
+
+def fit_each(
+    function: Function, centres: np.ndarray, radii: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a long series for each of many domains, and its error when cut at each depth.
+
+    They are [terms, domains] and [depths, domains]. `cut_each` finishes the fit.
+    """
+    points = _nodes(2 ** (MAX_DEPTH + 1))[:, None] * (radii * _WIDEST_STRIP) + centres
+    series = _transform(function(points))
+    tails = np.cumsum(series[::-1] ** 2, axis=0)[::-1]
+    # Twice the root mean square over the domain, since inputs gather where the function bends.
+    return series, np.sqrt(2 * tails[2 ** np.arange(1, MAX_DEPTH + 1)])
+
+
+def cut_each(series: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """Return `fit_each`'s series over their own domains, with zeros past each one's depth."""
+    cut = np.zeros((2 ** depths.max(), len(depths)))
+    for depth in np.unique(depths):
+        chosen = depths == depth
+        cut[: 2**depth, chosen] = _narrowed(series[: 2**depth, chosen], 1 / _WIDEST_STRIP)
+    return cut
+
+
+def spare_room(low: float, high: float, degree: int, error: float, most: float) -> float:
+    """Return how far, as a factor up to `most`, each end of a relative fit can move out for free.
+
+    This bounds the error of 1 / x, and so of its square root, which converges faster.
+    """
+    room = most
+    while room > 1:
+        _, start, end = _guarded(low / room, high * room, degree, relative=True)
+        root = math.sqrt(end / start)
+        if 2.2 * ((root - 1) / (root + 1)) ** (degree + 1) <= error:
+            return room
+        room /= 1.05
+    return 1.0
+
+
+def _guarded(low: float, high: float, degree: int, relative: bool) -> tuple[int, float, float]:
+    """Return the guard's depth, and the ends past which it is certain to flag an input."""
+    depth, radius = guard_depth(degree), (high - low) / 2
+    while relative and radius * guard_slack(depth) > _STRIP_SHARE * low:
+        depth += 1
+    strip = radius * guard_slack(depth)
+    return depth, low - strip, high + strip
+
+
+def _narrowed(series: np.ndarray, share: float) -> np.ndarray:
+    """Return the same polynomials, as series over the middle `share` of their domain."""
+    return _transform(chebyshev.chebvander(share * _nodes(len(series)), len(series) - 1) @ series)
 
 
 def _nodes(count: int) -> np.ndarray:
@@ -46,7 +106,7 @@ def _nodes(count: int) -> np.ndarray:
 
 def _transform(values: np.ndarray) -> np.ndarray:
     """Return the series that takes `values` at the Chebyshev nodes."""
-    series = fft.dct(values) / len(values)
+    series = fft.dct(values, axis=0) / len(values)
     series[0] /= 2
     return series
 

@@ -4,24 +4,56 @@ from __future__ import annotations
 
 import numpy as np
 
-from fheformer.convert.approximate.tensor import Budget, Tensor
+from fheformer.convert.approximate.fit import fit, spare_room
+from fheformer.convert.approximate.tensor import BOOTSTRAP_NOISE, Budget, Tensor
 
 _ROUGH = 0.1
-# Past this ratio of variances, one polynomial is deeper than two and drowns in bootstrap noise.
-_ONE_STEP_RATIO = 300
+_MOST_ROOM = 2.0
+# Past this ratio of variances, a bootstrap's noise in the worst slot is too much even for an
+# estimate, which must then be built up in several steps.
+_STEP_RATIO = 30_000
 
 
 def inverse_sqrt(variance: Tensor, budget: Budget) -> Tensor:
     """1 / sqrt(variance), to a relative error."""
+    low, high = float(variance.samples.min()), float(variance.samples.max())
     room = (1 + budget.margin) ** 2
-    domain = (float(variance.samples.min()) / room, float(variance.samples.max()) * room)
-    if domain[1] <= domain[0] * _ONE_STEP_RATIO:
-        return variance.approximate(_inverse_sqrt, domain, budget.error, relative=True)
-    # The second step measures the estimate against a variance that was never bootstrapped.
-    estimate = variance.precise().approximate(_inverse_sqrt, domain, _ROUGH, relative=True)
-    residual = (variance * estimate).precise() * estimate
-    near_one = ((1 - 1.5 * _ROUGH) ** 2, (1 + 1.5 * _ROUGH) ** 2)
-    return estimate * residual.approximate(_inverse_sqrt, near_one, budget.error, relative=True)
+    domain = (low / room, high * room)
+    if BOOTSTRAP_NOISE * high / low <= budget.error and domain[1] <= domain[0] * _STEP_RATIO:
+        roomy, reached = _roomy(domain, budget.error)
+        if reached <= budget.error:
+            return variance.approximate(_inverse_sqrt, roomy, budget.error, relative=True)
+
+    # Each later step measures the estimate against a variance that was never bootstrapped.
+    estimate, domain = _estimate(variance.precise(), domain)
+    while domain[1] > 2 * domain[0]:
+        correction, domain = _estimate(_residual(variance, estimate), domain)
+        estimate = estimate * correction
+    residual = _residual(variance, estimate)
+    return estimate * residual.approximate(_inverse_sqrt, domain, budget.error, relative=True)
+
+
+def _estimate(x: Tensor, domain: tuple[float, float]) -> tuple[Tensor, tuple[float, float]]:
+    """Return a rough 1 / sqrt(x), and the range of x times its square."""
+    floor = max(domain[1] / _STEP_RATIO - domain[0], 0.0)
+    if not floor:
+        domain, _ = _roomy(domain, _ROUGH)
+    lifted = (domain[0] + floor, domain[1] + floor)
+    estimate = (x + floor).approximate(_inverse_sqrt, lifted, _ROUGH, relative=True)
+    least = (1 - 1.5 * _ROUGH) ** 2 * domain[0] / lifted[0]
+    return estimate, (least, (1 + 1.5 * _ROUGH) ** 2)
+
+
+def _residual(variance: Tensor, estimate: Tensor) -> Tensor:
+    return (variance * estimate).precise() * estimate
+
+
+def _roomy(domain: tuple[float, float], error: float) -> tuple[tuple[float, float], float]:
+    """Return the domain as wide as its degree allows, and the error that the degree reaches."""
+    fitted = fit(_inverse_sqrt, *domain, error, relative=True)
+    most = min(_MOST_ROOM, (_STEP_RATIO * domain[0] / domain[1]) ** 0.5)
+    room = spare_room(*domain, len(fitted.series) - 1, error, most)
+    return (domain[0] / room, domain[1] * room), fitted.error
 
 
 def _inverse_sqrt(x: np.ndarray) -> np.ndarray:

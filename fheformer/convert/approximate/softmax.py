@@ -6,40 +6,85 @@ two. A row's normaliser cancels in the end, so every inverse but the last may be
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from fheformer.convert.approximate.tensor import Budget, Tensor
+from fheformer.convert.approximate.fit import Function, fit, spare_room
+from fheformer.convert.approximate.tensor import BOOTSTRAP_NOISE, Budget, Tensor
 
-_ROUGH = 0.2
+_ROUGH = 0.15
 _MAX_SQUARINGS = 8
-# The widest ratios of row sums that a precise and a rough inverse cover in six or seven levels.
-_PRECISE_RATIO, _ROUGH_RATIO = 300, 5000
+# The widest ratio of row sums that a rough inverse covers in eight levels and through a bootstrap.
+_ROUGH_RATIO = 15_000
+_MOST_ROOM = 3.0
+# In margins: how far an unseen row's largest score may drift, besides a share of their spread.
+_DRIFT = 5.0
+# The largest row sum. It balances the rounding noise of the powers against that of the inverse.
+_TOP = 256.0
 
 
 def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
     """Softmax over the last axis, with no weight where `mask` is 0."""
-    low, high = scores.range(budget.margin)
-    drift = high - scores.range()[1]
-    visible = np.where(mask.samples > 0, scores.samples - high, -np.inf)
+    tokens = scores.shape[-1]
+    visible = np.where(mask.samples > 0, scores.samples, -np.inf)
     for squarings in range(_MAX_SQUARINGS + 1):
         root = 2**squarings
-        sums = np.exp(visible / root).sum(axis=-1)
-        room = np.exp(drift / root) * (1 + budget.margin)
-        domain = (float(sums.min() / room), float(sums.max() * room))
-        if domain[1] <= domain[0] * (_ROUGH_RATIO if squarings else _PRECISE_RATIO):
+        sums = log_sum_exp(visible, root)
+        lowest, highest = float(sums.min()), float(sums.max())
+        drift = budget.margin * ((highest - lowest) / 3 + _DRIFT)
+        log_ratio = (highest - lowest + 2 * drift) / root
+        precise_ratio = min(budget.error / BOOTSTRAP_NOISE / 4, _ROUGH_RATIO / 4)
+        if log_ratio <= math.log(_ROUGH_RATIO if squarings else precise_ratio):
             break
 
-    # Each squaring doubles a relative error, and the smallest row sets the absolute one.
-    smallest_peak = np.exp((visible.max(axis=-1).min() - drift) / root)
-    error = budget.error * smallest_peak / root
-    powers = scores.approximate(lambda x: np.exp((x - high) / root), (low, high), error)
-    weights = (powers.precise() * mask).precise()
+    ratio = min(math.exp(min(log_ratio, 50)), _ROUGH_RATIO)
+    first_error = _ROUGH if squarings else budget.error
+    degree = len(fit(np.reciprocal, 1, ratio, first_error, relative=True).series) - 1
+    most = min(_MOST_ROOM, math.sqrt(_ROUGH_RATIO / ratio))
+    room = spare_room(1, ratio, degree, first_error, most)
+    domain = (_TOP / (ratio * room**2), _TOP)
+    top = highest + drift + root * math.log(room)
+
+    weights = (_powers(scores, top, root, domain[0] / tokens, budget).precise() * mask).precise()
     for _ in range(squarings):
+        # A bootstrap before or after the inverse adds this much in its worst slot.
+        slip = _ROUGH + 5 * BOOTSTRAP_NOISE * domain[1] / domain[0]
         weights = _normalise(weights, domain, _ROUGH)
         weights = weights * weights
         # Numbers that add up to about 1 have squares that add up to between 1 / n and 1.
-        domain = (0.98 * (1 - _ROUGH) ** 2 / scores.shape[-1], 1.02 * (1 + _ROUGH) ** 2)
+        domain = ((1 - slip) ** 2 / tokens, (1 + slip) ** 2)
     return _normalise(weights, domain, budget.error)
+
+
+def log_sum_exp(visible: np.ndarray, root: int) -> np.ndarray:
+    """Return the one score whose exp(x / root) is a row's sum of them."""
+    peaks = visible.max(axis=-1, keepdims=True)
+    powers = visible - peaks
+    powers /= root
+    return peaks[..., 0] + root * np.log(np.exp(powers, out=powers).sum(axis=-1))
+
+
+def _powers(scores: Tensor, top: float, root: int, least: float, budget: Budget) -> Tensor:
+    """_TOP * exp((x - top) / root), close enough for a row whose entries are all `least`."""
+    low, high = scores.range()
+    domain = (low - budget.margin * (high - low), max(top, high + budget.margin * _DRIFT))
+
+    def power(squarings: int) -> Function:
+        share = 0.5**squarings
+        return lambda x: np.exp(((x - top) / root + math.log(_TOP)) * share)
+
+    # Each squaring doubles a relative error, but halves the exponent that the series must follow.
+    fits = [
+        fit(power(n), *domain, budget.error / (root << n) * least ** (0.5**n), relative=False)
+        for n in range(3)
+    ]
+    # At equal depth, more squarings mean fewer products and less noise.
+    n = min(reversed(range(3)), key=lambda n: len(fits[n].series) << n)
+    result = scores.series(fits[n].series, domain, power(n))
+    for _ in range(n):
+        result = result.precise() * result
+    return result
 
 
 def _normalise(weights: Tensor, domain: tuple[float, float], error: float) -> Tensor:

@@ -6,7 +6,7 @@ can ask for the range of anything that it has computed so far.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,18 @@ from fheformer.errors import ConversionError
 from fheformer.ir.evaluate import apply
 from fheformer.ir.graph import Node, Op
 
+# The deviation of a bootstrap's noise over the tensor's peak, in the ring of 2^16.
+BOOTSTRAP_NOISE = 4.5e-7
+
 
 @dataclass(frozen=True)
 class Budget:
-    """What the converter asks of an approximation. It tightens both until its self-check passes."""
+    """What the converter asks of one layer's approximation, and tightens until its check passes."""
 
-    error: float  # on outputs of order 1
+    error: float  # absolute for an activation; relative for a softmax or an inverse square root
     margin: float  # the share by which unseen inputs may pass a calibrated range
+    # For an activation, each feature's effect on the output. Their mean square is 1.
+    importance: np.ndarray = field(default_factory=lambda: np.ones(1), compare=False, repr=False)
 
 
 class Tensor:
@@ -33,7 +38,7 @@ class Tensor:
 
     def __init__(self, node: Node, samples: np.ndarray, keep: np.ndarray, path: str) -> None:
         self.node = node
-        self.samples = samples  # [calibration texts, *shape]
+        self.samples = samples  # float32 [calibration texts, *shape]
         self._keep = keep
         self._path = path
 
@@ -51,16 +56,12 @@ class Tensor:
         """Sum over the last axis. The result broadcasts back against this tensor."""
         return self.derive(Op.SUM, (), (*self.shape[:-1], 1), scale=np.array(1.0))
 
-    def polynomial(self, coefficients: ArrayLike, domain: tuple[float, float]) -> Tensor:
-        """Apply a Chebyshev series over `domain`. An input outside it is flagged out of range."""
-        series, (low, high) = self._constant(coefficients, check_shape=False), domain
-        if series.ndim != 1 or not 2 <= len(series) <= 2**MAX_DEPTH or not low < high:
-            raise self._error(
-                f"a polynomial needs 2 to {2**MAX_DEPTH} coefficients and a domain (low, high), "
-                f"but got coefficients of shape {series.shape} and {domain}"
-            )
-        unit = self * (2 / (high - low)) - (high + low) / (high - low)
-        return unit.derive(Op.POLYNOMIAL, (), self.shape, coefficients=series)
+    def polynomial(self, coefficients: ArrayLike, domain: tuple[ArrayLike, ArrayLike]) -> Tensor:
+        """Apply a Chebyshev series over `domain`. An input outside it is flagged out of range.
+
+        Each coefficient, and each end of the domain, is a number or has one for each feature.
+        """
+        return self.series(self._constant(coefficients, check_shape=False), domain)
 
     def approximate(
         self, function: Function, domain: tuple[float, float], error: float, relative: bool = False
@@ -68,11 +69,43 @@ class Tensor:
         """Apply the shallowest polynomial that is within `error` of `function` over `domain`."""
         if not domain[0] < domain[1] or (relative and domain[0] <= 0):
             raise self._error(f"the domain {domain} is empty, or not positive for a relative fit")
-        return self.polynomial(fit(function, *domain, error, relative), domain)
+        fitted = fit(function, *domain, error, relative)
+        result = self.series(fitted.series, domain, guard_depth=fitted.guard_depth)
+        # Once shifted, the smallest values lie at -1, which a bootstrap bends the most.
+        result.node.inputs[0].refreshable = not (relative and self.node.refreshable)
+        return result
+
+    def series(
+        self,
+        coefficients: np.ndarray,
+        domain: tuple[ArrayLike, ArrayLike],
+        exact: Function | None = None,
+        **attrs: Any,
+    ) -> Tensor:
+        """`polynomial`, where `exact` may stand in for a close fit on the calibration texts."""
+        low, high = map(self._constant, domain)
+        fits = coefficients.ndim > 0 and coefficients.shape[1:] in ((), self.shape[-1:])
+        if not fits or not 2 <= len(coefficients) <= 2**MAX_DEPTH or not np.all(low < high):
+            raise self._error(
+                f"a polynomial needs 2 to {2**MAX_DEPTH} coefficients and a domain (low, high), "
+                f"but got coefficients of shape {coefficients.shape} and {domain}"
+            )
+        scaling = {"scale": 2 / (high - low), "shift": (high + low) / (low - high)}
+        unit = Node(Op.AFFINE, (self.node,), self.shape, scaling, self._path)
+        attrs["coefficients"] = coefficients
+        node = Node(Op.POLYNOMIAL, (unit,), self.shape, attrs, self._path)
+        if exact is not None:
+            return self._made(node, exact(self.samples))
+        # In float32, the shift would round away the small end of a wide domain.
+        inputs = apply(unit, [self.samples.astype(np.float64)], self._keep)
+        return self._made(node, apply(node, [inputs], self._keep).astype(np.float32))
 
     def precise(self) -> Tensor:
         """Never bootstrap this tensor: that adds noise of about a millionth of its peak."""
-        self.node.refreshable = False
+        node = self.node
+        while node.op is Op.AFFINE:  # which would pass its input's noise on
+            node.refreshable, node = False, node.inputs[0]
+        node.refreshable = False
         return self
 
     def __add__(self, other: Tensor | ArrayLike) -> Tensor:
@@ -106,7 +139,10 @@ class Tensor:
         """Apply any graph operation, with this tensor as its first input."""
         inputs = (self, *others)
         node = Node(op, tuple(tensor.node for tensor in inputs), shape, attrs, self._path)
-        samples = apply(node, [tensor.samples for tensor in inputs], self._keep)
+        return self._made(node, apply(node, [tensor.samples for tensor in inputs], self._keep))
+
+    def _made(self, node: Node, samples: np.ndarray) -> Tensor:
+        node.peak = float(np.maximum(samples.max(), -samples.min()))
         return Tensor(node, samples, self._keep, self._path)
 
     def _affine(self, scale: ArrayLike, shift: ArrayLike) -> Tensor:

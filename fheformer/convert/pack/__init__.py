@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
 from fheformer.convert.pack import attention, layout, rows
 from fheformer.convert.pack.builder import Builder
-from fheformer.convert.pack.layout import Grid, Layout
+from fheformer.convert.pack.layout import Axis, Grid, Layout
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Instruction
 from fheformer.ir.wiring import Wiring
@@ -81,7 +82,7 @@ class _Packer:
         if node.op in (Op.INPUT, Op.MASK, Op.LINEAR, Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
             return layout.features(self.grid, node.shape)
         source = self.layouts[node.inputs[0]]
-        return source.summed() if node.op is Op.SUM else source
+        return rows.summed_layout(source) if node.op is Op.SUM else source
 
     def _input(self, source: np.ndarray) -> list[int]:
         """Ask the client for these slots. Every layer's mask comes to the same few ciphertexts."""
@@ -116,7 +117,8 @@ class _Packer:
                 return rows.last_axis_sum(builder, inputs[0], source, attrs["scale"])
             case Op.POLYNOMIAL:
                 tables = np.stack([own.constant(term) for term in attrs["coefficients"]], axis=1)
-                return list(map(builder.polynomial, inputs[0], tables))
+                guards = repeat(attrs.get("guard_depth", 0))
+                return list(map(builder.polynomial, inputs[0], tables, guards))
             case Op.SCORES:
                 q, k = inputs
                 return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])
@@ -128,6 +130,8 @@ class _Packer:
 
     def _elementwise(self, node: Node, left: list[int], right: list[int]) -> list[int]:
         own, other = self.layouts[node], self.layouts[node.inputs[1]]
+        if other.axis is Axis.GATHERED and own.axis is not Axis.GATHERED:
+            right, other = rows.spread(self.builder, right, own), own.summed()
         repeats = len(left) // len(right)
         right = [register for register in right for _ in range(repeats)]
         if node.op is Op.MULTIPLY:

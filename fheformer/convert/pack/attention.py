@@ -11,14 +11,18 @@ rotating Y_i by g * B rows lines query t up with key t + g * B + f. So
     scores[t, g * B + f] gets the sum over i of  Q[t, f + i] * K_i[t + g * B, f]
     output[t, f + i]     gets the sum over g of  P[t, g * B + f] * V_i[t + g * B, f]
 
-where a score's column is its key's distance from the query. Each product takes about one rotation
-per token, and those share one key.
+where a score's column is its key's distance from the query. Two more steps cut the rotations:
+
+- The imaginary part of Y holds the rows from half the tokens on, so g covers only the near half.
+- g is split into an inner and an outer step. The inner one moves Y forwards. The outer one moves
+  the other factor back, and then the product forwards again.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -57,40 +61,70 @@ class _Heads:
         self.position = np.arange(self.columns) % width
         # A baby step costs about twice what a giant step does.
         self.babies = min(width, 1 << ((self.tokens.bit_length() - 2) // 2))
+        giants = self.tokens // 2 // self.babies
+        self.outer = 1 << ((giants.bit_length() - 1) // 2)
+        self.inner = giants // self.outer
+        self.outer_step = self.inner * self.babies * self.columns
 
     def scores(self, q: int, k: int, factor: np.ndarray) -> list[int]:
-        queries = self._shifted(q, 1)
-        partial = [
-            self.builder.multiply(zip(queries, keys, strict=True)) for keys in self._aligned(k)
-        ]
-        terms: dict[tuple[int, int, int], np.ndarray] = defaultdict(lambda: np.zeros(self.columns))
-        for giant, column, block, place in self._distances():
-            terms[block, giant, column - place] += factor * (self.position == place)
-        return self.builder.transform(partial, terms)
+        builder, aligned = self.builder, self._aligned(k)
+        parts: dict[int, list[int | None]] = defaultdict(lambda: [None] * self.outer)
+        for outer, queries in enumerate(self._moved_back(self._shifted(q, 1))):
+            partial = [builder.multiply(zip(queries, keys, strict=True)) for keys in aligned]
+            terms = self._no_terms()
+            outputs: dict[int, int] = {}
+            for inner, column, block, place, part in self._distances(outer):
+                term = outputs.setdefault(block, len(outputs)), inner, column - place
+                terms[term][place :: self.width] += part * factor[place :: self.width]
+            for block, result in zip(outputs, builder.transform(partial, terms), strict=True):
+                parts[block][outer] = result
+        return [builder.twice_real(self._moved_forwards(parts[block])) for block in sorted(parts)]
 
     def mix(self, p: list[int], v: int) -> int:
-        terms: dict[tuple[int, int, int], np.ndarray] = defaultdict(lambda: np.zeros(self.columns))
-        for giant, column, block, place in self._distances():
-            terms[giant, block, place - column] += self.position == column
-        weights = self.builder.transform(p, terms)
-        partial = [
-            self.builder.multiply(zip(weights, values, strict=True))
-            for values in zip(*self._aligned(v), strict=True)
-        ]
+        builder, aligned, parts = self.builder, self._aligned(v), []
+        for outer, blocks in enumerate(self._moved_back(p)):
+            terms = self._no_terms()
+            for inner, column, block, place, part in self._distances(outer):
+                terms[inner, block, place - column][column :: self.width] += part
+            weights = builder.transform(blocks, terms)
+            by_baby = zip(*aligned, strict=True)
+            parts.append([builder.multiply(zip(weights, each, strict=True)) for each in by_baby])
+        partial = [self._moved_forwards(part) for part in zip(*parts, strict=True)]
         if self.babies == 1:
-            return partial[0]
+            return builder.twice_real(partial[0])
         # What a shift pushes past its head's end comes back with one more rotation.
         inside = {(0, i, -i): self.position >= i for i in range(self.babies)}
         spilled = {(1, i, -i): self.position < i for i in range(1, self.babies)}
-        kept, overflow = self.builder.transform(partial, inside | spilled)
-        return self.builder.add(kept, self.builder.rotate(overflow, self.width))
+        kept, overflow = builder.transform(partial, inside | spilled)
+        return builder.twice_real(builder.add(kept, builder.rotate(overflow, self.width)))
 
-    def _distances(self) -> Iterator[tuple[int, int, int, int]]:
-        """Yield (g, f) with the block and column of the score at distance g * B + f."""
-        for giant in range(self.tokens // self.babies):
-            for column in range(self.width):
-                distance = (giant * self.babies + column) % self.tokens
-                yield giant, column, *divmod(distance, self.width)
+    def _no_terms(self) -> dict[tuple[int, int, int], np.ndarray]:
+        return defaultdict(lambda: np.zeros(self.columns, dtype=complex))
+
+    def _distances(self, outer: int) -> Iterator[tuple[int, int, int, int, complex]]:
+        """Yield (inner step, f), the block and column of their score, and a factor.
+
+        Twice the real part of that factor times a product picks the near or the far key's part.
+        """
+        for inner, column in product(range(self.inner), range(self.width)):
+            near = (outer * self.inner + inner) * self.babies + column
+            for distance, part in ((near, 0.5 + 0j), (near + self.tokens // 2, -0.5j)):
+                yield inner, column, *divmod(distance % self.tokens, self.width), part
+
+    def _moved_back(self, x: list[int]) -> Iterator[list[int]]:
+        yield x
+        for _ in range(self.outer - 1):
+            x = [self.builder.rotate(each, -self.outer_step) for each in x]
+            yield x
+
+    def _moved_forwards(self, parts: Sequence[int | None]) -> int:
+        """The sum of each part moved by its index in outer steps, by Horner's rule."""
+        total: list[int] = []
+        for part in reversed(parts):
+            terms = [self.builder.rotate(each, self.outer_step) for each in total]
+            terms += [] if part is None else [part]
+            total = [self.builder.add(*terms)] if terms else []
+        return total[0]
 
     def _shifted(self, x: int, stride: int) -> list[int]:
         """For each i < B, x moved by i strides, or by i - width where f + i leaves the head."""
@@ -103,15 +137,16 @@ class _Heads:
                 terms[i, 1, i * stride] = self.position + i >= self.width
         return self.builder.transform([x, self.builder.rotate(x, -self.width * stride)], terms)
 
-    def _aligned(self, y: int) -> Iterator[list[int]]:
-        """Yield, for each g, all Y_i rotated by g * B rows."""
+    def _aligned(self, y: int) -> list[list[int]]:
+        """Return, for each inner step g, all Y_i rotated by g * B rows."""
+        builder = self.builder
+        both = builder.join(y, builder.rotate(y, self.tokens // 2 * self.columns))
         skew = {
             (0, 0, f * self.columns): self.position % self.tokens == f
             for f in range(min(self.width, self.tokens))
         }
         # One column on and one row back, which undoes the skew of the column that it moves to.
-        steps = self._shifted(self.builder.transform([y], skew)[0], 1 - self.columns)
-        yield steps
-        for _ in range(self.tokens // self.babies - 1):
-            steps = [self.builder.rotate(step, self.babies * self.columns) for step in steps]
-            yield steps
+        steps = [self._shifted(builder.transform([both], skew)[0], 1 - self.columns)]
+        for _ in range(self.inner - 1):
+            steps.append([builder.rotate(step, self.babies * self.columns) for step in steps[-1]])
+        return steps

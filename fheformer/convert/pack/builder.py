@@ -59,6 +59,12 @@ class Builder:
             return x
         return self.emit(Code.ROTATE, [x], steps=steps)[0]
 
+    def join(self, real: int, imaginary: int) -> int:
+        return self.emit(Code.JOIN, [real, imaginary])[0]
+
+    def twice_real(self, x: int) -> int:
+        return self.emit(Code.TWICE_REAL, [x])[0]
+
     def window_sum(self, x: int, length: int, stride: int) -> int:
         """Each slot becomes the sum of `length` (a power of two) slots, `stride` apart."""
         for doubling in range(length.bit_length() - 1):
@@ -71,10 +77,12 @@ class Builder:
         diagonals = _shortest(list(terms.values()))
         return self.emit(Code.TRANSFORM, inputs, outputs, terms=indices, diagonals=diagonals)
 
-    def polynomial(self, x: int, coefficients: np.ndarray) -> int:
+    def polynomial(self, x: int, coefficients: np.ndarray, least_guard: int) -> int:
+        """Each ciphertext pays only for the highest degree among its own slots."""
+        degree = int(np.flatnonzero(coefficients.any(axis=1)).max(initial=1))
         attrs = {
-            "coefficients": _shortest(coefficients),
-            "guard_depth": guard_depth(len(coefficients) - 1),
+            "coefficients": _shortest(coefficients[: degree + 1]),
+            "guard_depth": max(guard_depth(degree), least_guard),
         }
         result, guard = self.emit(Code.POLYNOMIAL, [x], 2, **attrs)
         self.health = guard if self.health is None else self.add(self.health, guard)
@@ -84,7 +92,8 @@ class Builder:
 
 def _shortest(rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     """Return the rows as a table of their shortest common period, which encodes fastest."""
-    table = np.array(rows, dtype=np.float64)
+    table = np.array(rows)
+    table = table.astype(np.result_type(table, np.float64))
     while (half := table.shape[1] // 2) and np.array_equal(table[:, :half], table[:, half:]):
         table = table[:, :half]
     return np.ascontiguousarray(table)

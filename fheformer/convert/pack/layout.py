@@ -31,6 +31,7 @@ class Axis(Enum):
     ALONG_ROWS = auto()  # over `span` columns of a segment, then on through the blocks
     DOWN_COLUMNS = auto()  # the keys of a single query
     REPEATED = auto()  # it has length 1, and is a sum that fills the slots it was taken over
+    GATHERED = auto()  # it has length 1, and each sum fills one slot: `span` groups to a ciphertext
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,17 @@ class Layout:
             first = np.repeat(first[..., :: self.span], self.span, axis=-1)
         index = np.where(first < 0, -1, first // self.shape[-1])
         return Layout((*self.shape[:-1], 1), index, Axis.REPEATED, self.span)
+
+    def gathered(self) -> Layout:
+        """Return the sums of `summed` once each, group g at column g of every segment.
+
+        What follows then runs on one ciphertext, and all of a row sees the same bootstrap noise.
+        """
+        summed, span = self.summed(), self.span
+        index = np.full_like(summed.index[::span], -1)
+        for group, sums in enumerate(summed.index):
+            index[group // span, ..., group % span :: span] = sums[..., ::span]
+        return Layout(summed.shape, index, Axis.GATHERED, span)
 
     def constant(self, value: np.ndarray) -> np.ndarray:
         """Return one period of each ciphertext's slots. `value` broadcasts to the shape."""

@@ -11,7 +11,8 @@ from fheformer.ir.program import Code
 
 def dense(builder: Builder, x: list[int], weight: np.ndarray, single_row: bool) -> list[int]:
     columns = builder.grid.columns
-    attrs = {"weights": weight.astype(np.float32), "columns": columns, "cyclic": single_row}
+    weights = np.ascontiguousarray(weight, dtype=np.float32)
+    attrs = {"weights": weights, "columns": columns, "cyclic": single_row, "folded": False}
     return builder.emit(Code.DENSE, x, -(-len(weight) // columns), **attrs)
 
 
@@ -35,15 +36,38 @@ def segment_sum(builder: Builder, x: int, span: int, factor: np.ndarray) -> int:
     return builder.window_sum(total, span, -1)
 
 
+def summed_layout(layout: Layout) -> Layout:
+    """Return where `last_axis_sum` leaves its result."""
+    by_head = len(layout.shape) == 3 and layout.axis is Axis.ALONG_ROWS
+    if layout.axis is Axis.GATHERED:
+        return layout
+    return layout.gathered() if by_head else layout.summed()
+
+
 def last_axis_sum(builder: Builder, x: list[int], layout: Layout, scale: np.ndarray) -> list[int]:
-    summed = layout.summed()
+    summed, span = summed_layout(layout), layout.span
     groups = [builder.add(*x[i : i + layout.blocks]) for i in range(0, len(x), layout.blocks)]
-    if layout.axis is Axis.ALONG_ROWS:
-        factors = zip(groups, summed.constant(scale), strict=True)
-        return [segment_sum(builder, group, layout.span, factor) for group, factor in factors]
     if layout.axis is Axis.DOWN_COLUMNS:
         groups = [column_sum(builder, group) for group in groups]
-    return affine(builder, groups, summed, scale, np.array(0.0))
+    if layout.axis is not Axis.ALONG_ROWS:
+        return affine(builder, groups, summed, scale, np.array(0.0))
+    factors = layout.summed().constant(scale)
+    if summed.axis is Axis.REPEATED:
+        return [segment_sum(builder, g, span, f) for g, f in zip(groups, factors, strict=True)]
+    column = np.arange(factors.shape[1]) % span
+    terms = {
+        (g // span, g, -(g % span)): factor * (column == g % span)
+        for g, factor in enumerate(factors)
+    }
+    return builder.transform([builder.window_sum(group, span, 1) for group in groups], terms)
+
+
+def spread(builder: Builder, sums: list[int], layout: Layout) -> list[int]:
+    """From `layout.gathered()` to `layout.summed()`."""
+    span = layout.span
+    starts = np.arange(span) == 0
+    terms = {(g, g // span, g % span): starts for g in range(len(layout.index))}
+    return [builder.window_sum(group, span, -1) for group in builder.transform(sums, terms)]
 
 
 def first_token(builder: Builder, x: list[int]) -> list[int]:

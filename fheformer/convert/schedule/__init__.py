@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from fheformer import _native
@@ -13,11 +13,10 @@ from fheformer.convert.schedule.forecast import forecast
 from fheformer.convert.schedule.levels import assemble
 from fheformer.convert.schedule.placement import place_bootstraps
 from fheformer.errors import ConversionError, InputError
-from fheformer.ir.graph import Graph, Node
+from fheformer.ir.graph import Graph
 from fheformer.ir.program import Program
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.model_info import Forecast
-from fheformer.runtime.native import describe
 
 LOG_DEGREE = 16  # the smallest ring in which a bootstrap fits within 128-bit security
 _SCALE_BITS = 40
@@ -38,10 +37,8 @@ class Plan:
         return self.forecast.work + _KEY_LIMB_PRICE * self.forecast.key_memory_bytes / limb
 
 
-def schedule(
-    graph: Graph, peaks: Mapping[Node, float], insecure_log_degree: int | None = None
-) -> Plan:
-    """Return the cheapest plan. `peaks` has each node's largest calibrated size."""
+def schedule(graph: Graph, insecure_log_degree: int | None = None) -> Plan:
+    """Return the cheapest plan."""
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
     try:
@@ -52,11 +49,8 @@ def schedule(
     except (TypeError, ValueError) as error:
         raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
 
-    # A value past its bound comes back slightly bent, not wrapped, so a modest margin will do.
-    smallest, largest = _native.BOOTSTRAP_BOUNDS
-    bounds = {node: min(max(1.5 * peak, smallest), largest) for node, peak in peaks.items()}
     plans = (
-        _plan(packed, costs, bounds)
+        _plan(packed, costs)
         for packed in _packings(graph, 1 << (log_degree - 1))
         for costs in chains
     )
@@ -82,11 +76,11 @@ def _packings(graph: Graph, slots: int) -> Iterator[PackedGraph]:
         yield pack(graph, max(columns, narrowest))
 
 
-def _plan(packed: PackedGraph, costs: CostModel, bounds: Mapping[Node, float]) -> Plan | None:
+def _plan(packed: PackedGraph, costs: CostModel) -> Plan | None:
     refreshes = place_bootstraps(packed, costs)
     if refreshes is None:
         return None
-    program = assemble(packed, refreshes, bounds, describe(costs.parameters))
+    program = assemble(packed, refreshes, costs)
     return Plan(
         program, replace(packed.wiring, levels=program.input_levels), forecast(program, costs)
     )

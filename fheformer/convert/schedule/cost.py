@@ -5,9 +5,11 @@ The formulas count what csrc does, and the constants are its other kernels' time
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from fheformer import _native
 from fheformer.ir.chebyshev import series_depth
@@ -56,6 +58,7 @@ class _Basis:
         self.limbs = low + high
         self.extended = self.limbs + self.specials
         self.product = self.extended * (len(self.digits) * _KEY_DIGIT + 2 * _PASS)
+        self.join = Cost(2 * self.limbs * (_PASS + 2 * _VECTOR_TERM))
 
     @cached_property
     def decompose(self) -> float:
@@ -69,6 +72,9 @@ class _Basis:
     def switch(self, rescale: bool) -> Cost:
         time = self.decompose + self.product + 2 * self.divide(self.specials, rescale)
         return Cost(time, 1, 6 * self.extended)
+
+    def twice_real(self) -> Cost:
+        return self.switch(False) + Cost(2 * self.limbs * _PASS)
 
     def products(self, count: int) -> Cost:
         return self.switch(True) + Cost(self.limbs * (3 * _PASS + 4 * count * _VECTOR_TERM))
@@ -89,6 +95,7 @@ class CostModel:
         self._basis = cache(lambda low, high=0: _Basis(parameters, low, high))
         self.bootstrap = cache(self._bootstrap)
         self._series = cache(self._series_cost)
+        self._dense = cache(self._dense_cost)
 
     def instruction(self, instruction: Instruction, level: int) -> Cost:
         """Return the cost with the result at `level`."""
@@ -100,6 +107,13 @@ class CostModel:
                 return Cost(2 * basis.limbs * _PASS)
             case Code.ROTATE:
                 return basis.switch(False)
+            case Code.JOIN:
+                return basis.join
+            case Code.TWICE_REAL:
+                return basis.twice_real()
+            case Code.DENSE:
+                folded = self.folds(instruction, level)
+                return self._dense(*_dense_shape(instruction), low, folded)
             case Code.LOWER:
                 return basis.combination(1)
             case Code.MULTIPLY:
@@ -108,7 +122,15 @@ class CostModel:
                 return self._series(len(attrs["coefficients"]) - 1, attrs["guard_depth"], low)
             case Code.BOOTSTRAP:
                 return self.bootstrap(attrs["period"], level, inputs)
-        return self._transform(_counts(instruction), len(outputs), basis, encodes=True)
+        counts = _transform_counts(attrs["terms"].tobytes(), inputs, len(outputs))
+        counts = counts._replace(period=attrs["diagonals"].shape[1])
+        return self._transform(counts, len(outputs), basis, encodes=True)
+
+    def folds(self, dense: Instruction, level: int) -> bool:
+        """Say whether a weight matrix is cheaper folded, with its result at `level`."""
+        low = _native.BASE_PRIMES + dense.input_level(level)
+        plain, folded = (self._dense(*_dense_shape(dense), low, way) for way in (False, True))
+        return folded.time < plain.time
 
     def kept_limbs(self, period: int) -> float:
         """Return the memory of the tables that bootstraps of one period keep between calls."""
@@ -137,6 +159,18 @@ class CostModel:
         )
         scratch = 2 * limbs * (rows + 3) + 2 * counts.decompositions * basis.limbs + 3 * size
         return Cost(time, rotations, scratch)
+
+    def _dense_cost(
+        self, outputs: int, inputs: int, columns: int, cyclic: bool, low: int, folded: bool
+    ) -> Cost:
+        basis, sources, results = self._basis(low), -(-inputs // columns), -(-outputs // columns)
+        counts = _dense_counts(outputs, inputs, columns, cyclic, folded)
+        product = self._transform(counts, results, basis, encodes=True)
+        if not folded:
+            return product
+        product = replace(product, scratch=product.scratch + 2 * low * sources)
+        before, after = basis.switch(False) + basis.join, self._basis(low - 1).twice_real()
+        return before * sources + product + after * results
 
     def _series_cost(self, degree: int, guard_depth: int, low: int) -> Cost:
         depth = series_depth(degree)
@@ -176,15 +210,17 @@ class CostModel:
         return total + self._basis(low, high).switch(False) + eval_mod * inputs
 
 
-def _counts(instruction: Instruction) -> Counts:
-    attrs = instruction.attrs
-    if instruction.op is Code.DENSE:
-        return _dense_counts(*attrs["weights"].shape, attrs["columns"], attrs["cyclic"])
-    sizes = len(instruction.inputs), len(instruction.outputs)
-    counts = Counts(*_native.transform_counts(attrs["terms"], *sizes))
-    return counts._replace(period=attrs["diagonals"].shape[1])
+def _dense_shape(dense: Instruction) -> tuple[int, int, int, bool]:
+    outputs, inputs = dense.attrs["weights"].shape
+    return outputs, inputs, dense.attrs["columns"], dense.attrs["cyclic"]
 
 
 @cache
-def _dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool) -> Counts:
-    return Counts(*_native.dense_counts(outputs, inputs, columns, cyclic))
+def _transform_counts(terms: bytes, inputs: int, outputs: int) -> Counts:
+    table = np.frombuffer(terms, np.int64).reshape(-1, 3)
+    return Counts(*_native.transform_counts(table, inputs, outputs))
+
+
+@cache
+def _dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool) -> Counts:
+    return Counts(*_native.dense_counts(outputs, inputs, columns, cyclic, folded))

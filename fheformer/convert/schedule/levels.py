@@ -7,28 +7,29 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import count
 
+from fheformer import _native
 from fheformer.convert.pack import PackedGraph
+from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.placement import Refresh
 from fheformer.ir.graph import Node
-from fheformer.ir.program import Code, Instruction, ParameterSet, Program
+from fheformer.ir.program import Code, Instruction, Program
+from fheformer.runtime.native import describe
 
-# The others multiply by a plaintext first, whose scale takes up the difference between levels.
-_EXACT_LEVEL = (Code.ADD, Code.ADD_PLAIN, Code.ROTATE, Code.MULTIPLY)
+# These multiply by a plaintext first, whose scale takes up the difference between levels.
+_ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP)
 
 
-def assemble(
-    packed: PackedGraph,
-    refreshes: Collection[Refresh],
-    bounds: Mapping[Node, float],
-    parameters: ParameterSet,
-) -> Program:
-    """`bounds` has the largest size that each refreshed tensor may reach."""
-    instructions = _with_bootstraps(packed, set(refreshes), bounds)
+def assemble(packed: PackedGraph, refreshes: Collection[Refresh], costs: CostModel) -> Program:
+    """Run everything as low as its users allow, and each weight matrix the cheaper way there."""
+    instructions = _with_bootstraps(packed, set(refreshes))
     outputs = [*packed.nodes[-1].registers, *packed.outputs]
 
     needed: dict[int, int] = defaultdict(int)
     for instruction in reversed(instructions):
         instruction.level = max(needed[result] for result in instruction.results)
+        if instruction.op is Code.DENSE:
+            folded = costs.folds(instruction, instruction.level)
+            instruction.attrs = {**instruction.attrs, "folded": folded}
         for register in instruction.inputs:
             needed[register] = max(needed[register], instruction.input_level(instruction.level))
 
@@ -37,13 +38,13 @@ def assemble(
         writer.append(instruction)
     outputs = [writer.read(register, 0) for register in outputs]
     input_levels = [needed[register] for register in packed.inputs]
+    parameters = describe(costs.parameters)
     return Program(parameters, packed.grid.slots, input_levels, writer.instructions, outputs)
 
 
-def _with_bootstraps(
-    packed: PackedGraph, refreshes: set[Refresh], bounds: Mapping[Node, float]
-) -> list[Instruction]:
+def _with_bootstraps(packed: PackedGraph, refreshes: set[Refresh]) -> list[Instruction]:
     by_node = {entry.node: entry for entry in packed.nodes}
+    smallest, largest = _native.BOOTSTRAP_BOUNDS
     fresh = count(-1, -1)  # the builder's registers are not negative
     # A node that emits nothing shares its input's registers, so names are kept per tensor.
     current: dict[Node, list[int]] = {}
@@ -53,7 +54,9 @@ def _with_bootstraps(
         for source in dict.fromkeys(entry.node.inputs):
             if (entry.node, source) in refreshes:
                 old, current[source] = current[source], [next(fresh) for _ in current[source]]
-                attrs = {"period": by_node[source].period, "bound": bounds[source]}
+                # A value past its bound comes back slightly bent, not wrapped: it needs no margin.
+                bound = min(max(source.peak, smallest), largest)
+                attrs = {"period": by_node[source].period, "bound": bound}
                 instructions += [
                     Instruction(Code.BOOTSTRAP, old[i : i + 2], new, attrs, path=source.path)
                     for i in range(0, len(old), 2)
@@ -85,10 +88,10 @@ class _Writer:
         return self._copies[register, level]
 
     def append(self, instruction: Instruction) -> None:
-        if instruction.op in _EXACT_LEVEL:
-            level = instruction.input_level(instruction.level)
-        else:
+        if instruction.op in _ANY_LEVEL:
             level = min(self._levels[register] for register in instruction.inputs)
+        else:
+            level = instruction.input_level(instruction.level)
         inputs = [self.read(register, level, instruction.path) for register in instruction.inputs]
         outputs = [next(self._numbers) for _ in instruction.outputs]
         for register, number in zip(instruction.outputs, outputs, strict=True):

@@ -1,0 +1,50 @@
+"""Activations, with a domain and a degree for each feature.
+
+Outliers are a few features of thousands. The rest get short series, and the weights on either side
+take up each feature's scale.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from fheformer.convert.approximate.fit import MAX_DEPTH, cut_each, fit_each
+from fheformer.convert.approximate.tensor import Budget, Tensor
+from fheformer.convert.sensitivity import TORCH_ACTIVATIONS
+from fheformer.ir.functions import ACTIVATIONS
+
+# In margins. A feature that was quiet in calibration may fire on an unseen word, so each also gets
+# room in proportion to the typical feature's range.
+_OWN_ROOM, _SHARED_ROOM = 2, 8
+
+
+def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
+    """The function `name`, to an absolute error."""
+    low, high = (extreme(x.samples, axis=(0, 1)).astype(float) for extreme in (np.min, np.max))
+    centres, radii = (low + high) / 2, (high - low) / 2
+    radii += budget.margin * (_OWN_ROOM * radii + _SHARED_ROOM * np.median(radii)) + 1e-3
+    series, errors = fit_each(ACTIVATIONS[name], centres, radii)
+    depths = _depths((errors * budget.importance / budget.error) ** 2)
+
+    def exact(samples: np.ndarray) -> np.ndarray:
+        return TORCH_ACTIVATIONS[name](torch.from_numpy(samples)).numpy()
+
+    return x.series(cut_each(series, depths), (centres - radii, centres + radii), exact)
+
+
+def _depths(squared_errors: np.ndarray) -> np.ndarray:
+    """From [depths, features] to each feature's depth, for a mean squared error of at most 1.
+
+    The deepest feature sets the levels, so that depth is the least that can meet the mean. Under
+    it, the features share out what remains, and each stops at the first depth within its share.
+    """
+    features = np.arange(squared_errors.shape[1])
+    enough = squared_errors.mean(axis=1) <= 0.5
+    deepest = int(enough.argmax()) if enough.any() else MAX_DEPTH - 1
+    for share in 2.0 ** np.arange(8, -2, -1):
+        within = squared_errors[: deepest + 1] <= share
+        chosen = np.where(within.any(axis=0), within.argmax(axis=0), deepest)
+        if squared_errors[chosen, features].mean() <= 1:
+            break
+    return chosen + 1

@@ -1,0 +1,58 @@
+"""Which layer is at fault when a conversion misses its tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from fheformer.convert.approximate import Site
+from fheformer.ir.evaluate import apply, evaluate
+from fheformer.ir.graph import Graph, Node, Op
+
+_FUNCTIONS = {Op.ATTENTION: "softmax", Op.NORMALIZE: "inverse_sqrt"}
+
+
+def blame(
+    graph: Graph,
+    sites: list[Site],
+    sensitivity: Mapping[Node, np.ndarray],
+    hidden: np.ndarray,
+    mask: np.ndarray,
+    tolerance: float,
+) -> str:
+    """Return a sentence about the polynomial `graph` on the inputs that it did worst on."""
+    by_output = {site.output: site for site in sites}
+    wanted = {node for site in sites for node in site.inputs}
+    guarded = {node.inputs[0] for node in graph.nodes() if node.op is Op.POLYNOMIAL}
+    values: dict[Node, np.ndarray] = {}
+    effects: dict[Node, float] = {}
+    escaped: list[str] = []
+
+    def observe(node: Node, value: np.ndarray) -> None:
+        if node in guarded and not np.abs(value).max() <= 1:
+            escaped.append(node.path)
+        if node in wanted:
+            values[node] = value
+        if (site := by_output.get(node)) and not escaped:
+            exact = apply(site.exact, [values[source] for source in site.inputs], mask != 0)
+            squares = np.square(value - exact).mean(axis=(0, 1))
+            if site.exact.op is not Op.ACTIVATION:
+                squares = squares.mean() / (np.square(exact).mean() + 1e-300)
+            effects[site.exact] = float(np.sqrt(np.sum(squares * sensitivity[site.exact])))
+
+    with np.errstate(all="ignore"):
+        evaluate(graph, hidden, mask, observe)
+    if escaped:
+        return f"The first layer whose input left its range was {escaped[0]}"
+    if not effects:
+        return "The encryption's own noise is too large"
+    worst = max(effects, key=effects.__getitem__)
+    if effects[worst] < tolerance / 100:
+        worst = max(effects, key=lambda node: sensitivity[node].sum())
+        return f"The encryption's own noise is too large, and {_name(worst)} amplifies it most"
+    return f"The largest share of the error, about {effects[worst]:.2g}, is from {_name(worst)}"
+
+
+def _name(node: Node) -> str:
+    return f"{_FUNCTIONS.get(node.op) or node.attrs['function']} at {node.path or 'the model'}"

@@ -1,0 +1,113 @@
+"""How much an error in each nonlinear function moves the outputs, by one backward pass."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from fheformer.ir.graph import Graph, Node, Op
+
+TORCH_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+    "sigmoid": torch.sigmoid,
+}
+_BATCH_TOKENS = 1024
+
+
+def sensitivities(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[Node, np.ndarray]:
+    """Return a typical output's squared error for an error of 1 in each function.
+
+    An activation has one for each feature, for an absolute error. A norm or an attention has one,
+    for a relative error. The most sensitive texts count most, since the tolerance is about those.
+    """
+    generator = torch.Generator().manual_seed(0)
+    by_text: dict[Node, list[np.ndarray]] = defaultdict(list)
+    step = max(1, _BATCH_TOKENS // graph.tokens)
+    for start in range(0, len(mask), step):
+        keep = torch.from_numpy(mask[start : start + step] != 0)
+        with torch.inference_mode(False), torch.enable_grad():
+            output, errors = _perturbed(graph, _tensor(hidden[start : start + step]), keep)
+            if not errors:
+                break
+            # Random signs turn one gradient into an estimate of the mean square over all outputs.
+            signs = torch.randint(2, output.shape, generator=generator) * 2.0 - 1
+            signs *= keep[:, : output.shape[1], None]
+            signs /= signs.norm(dim=(1, 2), keepdim=True)
+            gradients = torch.autograd.grad((output * signs).sum(), list(errors.values()))
+        for node, gradient in zip(errors, gradients, strict=True):
+            by_text[node].append(_squared_effect(node, gradient).double().numpy())
+
+    found = {}
+    for node, parts in by_text.items():
+        effects = np.concatenate(parts)
+        totals = effects.sum(axis=1)
+        found[node] = effects.mean(axis=0) * np.sqrt(np.mean(totals**2)) / (totals.mean() + 1e-300)
+    return found
+
+
+def _squared_effect(node: Node, gradient: torch.Tensor) -> torch.Tensor:
+    """[texts, features or 1]. Tokens have errors of their own, and one that they share."""
+    effect = (gradient.square().sum(dim=-2) + gradient.sum(dim=-2).square()) / 2
+    if node.op is Op.ATTENTION:  # the inverse's error is the same along a row
+        effect = effect.sum(dim=(1, 2)) + gradient.sum(dim=-1).square().sum(dim=(1, 2))
+    return effect.reshape(len(gradient), -1)
+
+
+def _perturbed(
+    graph: Graph, hidden: torch.Tensor, keep: torch.Tensor
+) -> tuple[torch.Tensor, dict[Node, torch.Tensor]]:
+    """Return the output, and the zero error that each function was given on the way."""
+    values: dict[Node, torch.Tensor] = {}
+    errors: dict[Node, torch.Tensor] = {}
+
+    def error(node: Node, like: torch.Tensor) -> torch.Tensor:
+        errors[node] = torch.zeros_like(like, requires_grad=True)
+        return errors[node]
+
+    for node in graph.nodes():
+        attrs = node.attrs
+        x, *others = [values[source] for source in node.inputs] or [hidden]
+        match node.op:
+            case Op.LINEAR:
+                x = functional.linear(x, _tensor(attrs["weight"]), _tensor(attrs["bias"]))
+            case Op.AFFINE:
+                x = x * _tensor(attrs["scale"]) + _tensor(attrs["shift"])
+            case Op.ADD:
+                x = x + others[0]
+            case Op.MULTIPLY:
+                x = x * others[0]
+            case Op.SUM:
+                x = x.sum(dim=-1, keepdim=True) * _tensor(attrs["scale"])
+            case Op.FIRST_TOKEN:
+                x = x[:, :1]
+            case Op.TOKEN_MEAN:
+                x = (keep / keep.sum(dim=1, keepdim=True))[:, None] @ x
+            case Op.ACTIVATION:
+                x = TORCH_ACTIVATIONS[attrs["function"]](x) + error(node, x)
+            case Op.NORMALIZE:
+                factor = (x.square().mean(dim=-1, keepdim=True) + attrs["epsilon"]).rsqrt()
+                x = x * (factor * (1 + error(node, factor)))
+            case Op.ATTENTION:
+                q, k, v = (
+                    t.unflatten(2, (attrs["heads"], -1)).transpose(1, 2) for t in (x, *others)
+                )
+                scores = q @ k.transpose(2, 3) * attrs["scale"]
+                if attrs.get("bias") is not None:
+                    scores = scores + _tensor(attrs["bias"])
+                weights = scores.masked_fill(~keep[:, None, None], -torch.inf).softmax(dim=-1)
+                x = ((weights * (1 + error(node, weights))) @ v).transpose(1, 2).flatten(2)
+        values[node] = x
+    return values[graph.output], errors
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.array(array, dtype=np.float32))
