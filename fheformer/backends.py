@@ -12,16 +12,16 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
 from fheformer.runtime.client import Client
+from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.server import Server
-from fheformer.runtime.texts import Text
 
 BACKENDS = ("native", "simulate")
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 
 
 class Runner:
-    """Makes keys on first use, and adds up the time of each stage."""
+    """Serves one model. Makes its keys on first use, and adds up the time of each stage."""
 
     def __init__(self, backend: str, threads: int | None, progress: bool) -> None:
         if backend not in BACKENDS:
@@ -31,7 +31,7 @@ class Runner:
         self.seconds: dict[str, float] = defaultdict(float)
         self.key_switches: int | None = None  # counted, for one input
         self._progress = progress
-        self._sides: dict[FHEModel, tuple[Client, Server]] = {}
+        self._sides: tuple[Client, Server] | None = None
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -39,22 +39,20 @@ class Runner:
         yield
         self.seconds[stage] += time.perf_counter() - start
 
-    def run(self, model: FHEModel, texts: list[Text], truncate: bool) -> list[np.ndarray | None]:
+    def run(self, model: FHEModel, tokens: Tokens) -> list[np.ndarray | None]:
         """Return each input's outputs, or None where it is out of range."""
         if self.backend == "simulate":
             with self.timed("evaluate"):
-                return model.simulate(texts, truncate=truncate).results
-        model.tokenize(texts, truncate=truncate)  # a bad text fails before the keys are made
-        if model not in self._sides:
+                return model.simulate(tokens).results
+        if self._sides is None:
             with self.timed("keygen"):
-                self._sides[model] = model.connect(threads=self.threads, progress=self._progress)
-        client, server = self._sides[model]
+                self._sides = model.connect(threads=self.threads, progress=self._progress)
+        client, server = self._sides
 
         results = []
-        step = max(1, _REQUEST_BYTES // model.info.forecast.request_bytes)
-        for start in range(0, len(texts), step):
+        for part in tokens.batches(max(1, _REQUEST_BYTES // model.info.forecast.request_bytes)):
             with self.timed("encrypt"):
-                request = client.encrypt(texts[start : start + step], truncate=truncate)
+                request = client.encrypt(part)
             with self.timed("evaluate"):
                 response = server.evaluate(request, progress=self._progress)
             with self.timed("decrypt"):

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from fheformer.backends import Runner
 from fheformer.bench import bench
+from fheformer.comparison import compare
 from fheformer.errors import CheckpointError
-from fheformer.model import FHEModel, check_destination
+from fheformer.model import FHEModel, Source, check_destination, is_converted
+from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.memory import peak_memory
-from fheformer.runtime.model_files import load_info, locate_half
+from fheformer.runtime.model_files import load_info
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import make_context
 from fheformer.runtime.texts import Texts, as_list
@@ -26,13 +27,13 @@ _SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
 
 
 def run(
-    model: PathLike,
+    model: Source,
     texts: Texts,
     *,
     backend: str = "native",
     threads: int | None = None,
     truncate: bool = False,
-    reference: PathLike | None = None,
+    reference: Source | None = None,
     progress: bool = True,
     **conversion: Any,
 ) -> dict[str, Any]:
@@ -44,28 +45,22 @@ def run(
     with runner.timed("convert"):
         converted = _open(model, progress, conversion)
     report = _describe(converted.info)
-    truncated = converted.tokenize(items, truncate=truncate).truncated
+    tokens = converted.tokenize(items, truncate=truncate)
+    if converted.info.task == "question-answering":
+        require_contexts(tokens)
     expected: list[Any]
     try:
-        expected = converted.reference(items, truncate=truncate, model=reference)
+        expected = converted.reference(tokens, model=reference)
     except CheckpointError as error:
         if reference is not None:
             raise
         expected = [None] * len(items)
         report["notes"].append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
 
+    answers = zip(items, tokens.pieces, runner.run(converted, tokens), expected, strict=True)
     results = [
-        {
-            "status": "out_of_range" if logits is None else "ok",
-            "label": _label(converted.info, logits),
-            "logits": None if logits is None else logits.tolist(),
-            "reference_label": _label(converted.info, plain),
-            "reference_logits": None if plain is None else plain.tolist(),
-            "truncated": bool(cut),
-        }
-        for logits, plain, cut in zip(
-            runner.run(converted, items, truncate), expected, truncated, strict=True
-        )
+        {**compare(converted.info, *answer), "truncated": bool(cut)}
+        for answer, cut in zip(answers, tokens.truncated, strict=True)
     ]
     return {
         "results": results,
@@ -81,7 +76,7 @@ def run(
 
 
 def convert(
-    model: PathLike, output: PathLike, *, progress: bool = True, **conversion: Any
+    model: Source, output: PathLike, *, progress: bool = True, **conversion: Any
 ) -> dict[str, Any]:
     """Convert `model` into the folder `output`, and return what `inspect` says of it."""
     check_destination(output)
@@ -105,9 +100,10 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     }
 
 
-def _open(model: PathLike, progress: bool, conversion: dict[str, Any]) -> FHEModel:
-    if progress and locate_half(model, "client") is None:
-        print(f"Converting {model}; a large model takes minutes.", file=sys.stderr)
+def _open(model: Source, progress: bool, conversion: dict[str, Any]) -> FHEModel:
+    if progress and not is_converted(model):
+        name = model if isinstance(model, str | os.PathLike) else type(model).__name__
+        print(f"Converting {name}; a large model takes minutes.", file=sys.stderr)
     return FHEModel.from_pretrained(model, **conversion)
 
 
@@ -125,6 +121,8 @@ def _describe(info: ModelInfo) -> dict[str, Any]:
         "source": info.source,
         "revision": info.revision,
         "task": info.task,
+        "pooling": info.pooling,
+        "normalize": info.normalize,
         "max_length": info.max_length,
         "model_id": info.model_id,
         "security_bits": info.security_bits,
@@ -141,10 +139,3 @@ def _describe(info: ModelInfo) -> dict[str, Any]:
         "simulated_self_check": asdict(check),
         "notes": notes,
     }
-
-
-def _label(info: ModelInfo, logits: np.ndarray | None) -> str | list[str] | None:
-    if logits is None or not info.task.endswith("classification"):
-        return None
-    labels: str | list[str] = np.array(info.labels)[logits.argmax(axis=-1)].tolist()
-    return labels

@@ -5,26 +5,30 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fheformer.errors import FormatError, InputError
+from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.model_files import ClientModel, ServerModel, locate_half
-from fheformer.runtime.outputs import OnOutOfRange, Outputs
+from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.tasks import canonical_task
-from fheformer.runtime.texts import Texts, as_list
+from fheformer.runtime.tasks import OWN_POOLING, canonical_task
+from fheformer.runtime.texts import Texts, as_list, as_tokens
 
 if TYPE_CHECKING:
+    import torch
+
     from fheformer.convert.checkpoint import Checkpoint
+
+Source: TypeAlias = "PathLike | torch.nn.Module"
 
 DEFAULT_TOLERANCE = 0.05
 _HALVES = ("client", "server")
@@ -49,9 +53,13 @@ class FHEModel:
     @classmethod
     def from_pretrained(
         cls,
-        model: PathLike,
+        model: Source,
         *,
         task: str | None = None,
+        tokenizer: Any = None,
+        labels: Sequence[str] | None = None,
+        pooling: str | None = None,
+        normalize: bool | None = None,
         max_length: int | None = None,
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
@@ -62,8 +70,11 @@ class FHEModel:
         local_files_only: bool = False,
         insecure_log_degree: int | None = None,
     ) -> FHEModel:
-        """Convert a hub id or a local checkpoint, or open a converted folder.
+        """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted folder.
 
+        A module is copied and never changed. It needs its `tokenizer`, and takes `labels`.
+        `pooling` ("mean", "cls" or "pooler") makes one embedding of a text's features, and
+        `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
         `insecure_log_degree` picks a toy ring that protects nothing, for tests.
@@ -73,17 +84,21 @@ class FHEModel:
             "cache_dir": cache_dir,
             "local_files_only": local_files_only,
         }
-        if any(locate_half(model, half) for half in _HALVES):
+        if is_converted(model):
             opened = cls(ClientModel.load(model), ServerModel.load(model), hub=hub)
             opened.info.require_secure(insecure_log_degree is not None)
             retuned = tolerance not in (DEFAULT_TOLERANCE, opened.info.self_check.tolerance)
             conflicts = {
                 "--task": task is not None and canonical_task(task) != opened.info.task,
+                "--pooling": pooling not in (None, opened.info.pooling),
+                "--normalize": normalize not in (None, opened.info.normalize),
                 "--max-length": max_length not in (None, opened.info.max_length),
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
                 "--revision": revision not in (None, opened.info.revision),
                 "approximations": bool(approximations),
+                "tokenizer": tokenizer is not None,
+                "labels": labels is not None and list(labels) != opened.info.labels,
             }
             if named := [name for name, conflict in conflicts.items() if conflict]:
                 raise InputError(
@@ -96,12 +111,20 @@ class FHEModel:
             calibration = read_texts(calibration)
         texts = None if calibration is None else as_list(calibration)
         # These import torch, which opening a converted folder does not need.
-        from fheformer.convert.checkpoint import load_checkpoint
+        from fheformer.convert.checkpoint import copy_module, load_checkpoint
         from fheformer.convert.converter import convert
 
-        source = load_checkpoint(model, task, revision=revision, **hub)
+        options = {"pooling": pooling, "normalize": normalize or False, **hub}
+        if not _is_path(model):
+            source = copy_module(
+                model, tokenizer, task, labels=labels, max_length=max_length, **options
+            )
+        elif labels is not None:
+            raise InputError(f"labels go with a module: those of {model} are in its config.json")
+        else:
+            source = load_checkpoint(model, task, tokenizer=tokenizer, revision=revision, **options)
         halves = convert(source, max_length, texts, tolerance, approximations, insecure_log_degree)
-        return cls(*halves, source)
+        return cls(*halves, source, hub)
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Write `folder`/client and `folder`/server. Neither holds a key."""
@@ -124,9 +147,13 @@ class FHEModel:
         """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
         return self._client.embedder.tokenize(as_list(texts, text_pair), truncate)
 
+    def detokenize(self, tokens: Sequence[str]) -> str:
+        """Return the text that some of the vocabulary's tokens spell."""
+        return self._client.embedder.join(tokens)
+
     def simulate(
         self,
-        texts: Texts,
+        texts: Texts | Tokens,
         text_pair: str | None = None,
         *,
         truncate: bool = False,
@@ -134,34 +161,28 @@ class FHEModel:
         seed: int = 0,
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
-        items, wiring = as_list(texts, text_pair), self._client.wiring
-        tokens = self.tokenize(items, truncate=truncate)
+        embedder, wiring = self._client.embedder, self._client.wiring
+        tokens = as_tokens(embedder, texts, text_pair, truncate)
         simulator, results = Simulator(self._server.program, seed=seed), []
         for part in tokens.batches(simulator.batch_size):
-            hidden = self._client.embedder.embed(part)
-            results += simulator.infer(wiring, hidden, part.attention_mask)
-        return Outputs(results, wiring.results.shape, on_out_of_range)
+            results += simulator.infer(wiring, embedder.embed(part), part.attention_mask)
+        return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
     def reference(
         self,
-        texts: Texts,
+        texts: Texts | Tokens,
         text_pair: str | None = None,
         *,
         truncate: bool = False,
-        model: PathLike | None = None,
+        model: Source | None = None,
     ) -> list[np.ndarray]:
         """Return each input's outputs from the float32 source model, or from `model`."""
-        from fheformer.convert.checkpoint import load_checkpoint
-
-        tokens, info = self.tokenize(texts, text_pair, truncate=truncate), self.info
-        checkpoint = self._checkpoint
-        if model is not None:
-            checkpoint = load_checkpoint(model, info.task, **self._hub)
-        elif checkpoint is None:
-            options = {**self._hub, "revision": info.revision}
-            checkpoint = self._checkpoint = load_checkpoint(info.source, info.task, **options)
-        checkpoint.require_like(self._client.embedder, self._client.wiring.results.shape[1])
-        return checkpoint.unpadded_reference(tokens)
+        embedder = self._client.embedder
+        tokens = as_tokens(embedder, texts, text_pair, truncate)
+        checkpoint = self._source() if model is None else self._load_like(model)
+        checkpoint.require_like(embedder, *self._client.wiring.results.shape)
+        outputs = checkpoint.unpadded_reference(tokens)
+        return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
     def connect(
         self, *, threads: int | None = None, progress: bool = True
@@ -174,10 +195,42 @@ class FHEModel:
             self._server, client.generate_keys(progress=progress), threads=threads
         )
 
+    def _source(self) -> Checkpoint:
+        if self._checkpoint is None:
+            if self.info.in_memory:
+                raise CheckpointError(
+                    f"this model was converted from {self.info.source}, which cannot be loaded "
+                    "again: in Python, pass that module as the model to compare with"
+                )
+            self._checkpoint = self._load_like(self.info.source, self.info.revision)
+        return self._checkpoint
+
+    def _load_like(self, model: Source, revision: str | None = None) -> Checkpoint:
+        """Load a plain model for this one's task and pooling."""
+        from fheformer.convert.checkpoint import copy_module, load_checkpoint
+
+        info = self.info
+        pooling = None if info.pooling == OWN_POOLING else info.pooling
+        if _is_path(model):
+            return load_checkpoint(
+                model, info.task, pooling=pooling, revision=revision, **self._hub
+            )
+        tokenizer = self._client.embedder.standalone_tokenizer()
+        return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
+
     def __repr__(self) -> str:
         return (
             f"FHEModel({self.info.source!r}, {self.info.task}, max_length={self.info.max_length})"
         )
+
+
+def is_converted(model: Source) -> bool:
+    """Say whether `model` is a folder that holds either half of a conversion."""
+    return _is_path(model) and any(locate_half(model, half) for half in _HALVES)
+
+
+def _is_path(model: Source) -> bool:
+    return isinstance(model, str | os.PathLike)
 
 
 def check_destination(folder: PathLike) -> None:

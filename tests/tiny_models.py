@@ -5,7 +5,15 @@ from pathlib import Path
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import (
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 
 FAMILIES = ("bert", "distilbert", "roberta", "electra", "albert", "mpnet")
 
@@ -49,13 +57,35 @@ def make_tokenizer(token_types=True):
     )
 
 
+def make_byte_level_tokenizer():
+    """Like RoBERTa's: a word's first token holds the space before it, which its offsets omit."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.post_processor = processors.RobertaProcessing(
+        ("</s>", 2), ("<s>", 0), trim_offsets=True, add_prefix_space=False
+    )
+    trainer = trainers.BpeTrainer(
+        special_tokens=["<s>", "<pad>", "</s>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([WORDS], trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, cls_token="<s>", pad_token="<pad>", sep_token="</s>"
+    )
+
+
 def make_checkpoint(folder, family="bert", task="text-classification", **config_overrides):
     """Save a model of width 16 with 2 layers of 2 heads and 64 positions, and return its folder.
 
-    Overrides take BERT's names in every family. `seed` chooses the weights.
+    Overrides take BERT's names in every family. `seed` chooses the weights, and `tokenizer`
+    replaces the WordPiece one.
     """
     seed = config_overrides.pop("seed", 0)
-    tokenizer = make_tokenizer(token_types=family in ("bert", "electra", "albert"))
+    tokenizer = config_overrides.pop("tokenizer", None)
+    if tokenizer is None:
+        tokenizer = make_tokenizer(token_types=family in ("bert", "electra", "albert"))
     settings = {
         "vocab_size": len(tokenizer),
         "pad_token_id": tokenizer.pad_token_id,

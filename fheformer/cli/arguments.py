@@ -8,7 +8,7 @@ from fheformer import __version__
 from fheformer.backends import BACKENDS
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.model import DEFAULT_TOLERANCE
-from fheformer.runtime.tasks import TASKS
+from fheformer.runtime.tasks import POOLINGS, TASKS
 
 _MODEL = "a hub id, a local checkpoint or a converted folder"
 
@@ -29,9 +29,9 @@ def make_parser() -> argparse.ArgumentParser:
     run = command("run", "answer under encryption in one process, beside the plain model")
     run.add_argument("model", metavar="MODEL", help=_MODEL)
     source = run.add_mutually_exclusive_group(required=True)
-    source.add_argument("--text", help="the input")
+    source.add_argument("--text", help="the input, or the question")
     source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
-    run.add_argument("--text-pair", metavar="TEXT", help="the second text of a pair")
+    run.add_argument("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
     run.add_argument("--truncate", action="store_true", help="cut texts that are too long")
     run.add_argument(
         "--backend", choices=BACKENDS, default="native", help="simulate encrypts nothing"
@@ -63,6 +63,8 @@ def _add_threads(parser: argparse.ArgumentParser) -> None:
 def _add_conversion(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("conversion").add_argument
     add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
+    add("--pooling", choices=POOLINGS, help="one embedding for each text, not features per token")
+    add("--normalize", action="store_true", default=None, help="scale features to length 1")
     add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
     add(

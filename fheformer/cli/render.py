@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fheformer.pipelines.spans import ANSWER_KEYS
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
 
 Report = dict[str, Any]
@@ -28,9 +29,12 @@ def _some(items: list[str]) -> str:
     return " ".join(items[:_SHOWN]) + (" ..." if len(items) > _SHOWN else "")
 
 
-def _answer(label: Any, logits: list[Any]) -> str:
-    values = _some([f"{value:.4f}" for value in np.ravel(logits)])
-    return f"[{values}]  {_some(np.ravel(label or []).tolist())}".rstrip()
+def _answer(result: Report, side: str = "") -> str:
+    if "answer" in result:
+        answer, score, start, end = (result[side + key] for key in ANSWER_KEYS)
+        return f"{answer!r}  score {score:.4f}, characters {start} to {end}"
+    values = _some([f"{value:.4f}" for value in np.ravel(result[side + "logits"])])
+    return f"[{values}]  {_some(np.ravel(result[side + 'label'] or []).tolist())}".rstrip()
 
 
 def _threads(report: Report) -> str:
@@ -45,11 +49,14 @@ def _run(report: Report) -> Iterator[str]:
         if logits is None:
             yield f"  {ours:<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
         else:
-            yield f"  {ours:<11}{_answer(result['label'], logits)}"
+            yield f"  {ours:<11}{_answer(result)}"
         if plain is not None:
-            yield f"  {'plain':<11}{_answer(result['reference_label'], plain)}"
+            yield f"  {'plain':<11}{_answer(result, 'reference_')}"
         if logits is not None and plain is not None:
             yield f"  {'error':<11}{np.abs(np.subtract(logits, plain)).max():.4f}"
+        if result.get("cosine") is not None:
+            worst = "" if report["pooling"] else " at the worst token"
+            yield f"  {'cosine':<11}{result['cosine']:.6f}{worst}"
     yield ""
     if report["simulated"]:
         yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
@@ -72,7 +79,10 @@ def _plan(report: Report) -> Iterator[str]:
 
 def _inspect(report: Report) -> Iterator[str]:
     check, predicted = report["simulated_self_check"], report["predicted"]
-    yield f"Model       {report['source']} ({report['task']}, {report['max_length']} tokens)"
+    traits = [report["task"], f"{report['max_length']} tokens"]
+    traits += [f"{report['pooling']} pooling"] * bool(report["pooling"])
+    traits += ["normalized"] * report["normalize"]
+    yield f"Model       {report['source']} ({', '.join(traits)})"
     yield from _plan(report)
     yield (
         f"Predicted   {predicted['evaluate_seconds']:.0f} s an input ({_threads(report)}), "

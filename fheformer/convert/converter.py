@@ -86,6 +86,9 @@ def convert(
         parameters=plan.program.parameters,
         forecast=plan.forecast,
         self_check=_summary(errors, data, tolerance),
+        pooling=checkpoint.pooling,
+        normalize=checkpoint.normalize,
+        in_memory=checkpoint.in_memory,
     )
     return ClientModel(info, embedder, plan.wiring), ServerModel(info, plan.program)
 

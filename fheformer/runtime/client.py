@@ -10,6 +10,7 @@ from fheformer import _native
 from fheformer.errors import FormatError
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
+from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.messages import Request, Response
@@ -17,7 +18,7 @@ from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
-from fheformer.runtime.texts import Texts, as_list
+from fheformer.runtime.texts import Texts, as_tokens
 
 _SECRET_KIND = "secret key"
 
@@ -70,11 +71,11 @@ class Client:
         container.write(path, header, [len(blob)], [blob], mode=0o600)
 
     def encrypt(
-        self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
+        self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
     ) -> Request:
         """Encrypt a text, a pair, or a list of them."""
         embedder, wiring = self._model.embedder, self._model.wiring
-        tokens = embedder.tokenize(as_list(texts, text_pair), truncate)
+        tokens = as_tokens(embedder, texts, text_pair, truncate)
         count = len(tokens.input_ids)
         require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
         ciphertexts = [
@@ -96,7 +97,8 @@ class Client:
             ).reshape(len(response.ciphertexts), wiring.outputs, wiring.slots)
         except ValueError as error:
             raise FormatError(f"the response is damaged ({error}): evaluate again") from error
-        return Outputs(wiring.gather(slots), wiring.results.shape, on_out_of_range)
+        results = wiring.gather(slots)
+        return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
         with container.read(path, _SECRET_KIND) as (header, blobs):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from fheformer.errors import FormatError, InputError
+from fheformer.runtime.pieces import Piece, locate_pieces
 
 MAX_TEXT_BYTES = 1 << 20
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Tokens:
     token_type_ids: np.ndarray
     attention_mask: np.ndarray
     truncated: np.ndarray  # bool [batch]
+    pieces: list[list[Piece]] = field(default_factory=list, repr=False)  # of each input's text
 
     def batches(self, size: int) -> Iterator[Tokens]:
         for start in range(0, len(self.input_ids), size):
@@ -40,6 +43,8 @@ class EmbedderSettings:
     # None where the sum is not normalised.
     epsilon: float | None = None
     centred: bool = True
+    # Set where the model takes no mask, and so tells the padding by its id.
+    pad_is_reserved: bool = False
 
 
 def counted_positions(input_ids: np.ndarray, pad_id: int) -> np.ndarray:
@@ -88,7 +93,9 @@ class Embedder:
             truncated=np.zeros(len(texts), dtype=bool),
         )
         for row, text in enumerate(texts):
-            encoding, tokens.truncated[row] = self._encode(text, f"input {row + 1}", truncate)
+            encoding, pieces, cut = self._encode(text, f"input {row + 1}", truncate)
+            tokens.pieces.append(pieces)
+            tokens.truncated[row] = cut
             tokens.input_ids[row, : len(encoding)] = encoding.ids
             tokens.token_type_ids[row, : len(encoding)] = encoding.type_ids
             tokens.attention_mask[row, : len(encoding)] = 1
@@ -120,6 +127,17 @@ class Embedder:
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text of some token ids, without the special tokens."""
         return str(self._tokenizer.decode([int(token) for token in ids]))
+
+    def join(self, tokens: Sequence[str]) -> str:
+        """Return the text that some tokens spell."""
+        decoder = self._tokenizer.decoder
+        return " ".join(tokens) if decoder is None else str(decoder.decode(list(tokens)))
+
+    def standalone_tokenizer(self) -> Tokenizer:
+        """Return a new tokenizer that also knows the padding."""
+        tokenizer, pad_id = Tokenizer.from_str(self.tokenizer_json), self._settings.pad_id
+        tokenizer.enable_padding(pad_id=pad_id, length=self.max_length)
+        return tokenizer
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return JSON-able settings and the arrays. With `tokenizer_json` they are everything."""
@@ -156,7 +174,9 @@ class Embedder:
     def _room(self, pair: bool) -> int:
         return self.max_length - int(self._tokenizer.num_special_tokens_to_add(pair))
 
-    def _encode(self, text: object, name: str, truncate: bool) -> tuple[Encoding, bool]:
+    def _encode(
+        self, text: object, name: str, truncate: bool
+    ) -> tuple[Encoding, list[Piece], bool]:
         parts = _checked_parts(text, name)
         pair = len(parts) == 2
         if pair and not self.takes_pairs:
@@ -183,7 +203,14 @@ class Embedder:
         encoding = self._tokenizer.post_process(encodings[0], encodings[1] if pair else None)
         if not len(encoding):
             raise InputError(f"{name} has no tokens, and this model adds none: give some text")
-        return encoding, excess > 0
+        if self._settings.pad_is_reserved and self._settings.pad_id in encoding.ids:
+            token = self._tokenizer.id_to_token(self._settings.pad_id)
+            raise InputError(
+                f"{name} holds the padding token {token!r}, which a model that takes no "
+                "attention_mask cannot tell from padding: remove it"
+            )
+        pieces = locate_pieces(self._tokenizer, encoding, encodings, parts)
+        return encoding, pieces, excess > 0
 
     def _look_up(self, name: str, ids: np.ndarray) -> np.ndarray:
         table = self._arrays[name]

@@ -54,6 +54,9 @@ class ModelInfo:
     parameters: ParameterSet = field(repr=False)
     forecast: Forecast = field(repr=False)
     self_check: SelfCheck = field(repr=False)
+    pooling: str | None = None  # set exactly when the output is one embedding for each input
+    normalize: bool = False  # the client scales each feature vector to length 1
+    in_memory: bool = False  # `source` names a module, and nothing that can be loaded again
 
     @property
     def parameter_hash(self) -> str:

@@ -21,6 +21,17 @@ def check_policy(on_out_of_range: str) -> None:
         raise InputError(f"on_out_of_range must be 'raise' or 'flag', but is {on_out_of_range!r}")
 
 
+def require_answers(results: list[np.ndarray | None]) -> None:
+    for number, result in enumerate(results, 1):
+        if result is None:
+            raise OutOfRangeError(f"input {number} has no answer: {OUT_OF_RANGE_REMEDY}")
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale each vector along the last axis to length 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
 class Outputs:
     """`results` has each input's values, or None where the input was out of range."""
 
@@ -29,9 +40,10 @@ class Outputs:
         results: list[np.ndarray | None],
         shape: tuple[int, ...],
         on_out_of_range: OnOutOfRange = "raise",
+        normalize: bool = False,
     ) -> None:
         check_policy(on_out_of_range)
-        self.results = results
+        self.results = [unit_length(x) if normalize and x is not None else x for x in results]
         self._shape = shape  # of the wiring's results: [rows, outputs]
         self._raises = on_out_of_range == "raise"
 
@@ -46,9 +58,8 @@ class Outputs:
 
         Raises OutOfRangeError if an input was flagged. With on_out_of_range="flag", it is NaN.
         """
-        if self._raises and "out_of_range" in self.status:
-            number = self.status.index("out_of_range") + 1
-            raise OutOfRangeError(f"input {number} has no answer: {OUT_OF_RANGE_REMEDY}")
+        if self._raises:
+            require_answers(self.results)
         per_token = self._shape[0] > 1
         missing = np.full((1, self._shape[1]) if per_token else self._shape[1], np.nan)
         values = [missing if result is None else result for result in self.results]

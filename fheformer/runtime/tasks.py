@@ -13,10 +13,25 @@ TASKS = {
 }
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 
+POOLINGS = ("mean", "cls", "pooler")
+OWN_POOLING = "own"  # recorded for a module that returns one vector for each input by itself
+
 
 def canonical_task(task: str) -> str:
     """Return the key of TASKS that a pipeline task name stands for."""
-    name = _ALIASES.get(task, task)
+    name = _ALIASES.get(task, task) if isinstance(task, str) else ""
     if name not in TASKS:
         raise InputError(f"unknown task {task!r}: pass --task with one of {', '.join(TASKS)}")
     return name
+
+
+def check_pooling(task: str, pooling: str | None, normalize: bool) -> None:
+    if pooling is not None and pooling not in POOLINGS:
+        raise InputError(f"unknown --pooling {pooling!r}: choose one of {', '.join(POOLINGS)}")
+    if not isinstance(normalize, bool):
+        raise InputError(f"normalize must be True or False, but is {normalize!r}")
+    if task != "feature-extraction" and (pooling or normalize):
+        raise InputError(
+            f"--{'pooling' if pooling else 'normalize'} applies to features, and the task is "
+            f"{task}: leave it out, or pass --task feature-extraction"
+        )

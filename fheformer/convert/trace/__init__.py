@@ -1,8 +1,9 @@
 """From a checkpoint to the client's Embedder and the server's Graph.
 
 `export` records the model as ATen operations, and `interpreter` walks them once with the symbolic
-`values`, emitting nodes through `operations` and `attention`. `activations` then fuses functions
-that arrived in pieces, `embeddings` splits off the client's share, and `probes` checks the result.
+`values`, emitting nodes through `operations`, `attention` and `pooling`. `activations` then fuses
+functions that arrived in pieces, `embeddings` splits off the client's share, and `probes` checks
+the result.
 """
 
 from __future__ import annotations
@@ -30,12 +31,13 @@ def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
     _check_length(checkpoint, max_length)
     max_length = int(max_length)
     probes = make_probes(checkpoint, max_length)
+    expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
     interpreter = Interpreter(checkpoint, probes)
     output, lookups = interpreter.run(export(checkpoint, probes))
     graph = Graph(output, max_length)
     fuse_activations(graph)
     embedder = split_off_embedder(graph, lookups, checkpoint)
-    check_against_checkpoint(checkpoint, embedder, graph, probes)
+    check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
     return embedder, graph
 
 

@@ -59,6 +59,14 @@ def product(site: Site, q: Hidden, keys: Hidden) -> Scores:
     return Scores(_join_heads(site, q, heads), _join_heads(site, k, heads), heads, 1.0, offsets)
 
 
+def offset_product(site: Site, offset: Any, q: Any, keys: Any, beta: float, alpha: float) -> Scores:
+    """Convert baddbmm, with which torch.nn.MultiheadAttention masks its scores."""
+    if not isinstance(q, Hidden) or not isinstance(keys, Hidden):
+        raise Unsupported("outside attention")
+    scores = _scale(site, product(site, q, keys), alpha)
+    return _add(site, scores, offset, beta) if beta else scores
+
+
 def _join_heads(site: Site, x: Any, heads: int) -> Node:
     tokens = site.probes.input_ids.shape[1]
     if not isinstance(x, Hidden) or x.index.ndim < 2 or x.index.shape[-2] != tokens:

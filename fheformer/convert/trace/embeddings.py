@@ -74,6 +74,7 @@ def split_off_embedder(graph: Graph, lookups: Lookups, checkpoint: Checkpoint) -
         pad_id=pad_id(checkpoint),
         truncation_side=checkpoint.tokenizer.truncation_side,
         position_pad_id=lookups.position_pad_id,
+        pad_is_reserved="attention_mask" not in checkpoint.input_names,
     )
     arrays = dict(lookups.arrays)
     nodes = graph.nodes()

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
-from fheformer.convert.checkpoint import Checkpoint, first_line, quiet_transformers
+from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.hub import first_line, quiet_transformers
 from fheformer.errors import UnsupportedModelError
-from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.embedder import INPUTS, Tokens
 
 
 class _TaskModel(torch.nn.Module):
@@ -18,17 +19,16 @@ class _TaskModel(torch.nn.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.model = checkpoint.model
-        self._names = checkpoint.input_names
-        self._select_output = checkpoint.select_output
+        self._forward = checkpoint.forward
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self._select_output(self.model(**dict(zip(self._names, inputs, strict=True))))
+        return self._forward(dict(zip(INPUTS, inputs, strict=True)))
 
 
 def export(checkpoint: Checkpoint, probes: Tokens) -> torch.export.ExportedProgram:
-    """Record the model for a batch of one. Its inputs are `checkpoint.input_names`, in order."""
+    """Record the model for a batch of one. Its inputs are INPUTS, in order."""
     # A padded example, so that no shortcut for an all-ones mask is recorded.
-    example = tuple(torch.tensor(getattr(probes, name)[-1:]) for name in checkpoint.input_names)
+    example = tuple(torch.tensor(getattr(probes, name)[-1:]) for name in INPUTS)
     try:
         with torch.no_grad(), quiet_transformers(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -48,6 +48,21 @@ def bind_placeholders(program: torch.export.ExportedProgram, inputs: list[Any]) 
         spec.arg.name: next(remaining) if spec.target is None else stored[spec.target]
         for spec in program.graph_signature.input_specs
     }
+
+
+def live_steps(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
+    """Return the steps in order, less those whose results the model computes and then drops."""
+    live: dict[torch.fx.Node, None] = {}
+    for step in reversed(program.graph.nodes):
+        writes = step.op == "call_function" and is_in_place(step)
+        if step.op == "output" or writes or any(user in live for user in step.users):
+            live[step] = None
+    return list(reversed(live))
+
+
+def is_in_place(step: torch.fx.Node) -> bool:
+    name = operation_name(step)
+    return name.endswith("_") and not name.endswith("__")
 
 
 def operation_name(step: torch.fx.Node) -> str:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.fx.node import map_aggregate, map_arg
 
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.trace import attention, embeddings, operations
+from fheformer.convert.trace import attention, embeddings, operations, pooling
 from fheformer.convert.trace.export import (
     bind_placeholders,
     in_schema_order,
+    is_in_place,
+    live_steps,
     module_path,
     operation_name,
 )
@@ -25,25 +28,31 @@ from fheformer.convert.trace.values import (
     Site,
     Unknown,
     Unsupported,
+    Weighted,
 )
 from fheformer.errors import UnsupportedModelError
 from fheformer.ir.graph import Node, Op
-from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.embedder import INPUTS, Tokens
 
 _COPIES = {"alias", "clone", "contiguous", "detach", "dropout", "to", "_to_copy", "type_as"}
 _RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
-_MOVES = _RESHAPES | {
-    *("transpose", "t", "permute", "movedim", "swapaxes", "expand", "repeat"),
+_REORDERS = _RESHAPES | {"transpose", "t", "permute", "movedim", "swapaxes"}
+_MOVES = _REORDERS | {
+    *("expand", "expand_as", "view_as", "reshape_as", "repeat"),
     *("select", "slice", "narrow", "split", "split_with_sizes", "chunk", "unbind", "cat", "stack"),
 }
 # These read only the shape and type of their first argument.
 _LIKES = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
+# And these of their second.
+_AS = {"type_as", "expand_as", "view_as", "reshape_as"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "embedding": embeddings.look_up,
     "scaled_dot_product_attention": attention.fused_attention,
+    "baddbmm": attention.offset_product,
 }
-_KNOWN = {*_COPIES, *_MOVES, *_LIKES, *_SPECIAL, *operations.RULES, *attention.RULES, "getitem"}
-_ENCRYPTED = (Hidden, Lookups, Scores)
+_KNOWN = {*_COPIES, *_MOVES, *_LIKES, *_SPECIAL, "getitem"}
+_KNOWN |= {*operations.RULES, *attention.RULES, *pooling.RULES}
+_ENCRYPTED = (Hidden, Lookups, Scores, Weighted)
 
 
 class Interpreter:
@@ -58,15 +67,13 @@ class Interpreter:
     def run(self, program: torch.export.ExportedProgram) -> tuple[Node, Lookups]:
         """Return the output node, and the look-ups that its INPUT node stands for."""
         inputs = [
-            Probed(list(torch.tensor(getattr(self._probes, name)).split(1)))
-            for name in self._checkpoint.input_names
+            Probed(list(torch.tensor(getattr(self._probes, name)).split(1))) for name in INPUTS
         ]
         values = bind_placeholders(program, inputs)
-        last_user = {
-            source.name: step for step in program.graph.nodes for source in step.all_input_nodes
-        }
+        steps = live_steps(program)
+        last_user = {source.name: step for step in steps for source in step.all_input_nodes}
         output = None
-        for step in program.graph.nodes:
+        for step in steps:
             if step.op not in ("call_function", "output", "get_attr"):
                 continue
             site = Site(module_path(step) or type(self._checkpoint.model).__name__, self._probes)
@@ -91,18 +98,17 @@ class Interpreter:
         return output, self._input[0]
 
     def _output(self, site: Site, value: Any) -> Node | None:
-        return None if isinstance(value, Unknown) else as_matrix(site, self._as_hidden(value))
+        if isinstance(value, Unknown):
+            return None
+        return as_matrix(site, self._as_hidden(site, value))
 
     def _call(self, site: Site, step: torch.fx.Node, args: list[Any], kwargs: dict) -> Any:
-        name = operation_name(step)
-        in_place = name.endswith("_") and not name.endswith("__")
+        name, in_place = operation_name(step), is_in_place(step)
         name = name[:-1] if in_place else name
-        if name.startswith("_assert"):
-            return None
         if name == "getitem" and isinstance(args[0], list | tuple):
             return args[0][args[1]]
         # An operand that lends only its type or its shape does not make the result depend on it.
-        lender = 1 if name == "type_as" else 0 if name in _LIKES else None
+        lender = 1 if name in _AS else 0 if name in _LIKES else None
         if lender is not None:
             example = step.args[lender].meta["val"]
             args[lender] = torch.zeros(example.shape, dtype=example.dtype)
@@ -158,9 +164,14 @@ class Interpreter:
             extended = embeddings.extend(name, arguments)
             if extended is not None:
                 return extended
+        if name in _REORDERS and isinstance(args[0], Weighted):
+            return replace(args[0], hidden=self._move(step, [args[0].hidden, *args[1:]], kwargs))
         if name in _MOVES:
-            return self._move(step, map_aggregate(args, self._as_hidden), kwargs)
-        arguments = [self._as_hidden(x) for x in arguments]
+            return self._move(step, map_aggregate(args, lambda x: self._as_hidden(site, x)), kwargs)
+        arguments = [self._entered(x) for x in arguments]
+        if pooling.applies(name, arguments):
+            return pooling.RULES[name](site, *arguments)
+        arguments = [self._as_hidden(site, x) for x in arguments]
         if name in ("matmul", "bmm") and all(isinstance(x, Hidden) for x in arguments):
             return attention.product(site, *arguments)
         rule = _SPECIAL.get(name) or operations.RULES.get(name)
@@ -178,21 +189,24 @@ class Interpreter:
             raise Unsupported("of attention scores")
         if name.endswith("softmax") and shape and arguments[1] == len(shape) - 1:
             arguments[1] = -1
-        return attention.RULES[name](site, *map(self._as_hidden, arguments))
+        return attention.RULES[name](site, *(self._as_hidden(site, x) for x in arguments))
 
-    def _move(self, step: torch.fx.Node, args: Any, kwargs: dict) -> Hidden | list[Hidden]:
+    def _move(self, step: torch.fx.Node, args: Any, kwargs: dict) -> Any:
         parts = args[0] if isinstance(args[0], list | tuple) else [args[0]]
         if not all(isinstance(x, Hidden) and x.node is parts[0].node for x in parts):
             raise Unsupported("of different tensors")
         first, *rest = map_aggregate(args, lambda x: x.index if isinstance(x, Hidden) else x)
-        if operation_name(step) in ("view", "_unsafe_view"):
+        if operation_name(step) in ("view", "view_as", "_unsafe_view"):
             first = first.contiguous()  # copies, which made the view legal, were skipped
         moved = step.target(first, *rest, **kwargs)
         if torch.is_tensor(moved):
             return Hidden(parts[0].node, moved)
         return [Hidden(parts[0].node, index) for index in moved]
 
-    def _as_hidden(self, value: Any) -> Any:
+    def _as_hidden(self, site: Site, value: Any) -> Any:
+        return pooling.settle(site, value) if isinstance(value, Weighted) else self._entered(value)
+
+    def _entered(self, value: Any) -> Any:
         """Turn look-ups into the INPUT node, once the server has to work on them."""
         if not isinstance(value, Lookups):
             return value
@@ -209,8 +223,16 @@ class Interpreter:
             lines.append(f"  {problem}, in {', '.join(dict.fromkeys(paths))}")
         lines.append(
             "Use an encoder made of embeddings, linear layers, sums and products, LayerNorm, "
-            "softmax attention with a padding mask, and GELU, ReLU, SiLU, tanh or sigmoid."
+            "softmax attention with a padding mask, GELU, ReLU, SiLU, tanh or sigmoid, and the "
+            "first token or the masked mean of the tokens."
         )
+        unmasked = any("padding" in problem for problem in self._problems)
+        if unmasked and "attention_mask" not in self._checkpoint.input_names:
+            lines.append(
+                "To be given the mask, forward must take a parameter named attention_mask."
+            )
+        if "linalg_vector_norm" in self._problems:
+            lines.append("To scale embeddings to length 1, leave that step out and pass normalize.")
         return "\n".join(lines)
 
 

@@ -16,21 +16,24 @@ _TOLERANCE = 1e-3
 
 def pad_id(checkpoint: Checkpoint) -> int:
     """Return the id that fills an input up to its length."""
-    config = checkpoint.model.config
-    choices = (checkpoint.tokenizer.pad_token_id, getattr(config, "pad_token_id", None), 0)
+    configured = getattr(checkpoint.config, "pad_token_id", None)
+    choices = (checkpoint.tokenizer.pad_token_id, configured, 0)
     return next(int(choice) for choice in choices if choice is not None)
 
 
 def make_probes(checkpoint: Checkpoint, max_length: int) -> Tokens:
     """Return random tokens: one input with no padding, then two with more and more of it."""
     random = np.random.default_rng(0)
-    config, padding = checkpoint.model.config, pad_id(checkpoint)
+    config, padding = checkpoint.config, pad_id(checkpoint)
     vocabulary = min(len(checkpoint.tokenizer), getattr(config, "vocab_size", 1 << 30))
     lengths = np.array([max_length, max(1, 2 * max_length // 3), max(1, max_length // 4)])
     mask = (np.arange(max_length) < lengths[:, None]).astype(np.int64)
     ids = random.choice(np.setdiff1d(np.arange(vocabulary), [padding]), size=mask.shape)
     ids[mask == 0] = padding
-    if lengths[1] > 2:
+    # Random ids would miss a model that treats the special tokens apart.
+    special = [i for i in checkpoint.tokenizer("")["input_ids"] if i != padding][: max_length - 1]
+    ids[0, : len(special)] = special
+    if lengths[1] > 2 and "attention_mask" in checkpoint.input_names:
         # Text can spell the padding token, which tells what follows the ids from what follows
         # the mask.
         ids[1, 1] = padding
@@ -41,11 +44,11 @@ def make_probes(checkpoint: Checkpoint, max_length: int) -> Tokens:
 
 
 def check_against_checkpoint(
-    checkpoint: Checkpoint, embedder: Embedder, graph: Graph, probes: Tokens
+    checkpoint: Checkpoint, embedder: Embedder, graph: Graph, probes: Tokens, expected: np.ndarray
 ) -> None:
-    """Raise unless the two halves together compute what the checkpoint does."""
+    """Raise unless the two halves together compute `expected`, the checkpoint's own outputs."""
     traced = evaluate(graph, embedder.embed(probes), probes.attention_mask)
-    expected = checkpoint.reference(probes).reshape(traced.shape)
+    expected = expected.reshape(traced.shape)
     text = probes.attention_mask[:, : traced.shape[1]] == 1
     error = np.abs(traced - expected)[text].max()
     limit = _TOLERANCE * max(1.0, np.abs(expected[text]).max())

@@ -52,6 +52,18 @@ class Hidden:
 
 
 @dataclass(eq=False)
+class Weighted:
+    """Hidden states times a function of the mask, or the sum of that over the tokens.
+
+    Once `summed`, `hidden` arranges the TOKEN_MEAN that the sum may yet turn out to be.
+    """
+
+    hidden: Hidden  # over the whole of its node
+    weights: np.ndarray  # [probes, tokens, features]
+    summed: bool = False
+
+
+@dataclass(eq=False)
 class Scores:
     """scale * q k^T + offset per head, or its softmax: an attention that is not yet complete."""
 

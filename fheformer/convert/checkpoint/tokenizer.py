@@ -1,0 +1,59 @@
+"""A checkpoint's own tokenizer, or one that the user gives."""
+
+from __future__ import annotations
+
+import copy
+import os
+from typing import Any
+
+import tokenizers
+import transformers
+
+from fheformer.convert.checkpoint.hub import reading
+from fheformer.errors import CheckpointError, InputError
+
+_PAD_TOKENS = ("[PAD]", "<pad>")
+
+
+def load_tokenizer(source: str, options: dict[str, Any]) -> Any:
+    with reading(source, "tokenizer"):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+    _require_backend(tokenizer, source)
+    # Without files, Transformers makes a tokenizer that knows little but its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
+        raise CheckpointError(
+            f"{source} has no tokenizer files. Save the tokenizer beside the model, with "
+            "tokenizer.save_pretrained"
+        )
+    return tokenizer
+
+
+def given_tokenizer(tokenizer: Any, hub: dict[str, Any]) -> Any:
+    """Return a Transformers tokenizer that shares no state with the user's."""
+    if isinstance(tokenizer, str | os.PathLike):
+        return load_tokenizer(os.path.expanduser(tokenizer), {**hub, "trust_remote_code": False})
+    if isinstance(tokenizer, tokenizers.Tokenizer):
+        usual = next(
+            (name for name in _PAD_TOKENS if tokenizer.token_to_id(name) is not None), None
+        )
+        padding = tokenizer.padding
+        return transformers.PreTrainedTokenizerFast(
+            tokenizer_object=copy.deepcopy(tokenizer),
+            pad_token=tokenizer.id_to_token(padding["pad_id"]) if padding else usual,
+            model_input_names=["input_ids", "token_type_ids", "attention_mask"],
+        )
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
+        raise InputError(
+            "tokenizer must be a Transformers tokenizer, a tokenizers.Tokenizer, a folder or a hub "
+            f"id, but is {type(tokenizer).__name__}"
+        )
+    _require_backend(tokenizer, "this model")
+    return copy.deepcopy(tokenizer)
+
+
+def _require_backend(tokenizer: Any, source: str) -> None:
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise CheckpointError(
+            f"the tokenizer of {source} ({type(tokenizer).__name__}) has no form that the "
+            "`tokenizers` library runs, which the client needs. Add a tokenizer.json"
+        )

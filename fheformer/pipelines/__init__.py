@@ -1,0 +1,53 @@
+"""`pipeline`: the call that Transformers' users know, really encrypted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fheformer.backends import Runner
+from fheformer.errors import InputError
+from fheformer.model import FHEModel, Source
+from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
+from fheformer.pipelines.feature_extraction import FeatureExtractionPipeline
+from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
+from fheformer.pipelines.text_classification import TextClassificationPipeline
+from fheformer.pipelines.token_classification import TokenClassificationPipeline
+from fheformer.runtime.outputs import OnOutOfRange, check_policy
+from fheformer.runtime.tasks import canonical_task
+
+__all__ = ["Pipeline", "pipeline"]
+
+_PIPELINES: dict[str, type[Pipeline]] = {
+    "text-classification": TextClassificationPipeline,
+    "token-classification": TokenClassificationPipeline,
+    "question-answering": QuestionAnsweringPipeline,
+    "feature-extraction": FeatureExtractionPipeline,
+}
+
+
+def pipeline(
+    task: str,
+    model: FHEModel | Source,
+    *,
+    backend: str = "native",
+    threads: int | None = None,
+    progress: bool = True,
+    on_out_of_range: OnOutOfRange = "raise",
+    **options: Any,
+) -> Pipeline:
+    """Convert or open `model`.
+
+    `options` are those of `FHEModel.from_pretrained`, and defaults for the pipeline's calls.
+    """
+    task = canonical_task(task)
+    kind = _PIPELINES[task]
+    conversion = {name: options.pop(name) for name in CONVERSION_OPTIONS if name in options}
+    # A conversion can take minutes, so the other mistakes are found first.
+    kind.settings(options)
+    check_policy(on_out_of_range)
+    runner = Runner(backend, threads, progress)
+    if not isinstance(model, FHEModel):
+        model = FHEModel.from_pretrained(model, task=task, **conversion)
+    elif conversion or model.info.task != task:
+        raise InputError(f"{model} is already converted: give no options, and its own task")
+    return kind(model, runner, on_out_of_range, options)

@@ -1,0 +1,87 @@
+"""What all pipelines share: their options, and running the model."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fheformer.backends import Runner
+from fheformer.errors import InputError
+from fheformer.model import FHEModel
+from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.outputs import OnOutOfRange, require_answers
+
+CONVERSION_OPTIONS = frozenset(inspect.signature(FHEModel.from_pretrained).parameters) - {"model"}
+
+
+@dataclass
+class Settings:
+    """The options of one call. Each pipeline adds its own."""
+
+    truncate: bool = False
+
+
+class Pipeline(ABC):
+    """Holds both sides in one process. The keys are made on the first call."""
+
+    _settings: ClassVar[type[Settings]] = Settings
+
+    def __init__(
+        self,
+        model: FHEModel,
+        runner: Runner,
+        on_out_of_range: OnOutOfRange,
+        defaults: Mapping[str, Any],
+    ) -> None:
+        self.model = model
+        self._runner = runner
+        self._on_out_of_range = on_out_of_range
+        self._defaults = _renamed(defaults)
+
+    @abstractmethod
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        """Answer one input or several, in the form that Transformers' pipeline does."""
+
+    @classmethod
+    def settings(cls, options: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Any:
+        """Check a call's options, and fill in the rest."""
+        chosen = {**(defaults or {}), **_renamed(options)}
+        known = [field.name for field in fields(cls._settings)]
+        for name in chosen:
+            if name in CONVERSION_OPTIONS:
+                raise InputError(f"{name} is fixed by the conversion: pass it to pipeline()")
+            if name not in known:
+                raise InputError(f"unknown option {name!r}: this pipeline takes {', '.join(known)}")
+        return cls._settings(**chosen)
+
+    def _run(self, tokens: Tokens) -> list[np.ndarray | None]:
+        """Return each input's outputs. None, for one out of range, comes only if asked for."""
+        results = self._runner.run(self.model, tokens)
+        if self._on_out_of_range == "raise":
+            require_answers(results)
+        return results
+
+
+def flagged(*keys: str) -> dict[str, Any]:
+    """Return what stands in for the answer to an input that is out of range."""
+    return {**dict.fromkeys(keys), "status": "out_of_range"}
+
+
+def require_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise InputError(f"{name} must be a whole number from 1 up, but is {value!r}")
+
+
+def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=axis, keepdims=True))
+
+
+def _renamed(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`truncation` is Transformers' name for `truncate`."""
+    return {"truncate" if name == "truncation" else name: value for name, value in options.items()}

@@ -1,0 +1,82 @@
+"""Extractive question answering."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fheformer.errors import InputError
+from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
+from fheformer.pipelines.spans import ANSWER_KEYS, MAX_ANSWER_TOKENS, best_answers, require_contexts
+from fheformer.runtime.texts import is_single
+
+
+@dataclass
+class _Settings(Settings):
+    top_k: int = 1
+    max_answer_len: int = MAX_ANSWER_TOKENS
+    handle_impossible_answer: bool = False
+    align_to_words: bool = True
+
+    def __post_init__(self) -> None:
+        require_count("top_k", self.top_k)
+        require_count("max_answer_len", self.max_answer_len)
+
+
+class QuestionAnsweringPipeline(Pipeline):
+    _settings = _Settings
+
+    def __call__(self, question: Any = None, context: Any = None, **options: Any) -> Any:
+        """Return `answer`, `score`, `start` and `end`, or a list with each question's.
+
+        The input is `question` and `context`, each a string or a list; or a mapping with those
+        keys; or a list of such mappings. With `top_k` above 1, a question has a list of answers.
+        """
+        settings, pairs = self.settings(options, self._defaults), _pairs(question, context)
+        tokens = self.model.tokenize(pairs, truncate=settings.truncate)
+        require_contexts(tokens)
+        entries = []
+        for logits, pieces, pair in zip(self._run(tokens), tokens.pieces, pairs, strict=True):
+            answers = [flagged(*ANSWER_KEYS)]
+            if logits is not None:
+                answers = best_answers(
+                    logits,
+                    pieces,
+                    pair[1],
+                    top_k=settings.top_k,
+                    max_tokens=settings.max_answer_len,
+                    allow_empty=settings.handle_impossible_answer,
+                    whole_words=settings.align_to_words,
+                )
+            entries.append(answers if settings.top_k > 1 else answers[0])
+        return entries[0] if is_single(question) and is_single(context) else entries
+
+
+def _pairs(question: Any, context: Any) -> list[tuple[str, str]]:
+    if context is None:
+        return list(map(_pair, [question] if is_single(question) else question))
+    lists = [list(x) for x in (question, context) if _is_several(x)]
+    if len({len(x) for x in lists}) > 1:
+        raise InputError(
+            f"there are {len(lists[0])} questions and {len(lists[1])} contexts: give as many of "
+            "each, or one context for all"
+        )
+    count = len(lists[0]) if lists else 1
+    questions = lists[0] if _is_several(question) else [question] * count
+    contexts = lists[-1] if _is_several(context) else [context] * count
+    return list(zip(questions, contexts, strict=True))
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+
+
+def _pair(item: Any) -> tuple[str, str]:
+    if isinstance(item, Mapping) and "question" in item and "context" in item:
+        return item["question"], item["context"]
+    if isinstance(item, tuple) and len(item) == 2:
+        return item
+    raise InputError(
+        "a question needs its context: pass question= and context=, or mappings with those keys"
+    )
