@@ -52,7 +52,7 @@ def convert(
         max_length = min(DEFAULT_MAX_LENGTH, checkpoint.max_positions)
     embedder, traced = trace(checkpoint, max_length)
     graph, data = prepare(traced), calibrate(checkpoint, embedder, texts)
-    embeddings = getattr(checkpoint, "pooling", None) is not None
+    embeddings = checkpoint.pooling is not None
     target = Target(tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings)
     hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
     sensitivity = sensitivities(graph, hidden[:_SENSITIVITY_TEXTS], mask[:_SENSITIVITY_TEXTS])

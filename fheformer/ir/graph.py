@@ -61,7 +61,7 @@ class Node:
     """One tensor and the operation that makes it. Nodes compare and hash by identity."""
 
     op: Op
-    inputs: tuple[Node, ...]
+    inputs: tuple[Node, ...] = field(repr=False)
     shape: tuple[int, ...]
     attrs: dict[str, Any] = field(default_factory=dict, repr=False)
     path: str = ""  # the source module, such as "bert.encoder.layer.0.output.LayerNorm"
