@@ -43,7 +43,7 @@ class Runner:
         """Return each input's outputs, or None where it is out of range."""
         if self.backend == "simulate":
             with self.timed("evaluate"):
-                return model.simulate(tokens).results
+                return model.simulate(tokens, threads=self.threads).results
         if self._sides is None:
             with self.timed("keygen"):
                 self._sides = model.connect(threads=self.threads, progress=self._progress)

@@ -24,6 +24,7 @@ __all__ = ["bench", "convert", "inspect", "run"]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
+_INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 
 
 def run(
@@ -88,6 +89,7 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     """Describe a converted folder or one half of it, with its predicted cost on this machine."""
     info = load_info(folder)
     context, forecast = make_context(info.parameters, threads), info.forecast
+    memory = forecast.key_memory_bytes + forecast.working_memory_bytes + forecast.weight_bytes
     share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / context.threads
     return {
         **_describe(info),
@@ -95,7 +97,7 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
         "threads": context.threads,
         "predicted": {
             "evaluate_seconds": forecast.work * context.ntt_seconds() * share,
-            "memory_bytes": forecast.key_memory_bytes + forecast.working_memory_bytes,
+            "memory_bytes": memory + _INTERPRETER_BYTES,
         },
     }
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "PathLike | torch.nn.Module"
 
 DEFAULT_TOLERANCE = 0.05
+_SIMULATED_TOKENS = 1 << 14  # embedded at once, however many the inputs
 _HALVES = ("client", "server")
 
 
@@ -159,13 +160,14 @@ class FHEModel:
         truncate: bool = False,
         on_out_of_range: OnOutOfRange = "raise",
         seed: int = 0,
+        threads: int | None = None,
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
         embedder, wiring = self._client.embedder, self._client.wiring
         tokens = as_tokens(embedder, texts, text_pair, truncate)
         simulator, results = Simulator(self._server.program, seed=seed), []
-        for part in tokens.batches(simulator.batch_size):
-            results += simulator.infer(wiring, embedder.embed(part), part.attention_mask)
+        for part in tokens.batches(max(1, _SIMULATED_TOKENS // embedder.max_length)):
+            results += simulator.infer(wiring, embedder.embed(part), part.attention_mask, threads)
         return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
     def reference(

@@ -47,11 +47,18 @@ class BabySteps::LimbWorker {
       if (operand.key != nullptr) keys_.back().emplace(*steps.ring_, *operand.key, prime);
     }
 
-    size_t widest = 0;
-    for (const auto& row : steps.rows_) widest = std::max(widest, row.second.size());
+    // A plaintext with a short period is one scalar along each run.
+    by_scalars_ = run_ >= kVectorStep;
+    size_t widest = 0, terms = 0;
+    for (const auto& row : steps.rows_) {
+      widest = std::max(widest, row.second.size());
+      terms += row.second.size();
+    }
+    scalars_ = (terms + kVectorStep - 1) / kVectorStep * kVectorStep;
+    const size_t tile = 2 * keys_.size() * kStride;
     thread_local AlignedWords scratch;
-    tile_ = scratch.reserve((2 * keys_.size() + widest) * kStride);
-    weights_ = tile_ + 2 * keys_.size() * kStride;
+    tile_ = scratch.reserve(tile + (by_scalars_ ? kRunsAtOnce * scalars_ : widest * kStride));
+    weights_ = tile_ + tile;
     for (const auto& row : steps.rows_) {
       auto& halves = vectors_.emplace_back();
       for (const size_t term : row.second) {
@@ -62,70 +69,98 @@ class BabySteps::LimbWorker {
   }
 
   void write(std::map<Row, Pair>& sums) {
-    const bool by_scalars = run_ >= kVectorStep;
+    for (auto& sum : sums) limbs_.push_back({sum.second[0][prime_], sum.second[1][prime_]});
     for (size_t x = 0; x < steps_.ring_->degree(); x += kChunk) {
       rotate(x);
-      if (by_scalars) kernels_.to_operands(tile_, tile_, 2 * keys_.size() * kStride);
-      auto vectors = vectors_.begin();
-      auto sum = sums.begin();
-      for (const auto& row : steps_.rows_) {
-        const std::array out{sum->second[0][prime_] + x, sum->second[1][prime_] + x};
-        if (by_scalars) {
-          multiply_by_scalars(out, row.second, *vectors, x);
-        } else {
-          multiply_by_vectors(out, row.second, *vectors, x);
-        }
-        ++vectors;
-        ++sum;
+      if (by_scalars_) {
+        multiply_by_scalars(x);
+        continue;
       }
+      size_t index = 0;
+      for (const auto& row : steps_.rows_) multiply_by_vectors(index++, row.second, x);
     }
   }
 
  private:
   using Vectors = std::array<std::vector<const u64*>, 2>;
-  // Two rows make a whole kernel step, and the gap spreads the rows over cache sets.
-  static constexpr size_t kStride = kChunk + kVectorStep / 2;
+  // The gap spreads the rows over cache sets.
+  static constexpr size_t kStride = kChunk + 8;
+  static constexpr size_t kRunsAtOnce = 8;  // a cache line of each term's residues
 
-  u64* slot(size_t operand, size_t half) const { return tile_ + (2 * operand + half) * kStride; }
+  // By scalars, each slice of kVectorStep columns has all the operands side by side, so that the
+  // rows of the product take turns on one short, contiguous stretch of memory.
+  size_t slice_size() const { return keys_.size() * kVectorStep; }
+  u64* slot(size_t operand, size_t half) const {
+    if (by_scalars_) return tile_ + half * keys_.size() * kChunk + operand * kVectorStep;
+    return tile_ + (2 * operand + half) * kStride;
+  }
   const u64* runs(size_t term) const { return residues_ + term * stride(*steps_.shape_); }
 
   void rotate(size_t x) {
-    const bool on_special = special_product_[0] == 0;
+    alignas(64) u64 chunks[2][kStride];
     for (size_t i = 0; i < keys_.size(); ++i) {
-      const size_t input = steps_.operands_[i].input;
-      const Pair& polys = steps_.inputs_[input]->polys;
-      if (const std::optional<KeyLimb>& key = keys_[i]) {
-        key->apply({slot(i, 0), slot(i, 1)}, x, kChunk, digits_[input],
-                   {on_special ? nullptr : polys[0][prime_], nullptr}, special_product_);
+      if (!by_scalars_) {
+        rotate_operand({slot(i, 0), slot(i, 1)}, i, x);
         continue;
       }
+      rotate_operand({chunks[0], chunks[1]}, i, x);
       for (size_t half = 0; half < 2; ++half) {
-        const u64* limb = polys[half][prime_];
-        kernels_.combine(slot(i, half), {&limb, special_product_, on_special ? 0U : 1U, q_.bits, x},
-                         kChunk, q_);
+        for (size_t slice = 0; slice < kChunk / kVectorStep; ++slice) {
+          kernels_.to_operands(slot(i, half) + slice * slice_size(),
+                               chunks[half] + slice * kVectorStep, kVectorStep);
+        }
       }
     }
   }
 
-  // A plaintext with a short period is one scalar along each run.
-  void multiply_by_scalars(std::array<u64*, 2> out, const std::vector<size_t>& terms,
-                           const Vectors& vectors, size_t x) {
-    const size_t length = std::min(run_, kChunk);
-    for (size_t offset = 0; offset < kChunk; offset += length) {
-      const size_t run = (x + offset) / run_;
-      for (size_t i = 0; i < terms.size(); ++i) weights_[i] = runs(terms[i])[run];
-      kernels_.to_operands(weights_, weights_,
-                           (terms.size() + kVectorStep - 1) / kVectorStep * kVectorStep);
+  void rotate_operand(std::array<u64*, 2> out, size_t operand, size_t x) const {
+    const bool on_special = special_product_[0] == 0;
+    const size_t input = steps_.operands_[operand].input;
+    const Pair& polys = steps_.inputs_[input]->polys;
+    if (const std::optional<KeyLimb>& key = keys_[operand]) {
+      key->apply(out, x, kChunk, digits_[input], {on_special ? nullptr : polys[0][prime_], nullptr},
+                 special_product_);
+      return;
+    }
+    for (size_t half = 0; half < 2; ++half) {
+      const u64* limb = polys[half][prime_];
+      kernels_.combine(out[half], {&limb, special_product_, on_special ? 0U : 1U, q_.bits, x},
+                       kChunk, q_);
+    }
+  }
+
+  // Transposes the next runs' weights, so that each run has every row's in order.
+  void gather_scalars(size_t first_run) {
+    const size_t count = std::min(kRunsAtOnce, 2 * steps_.shape_->period);
+    u64* out = weights_;
+    for (const auto& row : steps_.rows_) {
+      for (const size_t term : row.second) {
+        for (size_t run = 0; run < count; ++run) out[run * scalars_] = runs(term)[first_run + run];
+        ++out;
+      }
+    }
+    kernels_.to_operands(weights_, weights_, count * scalars_);
+  }
+
+  void multiply_by_scalars(size_t x) {
+    for (size_t slice = 0; slice < kChunk / kVectorStep; ++slice) {
+      const size_t at = x + slice * kVectorStep;
+      if (at % (kRunsAtOnce * run_) == 0) gather_scalars(at / run_);
       for (size_t half = 0; half < 2; ++half) {
-        kernels_.combine_operands(out[half] + offset,
-                                  {vectors[half].data(), weights_, terms.size(), q_.bits, offset},
-                                  length, q_);
+        const u64* scalars = weights_ + at / run_ % kRunsAtOnce * scalars_;
+        for (size_t row = 0; row < limbs_.size(); ++row) {
+          const std::vector<const u64*>& vectors = vectors_[row][half];
+          kernels_.combine_operands(
+              limbs_[row][half] + at,
+              {vectors.data(), scalars, vectors.size(), q_.bits, slice * slice_size()}, kVectorStep,
+              q_);
+          scalars += vectors.size();
+        }
       }
     }
   }
 
-  void multiply_by_vectors(std::array<u64*, 2> out, const std::vector<size_t>& terms,
-                           const Vectors& vectors, size_t x) {
+  void multiply_by_vectors(size_t row, const std::vector<size_t>& terms, size_t x) {
     expanded_.clear();
     for (const size_t term : terms) {
       u64* chunk = weights_ + expanded_.size() * kStride;
@@ -133,7 +168,8 @@ class BabySteps::LimbWorker {
       expanded_.push_back(run_ > 1 ? chunk : runs(term) + x);
     }
     for (size_t half = 0; half < 2; ++half) {
-      kernels_.dot(out[half], {vectors[half].data(), expanded_.data(), terms.size()}, kChunk, q_);
+      kernels_.dot(limbs_[row][half] + x,
+                   {vectors_[row][half].data(), expanded_.data(), terms.size()}, kChunk, q_);
     }
   }
 
@@ -144,9 +180,12 @@ class BabySteps::LimbWorker {
   const Modulus& q_;
   const u64* residues_;
   size_t run_;
+  bool by_scalars_;
+  size_t scalars_;                            // of one run, rounded up
   std::vector<DigitLimbs> digits_;            // by input
   std::vector<std::optional<KeyLimb>> keys_;  // by operand
   std::vector<Vectors> vectors_;              // by row
+  std::vector<std::array<u64*, 2>> limbs_;    // of the sums, by row
   std::vector<const u64*> expanded_;
   u64 *tile_, *weights_;
 };

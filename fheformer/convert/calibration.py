@@ -16,6 +16,8 @@ _BUILTIN = 512
 _FEWEST = 128
 _MOST = 1024
 _HELD_OUT_EVERY = 4
+# Long inputs bring more rows each, so fewer of them do, and more would not fit in memory.
+_MOST_TOKENS, _MOST_HELD_OUT_TOKENS, _FEWEST_HELD_OUT = 1 << 16, 1 << 13, 32
 
 
 @dataclass
@@ -36,12 +38,15 @@ class Calibration:
 def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | None) -> Calibration:
     """Embed the user's texts, or built-in ones. Long texts are cut, since they only set ranges."""
     random = np.random.default_rng(0)
-    own = [texts[i] for i in random.permutation(len(texts))[:_MOST]] if texts else []
-    extra = builtin_texts(embedder, max(_FEWEST - len(own), 0) if own else _BUILTIN)
+    most = min(max(_MOST_TOKENS // embedder.max_length, _FEWEST), _MOST)
+    own = [texts[i] for i in random.permutation(len(texts))[:most]] if texts else []
+    extra = builtin_texts(embedder, max(_FEWEST - len(own), 0) if own else min(_BUILTIN, most))
     # The built-in texts come in a cycle of kinds, which a fixed stride could fall in step with.
     ordered = own + [extra[i] for i in random.permutation(len(extra))]
-    held = [text for i, text in enumerate(ordered, 1) if i % _HELD_OUT_EVERY == 0]
-    kept = [text for i, text in enumerate(ordered, 1) if i % _HELD_OUT_EVERY != 0]
+    most_held = max(_MOST_HELD_OUT_TOKENS // embedder.max_length, _FEWEST_HELD_OUT)
+    every = max(_HELD_OUT_EVERY, len(ordered) // most_held)
+    held = [text for i, text in enumerate(ordered, 1) if i % every == 0]
+    kept = [text for i, text in enumerate(ordered, 1) if i % every != 0]
 
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
     measured, held_out = [

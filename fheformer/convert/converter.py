@@ -32,7 +32,6 @@ _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
-_SENSITIVITY_TEXTS = 48
 _BLAMED_TEXTS = 4
 
 
@@ -55,7 +54,7 @@ def convert(
     embeddings = checkpoint.pooling is not None
     target = Target(tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings)
     hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
-    sensitivity = sensitivities(graph, hidden[:_SENSITIVITY_TEXTS], mask[:_SENSITIVITY_TEXTS])
+    sensitivity = sensitivities(graph, hidden, mask)
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
     for _ in range(_ATTEMPTS):

@@ -20,7 +20,7 @@ TORCH_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "silu": functional.silu,
     "sigmoid": torch.sigmoid,
 }
-_BATCH_TOKENS = 1024
+_BATCH_TOKENS, _MOST_TOKENS, _MOST_TEXTS = 1024, 4096, 64
 
 
 def sensitivities(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[Node, np.ndarray]:
@@ -31,6 +31,8 @@ def sensitivities(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[No
     """
     generator = torch.Generator().manual_seed(0)
     by_text: dict[Node, list[np.ndarray]] = defaultdict(list)
+    mask = mask[: min(_MOST_TOKENS // graph.tokens, _MOST_TEXTS)]
+    hidden = hidden[: len(mask)]
     step = max(1, _BATCH_TOKENS // graph.tokens)
     for start in range(0, len(mask), step):
         keep = torch.from_numpy(mask[start : start + step] != 0)

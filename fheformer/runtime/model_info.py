@@ -26,6 +26,7 @@ class Forecast:
     response_bytes: int
     key_memory_bytes: int
     working_memory_bytes: int
+    weight_bytes: int  # and the program's other tables
 
 
 @dataclass(frozen=True)

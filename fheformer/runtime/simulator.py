@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import math
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime.native import native_parameters
+from fheformer.runtime.native import choose_threads, native_parameters
 
 # EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40.
 _BOOTSTRAP_NOISE = 45.0
 # A folded product's real part doubles its rescale's noise, and the conjugation adds its own.
 _FOLDED_NOISE = math.sqrt(5)
-_BATCH_SLOTS = 1 << 17  # slots of all the inputs that run together
+_BATCH_SLOTS = 1 << 16  # slots of all the inputs that run together
 _NOISE_POOL = 1 << 19
 
 
 class Simulator:
     def __init__(self, program: Program, noise: bool = True, seed: int = 0) -> None:
         self._program = program
-        self.batch_size = max(1, _BATCH_SLOTS // program.slots)
         self._dying = program.last_uses()
         self._random = np.random.default_rng(seed)
         # Drawing fresh normal numbers would take longer than the arithmetic.
@@ -40,14 +42,25 @@ class Simulator:
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
-        self, wiring: Wiring, hidden: np.ndarray, mask: np.ndarray
+        self, wiring: Wiring, hidden: np.ndarray, mask: np.ndarray, threads: int | None = None
     ) -> list[np.ndarray | None]:
         """Return each input's result, or None where it is out of range."""
-        step, results = self.batch_size, []
-        for start in range(0, len(mask), step):
-            inputs = wiring.scatter(hidden[start : start + step], mask[start : start + step])
-            results += wiring.gather(self.run(inputs))
-        return results
+        step = max(1, _BATCH_SLOTS // self._program.slots)
+        batches = [slice(start, start + step) for start in range(0, len(mask), step)]
+
+        def answer(batch: slice, random: np.random.Generator) -> list[np.ndarray | None]:
+            worker = copy(self)
+            worker._random = random  # so that the noise does not depend on the threads' order
+            return wiring.gather(worker.run(wiring.scatter(hidden[batch], mask[batch])))
+
+        threads = choose_threads(threads)
+        # Most of the time is in steps that BLAS's own threads would sit out.
+        with (
+            threadpool_limits(max(1, threads // max(len(batches), 1)), "blas"),
+            ThreadPoolExecutor(threads) as pool,
+        ):
+            answers = pool.map(answer, batches, self._random.spawn(len(batches)))
+            return [result for batch in answers for result in batch]
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """From [batch, input ciphertexts, slots] to [batch, output ciphertexts, slots]."""

@@ -18,7 +18,7 @@ from fheformer.ir.program import Code, Instruction
 _LIFT = 1.4  # an inverse NTT, with its share of the overflow estimate
 _CONVERSION_TERM = 0.08
 _KEY_DIGIT = 0.75  # expanding a mask, reading a body, and both products
-_SCALAR_TERM = 0.05
+_SCALAR_TERM = 0.07
 _VECTOR_TERM = 0.22
 _PASS = 0.4  # reducing and writing one limb
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots

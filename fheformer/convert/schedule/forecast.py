@@ -51,4 +51,9 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         response_bytes=response * len(program.outputs),
         key_memory_bytes=limb * sum(map(parameters.key_limbs, specs)),
         working_memory_bytes=int(limb * (peak + tables)),
+        weight_bytes=sum(
+            getattr(value, "nbytes", 0)
+            for step in program.instructions
+            for value in step.attrs.values()
+        ),
     )
