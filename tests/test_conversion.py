@@ -8,6 +8,7 @@ from tiny_models import make_checkpoint
 
 from fheformer import FHEFormerError, FHEModel, OutOfRangeError, pipeline
 from fheformer.errors import ConversionError, InputError
+from fheformer.ir.program import Code
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 
@@ -49,7 +50,9 @@ def uniform_attention(scores, mask, budget):
 
 def test_a_poor_approximation_fails_unless_the_tolerance_is_off(toy_checkpoint, toy_model):
     options = {"approximations": {"softmax": uniform_attention}, **TOY}
-    with pytest.raises(ConversionError, match=r"no conversion meets --tolerance 0\.05"):
+    with pytest.raises(
+        ConversionError, match=r"meets --tolerance 0\.05.* softmax at bert\S+\.self"
+    ):
         FHEModel.from_pretrained(toy_checkpoint, **options)
     model = FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
     assert model.info.self_check.mean_error > 0.05
@@ -57,6 +60,48 @@ def test_a_poor_approximation_fails_unless_the_tolerance_is_off(toy_checkpoint, 
     client, server = model.connect(progress=False)
     encrypted = client.decrypt(server.evaluate(client.encrypt(TEXTS), progress=False))
     np.testing.assert_allclose(encrypted.logits, model.simulate(TEXTS).logits, atol=1e-3)
+
+
+def test_a_failure_names_the_layer_whose_range_was_left(toy_checkpoint):
+    def narrow_tanh(x, budget):
+        low, high = x.range()
+        return x.approximate(np.tanh, (low * 0.995, high * 0.995), 1e-3)
+
+    # The texts that set the ranges are all alike, and the held-out ones are not.
+    order = np.argsort(np.random.default_rng(0).permutation(128))
+    texts = ["a dull story" if place % 4 == 3 else "a gripping film" for place in order]
+    options = {"approximations": {"tanh": narrow_tanh}, "calibration": texts, **TOY}
+    with pytest.raises(ConversionError, match=r"32 of 32 .* left its range was bert\.\S+"):
+        FHEModel.from_pretrained(toy_checkpoint, **options)
+
+
+def test_a_few_outlier_features_cost_only_their_own_ciphertext(tmp_path):
+    checkpoint = make_checkpoint(tmp_path, num_hidden_layers=2, intermediate_size=128)
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(checkpoint)
+    plain.bert.encoder.layer[0].intermediate.dense.weight.data[[5, 40, 77, 110]] *= 12
+    plain.save_pretrained(checkpoint)
+    model = FHEModel.from_pretrained(checkpoint, **TOY)
+    degrees = [
+        len(step.attrs["coefficients"])
+        for step in model._server.program.instructions
+        if step.op is Code.POLYNOMIAL and "layer.0.intermediate" in step.path
+    ]
+    assert degrees[-1] > max(degrees[:-1])
+    assert worst_error(model.simulate(TEXTS), model, TEXTS) < 0.05
+
+
+def test_odd_inputs_are_answered_closely_or_flagged(toy_checkpoint):
+    model = FHEModel.from_pretrained(toy_checkpoint, calibration=["a gripping film"] * 128, **TOY)
+    tokens = model.tokenize(["good " * n for n in range(11)] * 30)
+    inner = tokens.attention_mask > 0
+    tokens.input_ids[inner] = np.random.default_rng(0).choice(tokens.input_ids.max(), inner.sum())
+    tokens.input_ids[0], tokens.attention_mask[0] = (
+        getattr(model.tokenize("a gripping film"), name) for name in ("input_ids", "attention_mask")
+    )
+    pairs = zip(model.simulate(tokens).results, model.reference(tokens), strict=True)
+    errors = [np.abs(found - plain).max() for found, plain in pairs if found is not None]
+    assert 0 < len(errors) < len(inner)
+    assert max(errors) < 0.5
 
 
 @pytest.mark.parametrize(
@@ -83,6 +128,7 @@ def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint)
     def converted(stretch):
         def tanh(x, budget):
             low, high = x.range()
+            low -= high - low
             radius = (high - low) / (1 + stretch)  # puts `high` at `stretch` of the unit domain
             return x.approximate(np.tanh, (low, low + 2 * radius), 1e-3)
 

@@ -22,11 +22,9 @@ def blame(
     tolerance: float,
 ) -> str:
     """Return a sentence about the polynomial `graph` on the inputs that it did worst on."""
-    by_output = {site.output: site for site in sites}
-    wanted = {node for site in sites for node in site.inputs}
+    wanted = {node for site in sites for node in (*site.inputs, site.output)}
     guarded = {node.inputs[0] for node in graph.nodes() if node.op is Op.POLYNOMIAL}
     values: dict[Node, np.ndarray] = {}
-    effects: dict[Node, float] = {}
     escaped: list[str] = []
 
     def observe(node: Node, value: np.ndarray) -> None:
@@ -34,17 +32,22 @@ def blame(
             escaped.append(node.path)
         if node in wanted:
             values[node] = value
-        if (site := by_output.get(node)) and not escaped:
-            exact = apply(site.exact, [values[source] for source in site.inputs], mask != 0)
-            squares = np.square(value - exact).mean(axis=(0, 1))
-            if site.exact.op is not Op.ACTIVATION:
-                squares = squares.mean() / (np.square(exact).mean() + 1e-300)
-            effects[site.exact] = float(np.sqrt(np.sum(squares * sensitivity[site.exact])))
 
     with np.errstate(all="ignore"):
         evaluate(graph, hidden, mask, observe)
+        for node in wanted:
+            if node not in values:  # a custom approximation may ignore an input
+                evaluate(Graph(node, graph.tokens), hidden, mask, observe)
     if escaped:
         return f"The first layer whose input left its range was {escaped[0]}"
+
+    effects: dict[Node, float] = {}
+    for site in sites:
+        exact = apply(site.exact, [values[source] for source in site.inputs], mask != 0)
+        squares = np.square(values[site.output] - exact).mean(axis=(0, 1))
+        if site.exact.op is not Op.ACTIVATION:
+            squares = squares.mean() / (np.square(exact).mean() + 1e-300)
+        effects[site.exact] = float(np.sqrt(np.sum(squares * sensitivity[site.exact])))
     if not effects:
         return "The encryption's own noise is too large"
     worst = max(effects, key=effects.__getitem__)

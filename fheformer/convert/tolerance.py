@@ -12,7 +12,8 @@ from fheformer.convert.approximate.tensor import Budget
 from fheformer.ir.graph import Node
 
 # The tolerance bounds the worst output of nearly every input, and the budgets a typical one.
-_WORST_OVER_TYPICAL = 12.0
+# With an output for each token, a few tokens are far more sensitive than the rest.
+_WORST_OVER_TYPICAL, _WORST_OVER_TYPICAL_TOKEN = 12.0, 30.0
 # An embedding's error over its length stays under this share of the tolerance. By default, that is
 # a cosine of 0.9999.
 _EMBEDDING_SHARE = 0.25
@@ -29,7 +30,8 @@ class Target:
 
     def typical_error(self) -> float:
         """Return the root mean square error to aim for."""
-        aim = self.tolerance / _WORST_OVER_TYPICAL
+        per_token = self.expected[0].ndim > 1
+        aim = self.tolerance / (_WORST_OVER_TYPICAL_TOKEN if per_token else _WORST_OVER_TYPICAL)
         if not self.embeddings:
             return aim
         size = float(np.median([np.sqrt(np.mean(np.square(one))) for one in self.expected]))

@@ -23,7 +23,8 @@ def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
     """The function `name`, to an absolute error."""
     low, high = (extreme(x.samples, axis=(0, 1)).astype(float) for extreme in (np.min, np.max))
     centres, radii = (low + high) / 2, (high - low) / 2
-    radii += budget.margin * (_OWN_ROOM * radii + _SHARED_ROOM * np.median(radii)) + 1e-3
+    typical = max(np.median(radii), centres.std(), 1e-3)  # even if the texts are all alike
+    radii += budget.margin * (_OWN_ROOM * radii + _SHARED_ROOM * typical)
     series, errors = fit_each(ACTIVATIONS[name], centres, radii)
     depths = _depths((errors * budget.importance / budget.error) ** 2)
 

@@ -1,0 +1,97 @@
+"""The built-in approximations, on ranges as wide as real checkpoints have."""
+
+import numpy as np
+import pytest
+from numpy.polynomial import chebyshev
+from scipy import special
+
+from fheformer.convert.approximate import approximate, with_built_in
+from fheformer.convert.approximate.centring import centre_rows
+from fheformer.convert.approximate.fit import fit
+from fheformer.convert.approximate.tensor import Budget
+from fheformer.convert.fold import fold_constants
+from fheformer.convert.schedule import schedule
+from fheformer.convert.sensitivity import sensitivities
+from fheformer.ir.chebyshev import chebyshev_series, guard_slack
+from fheformer.ir.evaluate import evaluate
+from fheformer.ir.graph import Graph, Node, Op
+from fheformer.runtime.simulator import Simulator
+
+TOKENS, WIDTH = 16, 8
+INPUT = Node(Op.INPUT, (), (TOKENS, WIDTH))
+
+
+def simulated_and_exact(node, hidden, error):
+    """Calibrate on all but four inputs, and run those with the noise of the secure ring."""
+    graph, mask = Graph(node, TOKENS), np.ones(hidden.shape[:2], dtype=int)
+    budgets = {node: Budget(error, 0.3)}
+    polynomial, _ = approximate(graph, hidden[4:], mask[4:], with_built_in(None), budgets)
+    plan = schedule(fold_constants(polynomial))
+    found = Simulator(plan.program).infer(plan.wiring, hidden[:4], mask[:4])
+    return np.stack(found), evaluate(graph, hidden[:4], mask[:4])
+
+
+@pytest.mark.parametrize("decades", [0.5, 2, 3.5, 5])
+def test_the_inverse_square_root_spans_orders_of_magnitude(decades):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(64, TOKENS, WIDTH))
+    rows /= np.sqrt((rows**2).mean(axis=-1, keepdims=True))
+    rows *= np.sqrt(0.02 * 10 ** random.uniform(0, decades, (64, TOKENS, 1)))
+    node = Node(Op.NORMALIZE, (INPUT,), INPUT.shape, {"centred": False, "epsilon": 1e-12})
+    np.testing.assert_allclose(*simulated_and_exact(node, rows, 1e-3), rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("scale", [0.05, 0.5, 1.5, 4])
+def test_softmax_holds_when_rows_lie_far_apart(scale):
+    hidden = np.random.default_rng(0).uniform(-2, 2, (256, TOKENS, WIDTH))
+    attrs = {"heads": 2, "scale": scale, "bias": None}
+    node = Node(Op.ATTENTION, (INPUT,) * 3, INPUT.shape, attrs)
+    np.testing.assert_allclose(*simulated_and_exact(node, hidden, 1e-3), atol=4e-3)
+
+
+def test_an_outlier_feature_leaves_the_others_precise():
+    hidden = np.random.default_rng(0).uniform(-4, 4, (64, TOKENS, WIDTH))
+    hidden[..., 3] *= 25
+    node = Node(Op.ACTIVATION, (INPUT,), INPUT.shape, {"function": "gelu"})
+    found, exact = simulated_and_exact(node, hidden, 3e-3)
+    assert np.sqrt(np.mean((found - exact) ** 2)) < 3e-3
+
+
+@pytest.mark.parametrize("ratio", [2, 100, 20_000])
+@pytest.mark.parametrize("error", [0.15, 1e-3])
+def test_a_relative_fit_holds_wherever_its_guard_is_silent(ratio, error):
+    fitted = fit(np.reciprocal, 1, ratio, error, relative=True)
+    unit = np.cos(np.linspace(0, np.pi, 20_000)) * (1 + guard_slack(fitted.guard_depth))
+    x = 1 + (unit + 1) * (ratio - 1) / 2
+    assert x.min() > 0
+    assert np.abs(chebyshev_series(unit, fitted.series) * x - 1).max() < 1.2 * fitted.error
+
+
+@pytest.mark.parametrize("period", [(), (3,), (64,), (100,), (2, 1)])
+@pytest.mark.parametrize("terms", [1, 2, 7, 64])
+def test_series_agree_with_numpy(period, terms):
+    random = np.random.default_rng(terms)
+    x = random.uniform(-1, 1, (5, 2, period[-1] if len(period) == 1 else 37))
+    series = random.normal(size=(terms, *period))
+    expected = chebyshev.chebval(x, series, tensor=False)
+    np.testing.assert_allclose(chebyshev_series(x, series), expected, atol=1e-11)
+
+
+def test_centring_finds_a_vector_that_all_keys_share():
+    random = np.random.default_rng(0)
+    queries, keys = random.normal(size=(2, 64, TOKENS, 4))
+    shared = np.array([9.0, -4, 0, 2])
+    scores = (queries @ (keys / 10 + shared).swapaxes(1, 2))[:, None]
+    slopes, offsets = centre_rows(queries, scores, np.ones((64, TOKENS), dtype=bool))
+    np.testing.assert_allclose(slopes[0], shared, atol=0.05)
+    rest = scores[:, 0] - (queries @ slopes[0] + offsets[0])[..., None]
+    assert np.abs(special.logsumexp(rest / 2, axis=-1)).max() < 0.3
+
+
+def test_sensitivity_follows_the_weights_after_a_function():
+    node = Node(Op.ACTIVATION, (INPUT,), INPUT.shape, {"function": "tanh"})
+    weight = np.arange(WIDTH, dtype=float)[None]
+    first = Node(Op.FIRST_TOKEN, (node,), (1, WIDTH))
+    output = Node(Op.LINEAR, (first,), (1, 1), {"weight": weight, "bias": np.zeros(1)})
+    found = sensitivities(Graph(output, TOKENS), np.zeros((3, TOKENS, WIDTH)), np.ones((3, TOKENS)))
+    np.testing.assert_allclose(found[node], weight[0] ** 2, rtol=1e-6)
