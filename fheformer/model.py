@@ -20,7 +20,7 @@ from fheformer.runtime.model_files import ClientModel, ServerModel, locate_half
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.tasks import OWN_POOLING, canonical_task
+from fheformer.runtime.tasks import OWN_POOLING, canonical_task, check_pooling
 from fheformer.runtime.texts import Texts, as_list, as_tokens
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class FHEModel:
             calibration = read_texts(calibration)
         texts = None if calibration is None else as_list(calibration)
         # These import torch, which opening a converted folder does not need.
-        from fheformer.convert.checkpoint import copy_module, load_checkpoint
+        from fheformer.convert.checkpoint import copy_module
         from fheformer.convert.converter import convert
 
         options = {"pooling": pooling, "normalize": normalize or False, **hub}
@@ -123,7 +123,7 @@ class FHEModel:
         elif labels is not None:
             raise InputError(f"labels go with a module: those of {model} are in its config.json")
         else:
-            source = load_checkpoint(model, task, tokenizer=tokenizer, revision=revision, **options)
+            source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
         halves = convert(source, max_length, texts, tolerance, approximations, insecure_log_degree)
         return cls(*halves, source, hub)
 
@@ -209,14 +209,12 @@ class FHEModel:
 
     def _load_like(self, model: Source, revision: str | None = None) -> Checkpoint:
         """Load a plain model for this one's task and pooling."""
-        from fheformer.convert.checkpoint import copy_module, load_checkpoint
+        from fheformer.convert.checkpoint import copy_module
 
         info = self.info
         pooling = None if info.pooling == OWN_POOLING else info.pooling
         if _is_path(model):
-            return load_checkpoint(
-                model, info.task, pooling=pooling, revision=revision, **self._hub
-            )
+            return load_plain(model, info.task, pooling=pooling, revision=revision, **self._hub)
         tokenizer = self._client.embedder.standalone_tokenizer()
         return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
 
@@ -224,6 +222,24 @@ class FHEModel:
         return (
             f"FHEModel({self.info.source!r}, {self.info.task}, max_length={self.info.max_length})"
         )
+
+
+def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:
+    """Load a student's folder, or any checkpoint that Transformers loads."""
+    from fheformer.convert.checkpoint import load_checkpoint
+    from fheformer.distill.files import as_checkpoint, is_student
+
+    if not is_student(model):
+        return load_checkpoint(model, task, **options)
+    student, pooling = as_checkpoint(model), options.get("pooling")
+    if (task and canonical_task(task) != student.task) or pooling not in (None, student.pooling):
+        raise InputError(
+            f"{model} is a student for {student.task}: leave --task and --pooling out, or distil "
+            "again with them"
+        )
+    student.normalize = options.get("normalize", False)
+    check_pooling(student.task, None, student.normalize)
+    return student
 
 
 def is_converted(model: Source) -> bool:

@@ -37,7 +37,7 @@ def prepare(graph: Graph) -> Graph:
     rows = power_of_two(graph.tokens)
     graph = rewrite(Graph(graph.output, rows), lambda node, _: _pad_rows(node, rows))
     graph = rewrite(_narrow_to_first_token(graph), lambda node, _: _pad_heads(node))
-    return rewrite(graph, lambda node, _: _centre_input(node))
+    return rewrite(graph, lambda node, _: _fix_denominator(_centre_input(node)))
 
 
 def _pad_rows(node: Node, rows: int) -> Node:
@@ -108,6 +108,13 @@ def _centre_input(node: Node) -> Node:
         return node
     centred = _centred(node.inputs[0], node.path)
     return replace(node, inputs=(centred,), attrs={**node.attrs, "centred": False})
+
+
+def _fix_denominator(node: Node) -> Node:
+    if node.op is not Op.NORMALIZE or "denominator" not in node.attrs:
+        return node
+    attrs = {"scale": np.array(1 / node.attrs["denominator"]), "shift": np.array(0.0)}
+    return replace(node, op=Op.AFFINE, attrs=attrs)
 
 
 def _centred(x: Node, path: str, through_sums: bool = True) -> Node:

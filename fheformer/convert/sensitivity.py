@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 
+from fheformer.convert import torch_ops
 from fheformer.ir.graph import Graph, Node, Op
 
-TORCH_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "gelu": functional.gelu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-    "relu": torch.relu,
-    "tanh": torch.tanh,
-    "silu": functional.silu,
-    "sigmoid": torch.sigmoid,
-}
 _BATCH_TOKENS, _MOST_TOKENS, _MOST_TEXTS = 1024, 4096, 64
 
 
@@ -76,39 +67,29 @@ def _perturbed(
         return errors[node]
 
     for node in graph.nodes():
-        attrs = node.attrs
-        x, *others = [values[source] for source in node.inputs] or [hidden]
-        match node.op:
-            case Op.LINEAR:
-                x = functional.linear(x, _tensor(attrs["weight"]), _tensor(attrs["bias"]))
-            case Op.AFFINE:
-                x = x * _tensor(attrs["scale"]) + _tensor(attrs["shift"])
-            case Op.ADD:
-                x = x + others[0]
-            case Op.MULTIPLY:
-                x = x * others[0]
-            case Op.SUM:
-                x = x.sum(dim=-1, keepdim=True) * _tensor(attrs["scale"])
-            case Op.FIRST_TOKEN:
-                x = x[:, :1]
-            case Op.TOKEN_MEAN:
-                x = (keep / keep.sum(dim=1, keepdim=True))[:, None] @ x
-            case Op.ACTIVATION:
-                x = TORCH_ACTIVATIONS[attrs["function"]](x) + error(node, x)
-            case Op.NORMALIZE:
-                factor = (x.square().mean(dim=-1, keepdim=True) + attrs["epsilon"]).rsqrt()
-                x = x * (factor * (1 + error(node, factor)))
-            case Op.ATTENTION:
-                q, k, v = (
-                    t.unflatten(2, (attrs["heads"], -1)).transpose(1, 2) for t in (x, *others)
-                )
-                scores = q @ k.transpose(2, 3) * attrs["scale"]
-                if attrs.get("bias") is not None:
-                    scores = scores + _tensor(attrs["bias"])
-                weights = scores.masked_fill(~keep[:, None, None], -torch.inf).softmax(dim=-1)
-                x = ((weights * (1 + error(node, weights))) @ v).transpose(1, 2).flatten(2)
+        attrs = {k: _tensor(v) if isinstance(v, np.ndarray) else v for k, v in node.attrs.items()}
+        inputs = [values[source] for source in node.inputs]
+        if node.op is Op.INPUT:
+            x = hidden
+        elif node.op is Op.NORMALIZE:
+            factor = (inputs[0].square().mean(dim=-1, keepdim=True) + attrs["epsilon"]).rsqrt()
+            x = inputs[0] * (factor * (1 + error(node, factor)))
+        elif node.op is Op.ATTENTION:
+            weights = _weights(attrs, torch_ops.scores(attrs, *inputs[:2]), keep)
+            x = torch_ops.mix(weights * (1 + error(node, weights)), inputs[2])
+        else:
+            x = torch_ops.apply(node.op, attrs, inputs, keep)
+            if node.op is Op.ACTIVATION:
+                x = x + error(node, x)
         values[node] = x
     return values[graph.output], errors
+
+
+def _weights(attrs: dict[str, Any], scores: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+    if "denominators" not in attrs:
+        return torch_ops.masked_softmax(scores, keep)
+    powers = (scores + attrs["offset"]) ** attrs["power"]
+    return powers * keep[:, None, None] / attrs["denominators"][:, None, None]
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

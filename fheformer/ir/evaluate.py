@@ -86,6 +86,8 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
         case Op.NORMALIZE:
             if attrs["centred"]:
                 x = x - x.mean(axis=-1, keepdims=True)
+            if "denominator" in attrs:
+                return x / attrs["denominator"]
             return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + attrs["epsilon"])
         case Op.ACTIVATION:
             return ACTIVATIONS[attrs["function"]](x)
@@ -109,7 +111,11 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
 def _attend(
     node: Node, q: np.ndarray, k: np.ndarray, v: np.ndarray, keep: np.ndarray
 ) -> np.ndarray:
-    scores = np.where(keep[:, None, None, :], attention_scores(node, q, k), -np.inf)
+    attrs, scores, visible = node.attrs, attention_scores(node, q, k), keep[:, None, None, :]
+    if "denominators" in attrs:
+        powers = (scores + attrs["offset"]) ** attrs["power"]
+        return _mix(powers * visible / attrs["denominators"][:, None, None], v)
+    scores = np.where(visible, scores, -np.inf)
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     weights /= weights.sum(axis=-1, keepdims=True)
     return _mix(weights, v)

@@ -33,13 +33,15 @@ class Op(str, Enum):
     TOKEN_MEAN = "token_mean"
 
     # (x): each row, less its mean if `centred`, over sqrt(its mean square + `epsilon`).
-    # LayerNorm's gain and offset follow as an AFFINE node.
+    # LayerNorm's gain and offset follow as an AFFINE node. With a number as `denominator`, that
+    # takes the root's place: this is a student's Batch LayerNorm.
     NORMALIZE = "normalize"
     # (x): `function`, a key of `ir.functions.ACTIVATIONS`, of each element.
     ACTIVATION = "activation"
     # (q, k, v), each [tokens, heads * head width] with a head's features side by side:
     # softmax(`scale` * q k^T + `bias`) v per head, over the keys that the padding mask keeps.
-    # `heads` is an int; `bias` is None or a finite [heads, tokens, tokens].
+    # `heads` is an int; `bias` is None or a finite [heads, tokens, tokens]. With `denominators`
+    # [heads], a student's BPMax takes softmax's place: (score + `offset`)^`power` over those.
     ATTENTION = "attention"
 
     # (x): `scale` times the sum over the last axis, which keeps length 1.

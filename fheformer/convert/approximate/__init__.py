@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from fheformer.convert.approximate.activation import activation
+from fheformer.convert.approximate.bpmax import bpmax
 from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.normalize import inverse_sqrt
 from fheformer.convert.approximate.softmax import softmax
@@ -107,13 +108,15 @@ class _Layer:
             return q.derive(Op.SCORES, (keys,), shape, scale=np.array(attrs["scale"]), **heads)
 
         scores = products(k) + offset
+        padding = Node(Op.MASK, (), shape, heads, node.path)
+        visible = Tensor(padding, apply(padding, [], keep), keep, node.path)
+        if "denominators" in attrs:
+            return bpmax(scores, visible, attrs, self.budget).derive(Op.MIX, (v,), node.shape)
         # A user's function need not ignore a shift of its rows.
         if self.approximations["softmax"] is softmax and attrs["scale"]:
             slopes, heights = centre_rows(q.samples, scores.samples, keep)
             scores = products(k - slopes.ravel() / attrs["scale"])
             scores = scores + (offset - heights[:, None, None])
-        padding = Node(Op.MASK, (), shape, heads, node.path)
-        visible = Tensor(padding, apply(padding, [], keep), keep, node.path)
         return self._call("softmax", scores, visible).derive(Op.MIX, (v,), node.shape)
 
     def _call(self, name: str, x: Tensor, *others: Tensor) -> Tensor:

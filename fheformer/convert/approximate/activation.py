@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from fheformer.convert import torch_ops
 from fheformer.convert.approximate.fit import MAX_DEPTH, cut_each, fit_each
 from fheformer.convert.approximate.tensor import Budget, Tensor
-from fheformer.convert.sensitivity import TORCH_ACTIVATIONS
 from fheformer.ir.functions import ACTIVATIONS
 
 # In margins. A feature that was quiet in calibration may fire on an unseen word, so each also gets
@@ -29,7 +29,7 @@ def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
     depths = _depths((errors * budget.importance / budget.error) ** 2)
 
     def exact(samples: np.ndarray) -> np.ndarray:
-        return TORCH_ACTIVATIONS[name](torch.from_numpy(samples)).numpy()
+        return torch_ops.ACTIVATIONS[name](torch.from_numpy(samples)).numpy()
 
     return x.series(cut_each(series, depths), (centres - radii, centres + radii), exact)
 

@@ -34,6 +34,7 @@ class Checkpoint:
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # left to the client: nothing here applies it
     in_memory: bool = False  # `source` is then only a name
+    pools_itself: bool = False  # the model already does what `pooling` names, as a student does
 
     @cached_property
     def config(self) -> Any:
@@ -79,7 +80,7 @@ class Checkpoint:
         mask = inputs["attention_mask"]
         if output.ndim < 2:  # a regression head that squeezes its result
             output = output.reshape(len(mask), -1)
-        if self.pooling not in ("mean", "cls"):
+        if self.pooling not in ("mean", "cls") or self.pools_itself:
             return output
         if output.shape[:-1] != mask.shape:
             raise InputError(
@@ -92,7 +93,7 @@ class Checkpoint:
 
     def _select(self, returned: Any) -> Any:
         fields = returned if isinstance(returned, Mapping) else {}
-        if self.pooling == "pooler":
+        if self.pooling == "pooler" and not self.pools_itself:
             if fields.get("pooler_output") is None:
                 others = " or ".join(name for name in POOLINGS if name != "pooler")
                 raise CheckpointError(f"{self.source} has no pooler: pass --pooling {others}")

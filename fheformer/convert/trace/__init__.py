@@ -10,9 +10,11 @@ from __future__ import annotations
 
 from numbers import Integral
 
+import torch
+
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.trace.activations import fuse_activations
-from fheformer.convert.trace.embeddings import split_off_embedder
+from fheformer.convert.trace.embeddings import split_off_embedder, tokenizer_json
 from fheformer.convert.trace.export import export
 from fheformer.convert.trace.interpreter import Interpreter
 from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
@@ -20,7 +22,14 @@ from fheformer.errors import InputError
 from fheformer.ir.graph import Graph
 from fheformer.runtime.embedder import Embedder
 
-__all__ = ["trace"]
+__all__ = ["GraphModule", "trace"]
+
+
+class GraphModule(torch.nn.Module):
+    """A module that was built from a graph, and so needs no tracing."""
+
+    def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
+        raise NotImplementedError
 
 
 def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
@@ -32,11 +41,13 @@ def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
     max_length = int(max_length)
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
-    interpreter = Interpreter(checkpoint, probes)
-    output, lookups = interpreter.run(export(checkpoint, probes))
-    graph = Graph(output, max_length)
-    fuse_activations(graph)
-    embedder = split_off_embedder(graph, lookups, checkpoint)
+    if isinstance(checkpoint.model, GraphModule):
+        embedder, graph = checkpoint.model.split(max_length, tokenizer_json(checkpoint))
+    else:
+        output, lookups = Interpreter(checkpoint, probes).run(export(checkpoint, probes))
+        graph = Graph(output, max_length)
+        fuse_activations(graph)
+        embedder = split_off_embedder(graph, lookups, checkpoint)
     check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
     return embedder, graph
 

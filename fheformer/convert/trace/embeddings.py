@@ -86,7 +86,7 @@ def split_off_embedder(graph: Graph, lookups: Lookups, checkpoint: Checkpoint) -
             arrays.update(gain.attrs)
             last = gain
         last.op, last.inputs, last.attrs = Op.INPUT, (), {}
-    return Embedder(_tokenizer_json(checkpoint), settings, arrays)
+    return Embedder(tokenizer_json(checkpoint), settings, arrays)
 
 
 def _only_user(nodes: list[Node], source: Node) -> Node | None:
@@ -94,7 +94,7 @@ def _only_user(nodes: list[Node], source: Node) -> Node | None:
     return users[0] if len(users) == 1 else None
 
 
-def _tokenizer_json(checkpoint: Checkpoint) -> str:
+def tokenizer_json(checkpoint: Checkpoint) -> str:
     # Transformers leaves the last call's padding and truncation in the tokenizer.
     description = json.loads(checkpoint.tokenizer.backend_tokenizer.to_str())
     description.update(padding=None, truncation=None)

@@ -1,0 +1,68 @@
+"""A graph's operations in PyTorch, for whatever needs their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from fheformer.ir.graph import Op
+
+ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+    "silu": functional.silu,
+    "sigmoid": torch.sigmoid,
+}
+
+
+def apply(
+    op: Op, attrs: Mapping[str, Any], inputs: list[torch.Tensor], keep: torch.Tensor
+) -> torch.Tensor:
+    """As `ir.evaluate.apply`, but for norms and attention. The attributes' arrays are tensors."""
+    x = inputs[0]
+    match op:
+        case Op.LINEAR:
+            return functional.linear(x, attrs["weight"], attrs["bias"])
+        case Op.AFFINE:
+            shift = attrs["shift"]
+            return x * attrs["scale"] + (shift[: x.shape[1]] if shift.ndim == 2 else shift)
+        case Op.ADD:
+            return x + inputs[1]
+        case Op.MULTIPLY:
+            return x * inputs[1]
+        case Op.SUM:
+            return x.sum(dim=-1, keepdim=True) * attrs["scale"]
+        case Op.FIRST_TOKEN:
+            return x[:, :1]
+        case Op.TOKEN_MEAN:
+            return (keep / keep.sum(dim=1, keepdim=True))[:, None] @ x
+        case Op.ACTIVATION:
+            return ACTIVATIONS[attrs["function"]](x)
+    raise ValueError(f"cannot apply {op}")
+
+
+def scores(attrs: Mapping[str, Any], q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    """Return an attention's unmasked scores in float32, as [batch, heads, query rows, tokens]."""
+    q, k = (_split_heads(x, attrs["heads"]) for x in (q, k))
+    products = (q @ k.transpose(2, 3)).float() * attrs["scale"]
+    if attrs.get("bias") is None:
+        return products
+    return products + attrs["bias"][:, : q.shape[2], : k.shape[2]]
+
+
+def masked_softmax(scores: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+    return scores.masked_fill(~keep[:, None, None], -torch.inf).softmax(dim=-1)
+
+
+def mix(weights: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    return (weights @ _split_heads(v, weights.shape[1])).transpose(1, 2).flatten(2)
+
+
+def _split_heads(x: torch.Tensor, heads: int) -> torch.Tensor:
+    return x.unflatten(2, (heads, -1)).transpose(1, 2)

@@ -1,0 +1,195 @@
+"""A traced model as a PyTorch module again, so that whatever converts can also be distilled."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fheformer.convert import torch_ops
+from fheformer.convert.trace import GraphModule
+from fheformer.distill.modules import BatchLayerNorm, BPMax
+from fheformer.ir.graph import Graph, Node, Op
+from fheformer.runtime.embedder import Embedder, EmbedderSettings
+
+# What the losses compare: "embedding", "attention", "normalised" and "hidden", layer by layer.
+States: TypeAlias = dict[str, list[torch.Tensor]]
+
+
+class Network(GraphModule):
+    """A teacher with the exact functions, or a student with BPMax and Batch LayerNorm.
+
+    `structure` is plain JSON, and with the module's state it is everything.
+    """
+
+    def __init__(self, structure: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.structure = structure
+        self.embeddings = _Embeddings(structure["embedder"], structure["tables"])
+        self.steps = nn.ModuleList(_Step(step, structure["student"]) for step in structure["steps"])
+
+    @classmethod
+    def from_graph(
+        cls, embedder: Embedder, graph: Graph, student: Mapping[str, Any] | None
+    ) -> Network:
+        """`student` has BPMax's `power` and `offset` and the norms' `slack`. None is a teacher."""
+        settings, tables = embedder.state()
+        numbers = {node: number for number, node in enumerate(graph.nodes())}
+        state = {f"embeddings.{name}": table for name, table in tables.items()}
+        steps = []
+        for node, number in numbers.items():
+            arrays = {k: v for k, v in node.attrs.items() if isinstance(v, np.ndarray)}
+            state.update({f"steps.{number}.{name}": array for name, array in arrays.items()})
+            steps.append(
+                {
+                    "op": node.op.value,
+                    "path": node.path,
+                    "inputs": [numbers[source] for source in node.inputs],
+                    "per_token": node.shape[0] > 1,
+                    "width": node.shape[1],
+                    "settings": {k: v for k, v in node.attrs.items() if k not in arrays},
+                    "tables": _shapes(arrays),
+                }
+            )
+        network = cls(
+            {"student": student, "embedder": settings, "tables": _shapes(tables), "steps": steps}
+        )
+        network.load_state_dict({k: torch.tensor(v) for k, v in state.items()}, strict=False)
+        return network
+
+    @property
+    def max_length(self) -> int:
+        return self.embeddings.settings.max_length
+
+    def forward(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Return [batch, outputs] or [batch, tokens, outputs]. Padding is on the right."""
+        return self.run(input_ids, attention_mask, token_type_ids)[0]
+
+    def run(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> tuple[torch.Tensor, States]:
+        """Return the output, and the states on the way to it."""
+        if input_ids.shape[1] > self.max_length:
+            raise ValueError(
+                f"this model takes {self.max_length} tokens, not {input_ids.shape[1]}: truncate "
+                "the texts, or distil with a larger --max-length"
+            )
+        keep = (torch.ones_like(input_ids) if attention_mask is None else attention_mask) != 0
+        states: States = defaultdict(list)
+        states["embedding"].append(self.embeddings(input_ids, token_type_ids))
+        values: list[torch.Tensor] = []
+        for step in self.steps:
+            inputs = [values[number] for number in step.inputs]
+            values.append(step(inputs, keep, states) if inputs else states["embedding"][0])
+            if step.op is Op.AFFINE and self.steps[step.inputs[0]].op is Op.NORMALIZE:
+                states["hidden"].append(values[-1])
+        output = values[-1].float()
+        return output if self.steps[-1].per_token else output[:, 0], states
+
+    def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
+        tables = {name: p.detach().numpy() for name, p in self.embeddings.named_parameters()}
+        if "offset" in tables:
+            tables["offset"] = tables["offset"][:max_length]
+        settings = {**self.structure["embedder"], "max_length": max_length}
+        nodes: list[Node] = []
+        for step in self.steps:
+            nodes.append(step.node(nodes, max_length))
+        return Embedder.from_state(settings, tables, tokenizer_json), Graph(nodes[-1], max_length)
+
+
+class _Tables(nn.Module):
+    def __init__(self, shapes: Mapping[str, list[int]]) -> None:
+        super().__init__()
+        for name, shape in shapes.items():
+            self.register_parameter(name, nn.Parameter(torch.empty(shape)))
+
+
+class _Embeddings(_Tables):
+    """What an Embedder computes."""
+
+    def __init__(self, settings: Mapping[str, Any], shapes: Mapping[str, list[int]]) -> None:
+        super().__init__(shapes)
+        self.settings = EmbedderSettings(**settings)
+
+    def forward(self, ids: torch.Tensor, types: torch.Tensor | None) -> torch.Tensor:
+        tables, settings = self._parameters, self.settings
+        x = functional.embedding(ids, tables["words"])
+        if "token_types" in tables:
+            x = x + functional.embedding(0 * ids if types is None else types, tables["token_types"])
+        if (padding := settings.position_pad_id) is not None:
+            positions = (ids != padding).cumsum(dim=1) * (ids != padding) + padding
+            x = x + functional.embedding(positions, tables["positions"])
+        if "offset" in tables:
+            x = x + tables["offset"][: ids.shape[1]]
+        if settings.epsilon is not None:
+            x = _normalise(x, settings.epsilon, settings.centred)
+        return x * tables.get("scale", 1.0) + tables.get("shift", 0.0)
+
+
+class _Step(_Tables):
+    """One node."""
+
+    def __init__(self, step: Mapping[str, Any], student: Mapping[str, Any] | None) -> None:
+        super().__init__(step["tables"])
+        self.op, self.inputs, self.path = Op(step["op"]), step["inputs"], step["path"]
+        self.per_token, self.width = step["per_token"], step["width"]
+        self.settings = settings = step["settings"]
+        self.batch: BPMax | BatchLayerNorm | None = None
+        if student and self.op is Op.ATTENTION:
+            self.batch = BPMax(settings["heads"], student["power"], student["offset"])
+        elif student and self.op is Op.NORMALIZE:
+            self.batch = BatchLayerNorm(settings["epsilon"], settings["centred"], student["slack"])
+
+    def forward(
+        self, inputs: list[torch.Tensor], keep: torch.Tensor, states: States
+    ) -> torch.Tensor:
+        attrs = {**self.settings, **self._parameters}
+        if self.op is Op.ATTENTION:
+            softmax = self.batch or torch_ops.masked_softmax
+            states["attention"].append(softmax(torch_ops.scores(attrs, *inputs[:2]), keep))
+            return torch_ops.mix(states["attention"][-1], inputs[2])
+        if self.op is not Op.NORMALIZE:
+            return torch_ops.apply(self.op, attrs, inputs, keep)
+        if self.batch is None:
+            unit = _normalise(inputs[0].float(), attrs["epsilon"], attrs["centred"])
+        else:
+            unit = self.batch(inputs[0], keep)
+        states["normalised"].append(unit)
+        return unit
+
+    def node(self, earlier: list[Node], tokens: int) -> Node:
+        attrs = {name: p.detach().double().numpy() for name, p in self._parameters.items()}
+        if self.op is Op.ATTENTION and "bias" in attrs:
+            attrs["bias"] = attrs["bias"][:, :tokens, :tokens]
+        if self.op is Op.AFFINE and attrs["shift"].ndim == 2:
+            attrs["shift"] = attrs["shift"][:tokens]
+        if isinstance(batch := self.batch, BPMax):
+            denominators = batch.denominator.double().numpy()
+            attrs.update(denominators=denominators, power=batch.power, offset=batch.offset)
+        elif batch is not None:
+            attrs["denominator"] = float(batch.denominator)
+        inputs = tuple(earlier[number] for number in self.inputs)
+        shape = (tokens if self.per_token else 1, self.width)
+        return Node(self.op, inputs, shape, {**self.settings, **attrs}, self.path)
+
+
+def _normalise(x: torch.Tensor, epsilon: float, centred: bool) -> torch.Tensor:
+    norm = functional.layer_norm if centred else functional.rms_norm
+    return norm(x, x.shape[-1:], eps=epsilon)
+
+
+def _shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in arrays.items()}

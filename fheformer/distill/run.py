@@ -1,0 +1,191 @@
+"""From a checkpoint and texts to a saved student."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from fheformer.convert.checkpoint import Checkpoint, copy_module, load_checkpoint
+from fheformer.convert.checkpoint.hub import quiet_transformers, reading
+from fheformer.convert.trace import trace
+from fheformer.distill import files
+from fheformer.distill.batches import Texts
+from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, train
+from fheformer.distill.network import Network
+from fheformer.distill.student import Lesson
+from fheformer.distill.teacher import fine_tuning
+from fheformer.errors import InputError
+from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.embedder import Embedder, Tokens
+from fheformer.runtime.texts import Text
+
+TEACHER_FOLDER = "teacher"
+_DEFAULT_MAX_LENGTH = 128
+_STUDENT = {"power": 5, "offset": 5.0, "slack": 1.0}  # the paper's p and c
+_FEWEST_TEXTS = 20
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
+# By default, as many epochs as make this many steps.
+_STUDENT_STEPS, _TEACHER_EPOCHS = 4000, 4
+# A learning rate times the model's width: the paper's 5e-5 for BERT-base, for the teacher.
+_STUDENT_RATE, _TEACHER_RATE = 0.08, 0.025
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None picks a value from the size of the model and of the data."""
+
+    max_length: int | None = None  # the most tokens that the student will take
+    epochs: int | None = None
+    batch_size: int = 64
+    learning_rate: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
+            value = getattr(self, name)
+            if value is None and name == "epochs":
+                continue
+            if not (isinstance(value, Integral) and least <= int(value) < 1 << 31):
+                raise InputError(
+                    f"--{name.replace('_', '-')} must be a whole number from {least} to 2^31, but "
+                    f"is {value!r}"
+                )
+        rate = self.learning_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < 1):
+            raise InputError(f"--learning-rate must be between 0 and 1, but is {rate!r}")
+
+
+def distill(
+    model: PathLike,
+    output: PathLike,
+    texts: Sequence[Text],
+    targets: np.ndarray | None = None,
+    labels: Sequence[str] = (),
+    settings: Settings | None = None,
+    *,
+    progress: bool = True,
+    **loading: Any,
+) -> dict[str, Any]:
+    """Distil `model` on `texts` into the folder `output`, and return what was done.
+
+    `targets` are indices into `labels`, or floats for a regression. They serve only to fine-tune a
+    checkpoint that has no head, which is saved as `output`/teacher. `loading` has the `task`,
+    `pooling` and hub options of `FHEModel.from_pretrained`.
+    """
+    settings, root = settings or Settings(), user_path(output)
+    if len(texts) < _FEWEST_TEXTS:
+        raise InputError(
+            f"{len(texts)} texts are too few to distil on: give {_FEWEST_TEXTS} or more"
+        )
+    if (root / "config.json").exists() and not files.is_student(root):
+        raise InputError(f"{output} holds another checkpoint: choose a new folder with -o")
+    if files.is_student(model):
+        raise InputError(f"{model} is a student already: give its teacher")
+    teacher = load_checkpoint(model, **loading)
+    max_length = settings.max_length
+    if max_length is None:
+        max_length = min(_DEFAULT_MAX_LENGTH, teacher.max_positions)
+    embedder, graph = trace(teacher, max_length)
+    run = _Run(root, embedder, embedder.tokenize(texts, truncate=True), settings, progress)
+
+    headless = teacher.task == "feature-extraction" and teacher.pooling is None
+    # Training draws random numbers, which must not disturb the caller's.
+    with torch.random.fork_rng():
+        if headless and targets is not None and loading.get("task") is None:
+            hub = {k: v for k, v in loading.items() if k not in ("task", "pooling", "revision")}
+            teacher = run.fine_tune(teacher, np.asarray(targets), list(labels), hub)
+            embedder, graph = trace(teacher, max_length)
+        exact, student = (
+            Network.from_graph(embedder, graph, kind).to(run.device) for kind in (None, _STUDENT)
+        )
+        lesson = Lesson(
+            exact.eval().requires_grad_(False), student, run.texts, teacher.score_function
+        )
+        epochs = settings.epochs or math.ceil(_STUDENT_STEPS * settings.batch_size / len(texts))
+        job = lesson.job(run.rows, run.held_out)
+        quality = run.train(job, epochs, settings.learning_rate or _STUDENT_RATE / embedder.width)
+    files.save(student, teacher, root)
+    run.clean_up()
+    return {
+        "student": str(root),
+        "teacher": teacher.source,
+        "texts": len(run.rows),
+        "held_out": len(run.held_out),
+        "truncated": run.truncated,
+        "epochs": epochs,
+        "held_out_loss": -quality,
+        "device": run.device.type,
+        "bfloat16": has_bfloat16(run.device),
+    }
+
+
+class _Run:
+    """What fine-tuning and distilling share: the texts, their split, and the saved progress."""
+
+    def __init__(
+        self, root: Path, embedder: Embedder, tokens: Tokens, settings: Settings, progress: bool
+    ) -> None:
+        self.device, self.truncated = choose_device(), int(tokens.truncated.sum())
+        self.texts = Texts(tokens, self.device)
+        order = np.random.default_rng(settings.seed).permutation(len(self.texts))
+        held = min(math.ceil(_HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT)
+        self.rows, self.held_out = order[held:], order[:held]
+        self._root, self._width = root, embedder.width
+        self._settings, self._progress = settings, progress
+        self._data = hashlib.sha256(tokens.input_ids.tobytes() + tokens.token_type_ids.tobytes())
+        self._saved: list[Path] = []
+
+    def train(self, job: Job, epochs: int, rate: float) -> float:
+        schedule = Schedule(epochs, self._settings.batch_size, rate, self._settings.seed)
+        identity = self._data.copy()
+        identity.update(repr(schedule).encode())
+        for weight in job.model.parameters():
+            identity.update(weight.detach().cpu().contiguous().numpy().data)
+        self._saved.append(self._root / f"progress-{len(self._saved)}.safetensors")
+        return train(job, schedule, self._saved[-1], identity.hexdigest(), self._progress)
+
+    def fine_tune(
+        self, body: Checkpoint, targets: np.ndarray, labels: list[str], hub: dict[str, Any]
+    ) -> Checkpoint:
+        regresses = targets.dtype.kind == "f"
+        valid = np.isfinite(targets) if regresses else np.isin(targets, np.arange(len(labels)))
+        if targets.shape != (len(self.texts),) or not valid.all() or len(set(targets)) < 2:
+            raise InputError(
+                "fine-tuning needs a label or a finite score for each text, and at least two "
+                "different ones: correct them, or leave the labels out"
+            )
+        names = ["score"] if regresses else labels
+        torch.manual_seed(self._settings.seed)
+        with quiet_transformers(), reading(body.source, "weights"):
+            model = transformers.AutoModelForSequenceClassification.from_pretrained(
+                body.source,
+                revision=body.revision,
+                dtype=torch.float32,
+                id2label=dict(enumerate(names)),
+                label2id={name: number for number, name in enumerate(names)},
+                problem_type="regression" if regresses else "single_label_classification",
+                trust_remote_code=False,
+                **hub,
+            )
+        teacher = copy_module(model, body.tokenizer)
+        teacher.model.requires_grad_(True).to(self.device)
+        self._data.update(targets.tobytes())
+        job = fine_tuning(teacher, self.texts, targets, self.rows, self.held_out)
+        self.train(job, _TEACHER_EPOCHS, _TEACHER_RATE / self._width)
+        with files.drafted(self._root / TEACHER_FOLDER) as draft:
+            teacher.model.cpu().save_pretrained(draft)
+            teacher.tokenizer.save_pretrained(draft)
+        return load_checkpoint(self._root / TEACHER_FOLDER)
+
+    def clean_up(self) -> None:
+        for path in self._saved:
+            path.unlink(missing_ok=True)
