@@ -108,13 +108,16 @@ class FHEModel:
                 )
             return opened
 
-        if isinstance(calibration, str | os.PathLike):
-            calibration = read_texts(calibration)
-        texts = None if calibration is None else as_list(calibration)
         # These import torch, which opening a converted folder does not need.
         from fheformer.convert.checkpoint import copy_module
         from fheformer.convert.converter import convert
+        from fheformer.distill.files import calibration_file
 
+        if calibration is None and _is_path(model):
+            calibration = calibration_file(model)
+        if isinstance(calibration, str | os.PathLike):
+            calibration = read_texts(calibration)
+        texts = None if calibration is None else as_list(calibration)
         options = {"pooling": pooling, "normalize": normalize or False, **hub}
         if not _is_path(model):
             source = copy_module(

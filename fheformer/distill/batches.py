@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
-
-from fheformer.runtime.embedder import INPUTS, Tokens
 
 Batch = dict[str, torch.Tensor]
 
@@ -16,12 +14,12 @@ _SCORED_TOKENS = 8192
 
 
 class Texts:
-    def __init__(self, tokens: Tokens, device: torch.device) -> None:
-        self.lengths = tokens.attention_mask.sum(axis=1)
-        longest = self.lengths.max()
+    def __init__(self, tables: Mapping[str, np.ndarray], device: torch.device) -> None:
+        """`tables` has the model's inputs by name, each [texts, tokens]."""
+        self.lengths = tables["attention_mask"].sum(axis=1)
         self._tables = {
-            name: torch.from_numpy(getattr(tokens, name)[:, :longest].astype(np.int32)).to(device)
-            for name in INPUTS
+            name: torch.from_numpy(table.astype(np.int32)).to(device)
+            for name, table in tables.items()
         }
 
     def __len__(self) -> int:

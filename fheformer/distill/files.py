@@ -1,4 +1,4 @@
-"""A student's folder: config.json, model.safetensors and the tokenizer's files."""
+"""A student's folder: config.json, model.safetensors, calibration.jsonl and the tokenizer."""
 
 from __future__ import annotations
 
@@ -20,11 +20,12 @@ from fheformer.convert.checkpoint.tokenizer import load_tokenizer
 from fheformer.distill.network import Network
 from fheformer.errors import CheckpointError, InputError
 from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.texts import Text
 
 # Transformers refuses a type that it does not know, where it would misread a familiar one.
 MODEL_TYPE = "fheformer-student"
 FORMAT_VERSION = 1
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONFIG, _WEIGHTS, _CALIBRATION = "config.json", "model.safetensors", "calibration.jsonl"
 _MEANING = ("task", "labels", "score_function", "pooling")
 
 
@@ -58,6 +59,12 @@ def load(folder: PathLike) -> Network:
     return network.eval()
 
 
+def calibration_file(folder: PathLike) -> Path | None:
+    """Return the training texts that a student keeps, since it only holds on texts like those."""
+    path = user_path(folder) / _CALIBRATION
+    return path if is_student(folder) and path.is_file() else None
+
+
 def as_checkpoint(folder: PathLike) -> Checkpoint:
     network, source = load(folder).requires_grad_(False), str(user_path(folder))
     with quiet_transformers():
@@ -68,7 +75,7 @@ def as_checkpoint(folder: PathLike) -> Checkpoint:
     return Checkpoint(network, tokenizer, **meaning, **limits, pools_itself=True)
 
 
-def save(student: Network, teacher: Checkpoint, folder: Path) -> None:
+def save(student: Network, teacher: Checkpoint, calibration: list[Text], folder: Path) -> None:
     config = {
         "model_type": MODEL_TYPE,
         "format_version": FORMAT_VERSION,
@@ -79,6 +86,9 @@ def save(student: Network, teacher: Checkpoint, folder: Path) -> None:
         weights = {name: x.cpu().contiguous() for name, x in student.state_dict().items()}
         (draft / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
         teacher.tokenizer.save_pretrained(draft)
+        texts = ([text] if isinstance(text, str) else text for text in calibration)
+        records = (dict(zip(("text", "text_pair"), text, strict=False)) for text in texts)
+        (draft / _CALIBRATION).write_text("".join(json.dumps(one) + "\n" for one in records))
         (draft / _CONFIG).write_text(json.dumps(config, indent=1))
 
 

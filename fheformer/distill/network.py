@@ -19,6 +19,7 @@ from fheformer.runtime.embedder import Embedder, EmbedderSettings
 
 # What the losses compare: "embedding", "attention", "normalised" and "hidden", layer by layer.
 States: TypeAlias = dict[str, list[torch.Tensor]]
+_LONGEST = 2.0  # a normalised row in training, in the teacher's lengths
 
 
 class Network(GraphModule):
@@ -89,11 +90,14 @@ class Network(GraphModule):
             )
         keep = (torch.ones_like(input_ids) if attention_mask is None else attention_mask) != 0
         states: States = defaultdict(list)
-        states["embedding"].append(self.embeddings(input_ids, token_type_ids))
+        hidden = self.embeddings(input_ids, token_type_ids)
+        # As under encryption, padding copies the first token. An untrained row might overflow.
+        hidden = torch.where(keep[..., None], hidden, hidden[:, :1])
+        states["embedding"].append(hidden)
         values: list[torch.Tensor] = []
         for step in self.steps:
             inputs = [values[number] for number in step.inputs]
-            values.append(step(inputs, keep, states) if inputs else states["embedding"][0])
+            values.append(step(inputs, keep, states) if inputs else hidden)
             if step.op is Op.AFFINE and self.steps[step.inputs[0]].op is Op.NORMALIZE:
                 states["hidden"].append(values[-1])
         output = values[-1].float()
@@ -168,7 +172,10 @@ class _Step(_Tables):
         else:
             unit = self.batch(inputs[0], keep)
         states["normalised"].append(unit)
-        return unit
+        if self.batch is None or not self.training:
+            return unit
+        # The loss sees a row explode, but later layers must not: their gradients would be noise.
+        return unit / (unit.square().mean(dim=-1, keepdim=True) / _LONGEST**2).clamp(min=1).sqrt()
 
     def node(self, earlier: list[Node], tokens: int) -> Node:
         attrs = {name: p.detach().double().numpy() for name, p in self._parameters.items()}

@@ -21,22 +21,22 @@ from fheformer.distill import files
 from fheformer.distill.batches import Texts
 from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, train
 from fheformer.distill.network import Network
-from fheformer.distill.student import Lesson
+from fheformer.distill.student import Lesson, joined
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.runtime.container import PathLike, user_path
-from fheformer.runtime.embedder import Embedder, Tokens
+from fheformer.runtime.embedder import INPUTS, Embedder
 from fheformer.runtime.texts import Text
 
 TEACHER_FOLDER = "teacher"
 _DEFAULT_MAX_LENGTH = 128
-_STUDENT = {"power": 5, "offset": 5.0, "slack": 1.0}  # the paper's p and c
-_FEWEST_TEXTS = 20
+_STUDENT = {"power": 5, "offset": 5.0, "slack": 1.2}  # p and c are the paper's
+_FEWEST_TEXTS, _CALIBRATION_TEXTS = 20, 1024
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
-# By default, as many epochs as make this many steps.
-_STUDENT_STEPS, _TEACHER_EPOCHS = 4000, 4
-# A learning rate times the model's width: the paper's 5e-5 for BERT-base, for the teacher.
-_STUDENT_RATE, _TEACHER_RATE = 0.08, 0.025
+# By default, as many epochs as make this many steps. A teacher soon overfits a small set.
+_STUDENT_STEPS, _TEACHER_STEPS, _MOST_TEACHER_EPOCHS = 3000, 2000, 6
+# A learning rate times the model's width: 7e-5 and 3e-5 for BERT-base.
+_STUDENT_RATE, _TEACHER_RATE = 0.054, 0.025
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def distill(
     if max_length is None:
         max_length = min(_DEFAULT_MAX_LENGTH, teacher.max_positions)
     embedder, graph = trace(teacher, max_length)
-    run = _Run(root, embedder, embedder.tokenize(texts, truncate=True), settings, progress)
+    run = _Run(root, embedder, list(texts), settings, progress)
 
     headless = teacher.task == "feature-extraction" and teacher.pooling is None
     # Training draws random numbers, which must not disturb the caller's.
@@ -111,18 +111,23 @@ def distill(
             exact.eval().requires_grad_(False), student, run.texts, teacher.score_function
         )
         epochs = settings.epochs or math.ceil(_STUDENT_STEPS * settings.batch_size / len(texts))
-        job = lesson.job(run.rows, run.held_out)
-        quality = run.train(job, epochs, settings.learning_rate or _STUDENT_RATE / embedder.width)
-    files.save(student, teacher, root)
+        job = lesson.job(*run.split(with_runs=True))
+        run.train(job, epochs, settings.learning_rate or _STUDENT_RATE / embedder.width)
+    rows, held_out = run.split(with_runs=False)
+    losses, exploded = lesson.assess(held_out)
+    sample = run.split(with_runs=True)[0][:_CALIBRATION_TEXTS]
+    calibration = [run.strings[row] for row in sample[~lesson.assess(sample)[1]]]
+    files.save(student, teacher, calibration, root)
     run.clean_up()
     return {
         "student": str(root),
         "teacher": teacher.source,
-        "texts": len(run.rows),
-        "held_out": len(run.held_out),
+        "texts": len(rows),
+        "held_out": len(held_out),
         "truncated": run.truncated,
         "epochs": epochs,
-        "held_out_loss": -quality,
+        "held_out_loss": float(losses.mean()),
+        "held_out_exploded": int(exploded.sum()),
         "device": run.device.type,
         "bfloat16": has_bfloat16(run.device),
     }
@@ -132,17 +137,31 @@ class _Run:
     """What fine-tuning and distilling share: the texts, their split, and the saved progress."""
 
     def __init__(
-        self, root: Path, embedder: Embedder, tokens: Tokens, settings: Settings, progress: bool
+        self, root: Path, embedder: Embedder, texts: list[Text], settings: Settings, progress: bool
     ) -> None:
-        self.device, self.truncated = choose_device(), int(tokens.truncated.sum())
-        self.texts = Texts(tokens, self.device)
-        order = np.random.default_rng(settings.seed).permutation(len(self.texts))
-        held = min(math.ceil(_HELD_OUT_SHARE * len(order)), _MOST_HELD_OUT)
-        self.rows, self.held_out = order[held:], order[:held]
+        own, random = embedder.tokenize(texts, truncate=True), np.random.default_rng(settings.seed)
+        self.device, self.truncated = choose_device(), int(own.truncated.sum())
+        self._own, self.strings = len(texts), list(texts)
+        held = min(math.ceil(_HELD_OUT_SHARE * len(texts)), _MOST_HELD_OUT)
+        lengths, self._parts = own.attention_mask.sum(axis=1), []
+        for rows in np.split(random.permutation(len(texts)), [len(texts) - held]):
+            runs = joined([texts[i] for i in rows], lengths[rows], embedder.max_length, random)
+            numbers = np.r_[rows, len(self.strings) + np.arange(len(runs))]
+            self._parts.append(random.permutation(numbers))
+            self.strings += runs
+        extra = embedder.tokenize(self.strings[self._own :], truncate=True)
+        tables = {name: np.vstack([getattr(own, name), getattr(extra, name)]) for name in INPUTS}
+        self.texts = Texts(tables, self.device)
+
         self._root, self._width = root, embedder.width
         self._settings, self._progress = settings, progress
-        self._data = hashlib.sha256(tokens.input_ids.tobytes() + tokens.token_type_ids.tobytes())
+        self._data = hashlib.sha256(b"".join(table.tobytes() for table in tables.values()))
         self._saved: list[Path] = []
+
+    def split(self, with_runs: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows to train on and those held out. Runs of texts have no label."""
+        rows, held_out = (part if with_runs else part[part < self._own] for part in self._parts)
+        return rows, held_out
 
     def train(self, job: Job, epochs: int, rate: float) -> float:
         schedule = Schedule(epochs, self._settings.batch_size, rate, self._settings.seed)
@@ -158,7 +177,7 @@ class _Run:
     ) -> Checkpoint:
         regresses = targets.dtype.kind == "f"
         valid = np.isfinite(targets) if regresses else np.isin(targets, np.arange(len(labels)))
-        if targets.shape != (len(self.texts),) or not valid.all() or len(set(targets)) < 2:
+        if targets.shape != (self._own,) or not valid.all() or len(set(targets)) < 2:
             raise InputError(
                 "fine-tuning needs a label or a finite score for each text, and at least two "
                 "different ones: correct them, or leave the labels out"
@@ -179,8 +198,9 @@ class _Run:
         teacher = copy_module(model, body.tokenizer)
         teacher.model.requires_grad_(True).to(self.device)
         self._data.update(targets.tobytes())
-        job = fine_tuning(teacher, self.texts, targets, self.rows, self.held_out)
-        self.train(job, _TEACHER_EPOCHS, _TEACHER_RATE / self._width)
+        job = fine_tuning(teacher, self.texts, targets, *self.split(with_runs=False))
+        epochs = math.ceil(_TEACHER_STEPS * self._settings.batch_size / self._own)
+        self.train(job, min(epochs, _MOST_TEACHER_EPOCHS), _TEACHER_RATE / self._width)
         with files.drafted(self._root / TEACHER_FOLDER) as draft:
             teacher.model.cpu().save_pretrained(draft)
             teacher.tokenizer.save_pretrained(draft)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,16 @@ from fheformer.distill.loop import Job
 from fheformer.distill.losses import prediction_loss, state_loss
 from fheformer.distill.modules import FixedDenominator
 from fheformer.distill.network import Network
+from fheformer.runtime.texts import Text
 
 # Shares of the run. The new functions fade in, since at once they would wreck a teacher with
 # outliers. Then the denominators freeze, so that the rest of training sees what inference will.
-_FADED, _FROZEN = 0.3, 0.5
+_FADED, _FROZEN = 0.2, 0.3
 # The share of tokens swapped for others. The teacher answers for any text, so this is more data.
 _SWAPPED = 0.1
-_PREDICTION = 1.0
+_JOINED = 0.15  # runs of texts, for each text
+_EXPLODED = 3.0  # a normalised row, in the teacher's lengths
+_WORST_LOSS = 10.0  # for one text
 
 
 @dataclass
@@ -47,16 +51,43 @@ class Lesson:
         with torch.no_grad():
             wanted, wanted_states = self.teacher.run(**batch)
         found, states = self.student.run(**batch)
-        predictions = _PREDICTION * prediction_loss(found, wanted, keep, self.score_function)
-        return predictions + state_loss(states, wanted_states, keep)
+        predictions = prediction_loss(found, wanted, keep, self.score_function)
+        return predictions.mean() + state_loss(states, wanted_states, keep)
 
     def _quality(self, held_out: np.ndarray) -> float:
-        total = 0.0
-        for rows in self.texts.ordered(held_out):
-            batch = self.texts.take(rows)
-            outputs, keep = (self.student(**batch), self.teacher(**batch)), batch["attention_mask"]
-            total += len(rows) * float(prediction_loss(*outputs, keep != 0, self.score_function))
-        return -total / len(held_out)
+        return -float(self.assess(held_out)[0].mean())
+
+    @torch.no_grad()
+    def assess(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each text's prediction loss, and whether its features exploded."""
+        losses, exploded = np.zeros(len(self.texts)), np.zeros(len(self.texts), dtype=bool)
+        for part in self.texts.ordered(rows):
+            batch = self.texts.take(part)
+            keep = batch["attention_mask"] != 0
+            found, states = self.student.run(**batch)
+            loss = prediction_loss(found, self.teacher(**batch), keep, self.score_function)
+            losses[part] = loss.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS).cpu().numpy()
+            for unit in states["normalised"]:
+                tame = (unit.square().mean(dim=-1) < _EXPLODED**2) | ~keep[:, : unit.shape[1]]
+                exploded[part] |= ~tame.all(dim=1).cpu().numpy()
+        return losses[rows], exploded[rows]
+
+
+def joined(
+    texts: Sequence[Text], lengths: np.ndarray, longest: int, random: np.random.Generator
+) -> list[Text]:
+    """Return runs of the texts, at every length up to `longest` tokens.
+
+    BPMax does not divide by a row's own sum, so it only holds at lengths that it has trained on.
+    """
+    runs: list[Text] = []
+    for wanted in random.integers(longest + 1, size=round(_JOINED * len(texts))):
+        chosen = random.integers(len(texts), size=longest)
+        count = max(2, int(np.searchsorted(np.cumsum(lengths[chosen] - 2), wanted)))
+        parts = [(texts[i], "") if isinstance(texts[i], str) else texts[i] for i in chosen[:count]]
+        first, second = (" ".join(part[side] for part in parts).strip() for side in (0, 1))
+        runs.append((first, second) if second else first)
+    return runs
 
 
 def _with_swaps(batch: Batch) -> Batch:
