@@ -1,0 +1,1 @@
+"""The GLUE benchmark (Wang, Singh, Michael, Hill, Levy and Bowman, ICLR 2019)."""
