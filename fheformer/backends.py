@@ -18,6 +18,7 @@ from fheformer.runtime.server import Server
 
 BACKENDS = ("native", "simulate")
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
+_SIMULATED_INPUTS = 128  # between two reports of progress
 
 
 class Runner:
@@ -44,19 +45,38 @@ class Runner:
         if self.backend == "simulate":
             with self.timed("evaluate"):
                 return model.simulate(tokens, threads=self.threads).results
+        size = max(1, _REQUEST_BYTES // model.info.forecast.request_bytes)
+        return list(self._encrypted(self._connect(model), tokens, size, self._progress))
+
+    def stream(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:
+        """Yield what `run` returns as soon as each is known. The caller shows the progress."""
+        if self.backend == "simulate":
+            return self._simulated(model, tokens)
+        return self._encrypted(self._connect(model), tokens, 1, progress=False)
+
+    def _connect(self, model: FHEModel) -> tuple[Client, Server]:
         if self._sides is None:
             with self.timed("keygen"):
                 self._sides = model.connect(threads=self.threads, progress=self._progress)
-        client, server = self._sides
+        return self._sides
 
-        results = []
-        for part in tokens.batches(max(1, _REQUEST_BYTES // model.info.forecast.request_bytes)):
+    def _simulated(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:
+        for seed, part in enumerate(tokens.batches(_SIMULATED_INPUTS)):
+            with self.timed("evaluate"):
+                results = model.simulate(part, seed=seed, threads=self.threads).results
+            yield from results
+
+    def _encrypted(
+        self, sides: tuple[Client, Server], tokens: Tokens, size: int, progress: bool
+    ) -> Iterator[np.ndarray | None]:
+        client, server = sides
+        for part in tokens.batches(size):
             with self.timed("encrypt"):
                 request = client.encrypt(part)
             with self.timed("evaluate"):
-                response = server.evaluate(request, progress=self._progress)
+                response = server.evaluate(request, progress=progress)
             with self.timed("decrypt"):
-                results += client.decrypt(response).results
-        if server.last_measurement is not None:
-            self.key_switches = server.last_measurement.key_switches
-        return results
+                results = client.decrypt(response).results
+            if server.last_measurement is not None:
+                self.key_switches = server.last_measurement.key_switches
+            yield from results

@@ -11,6 +11,8 @@ from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
 from fheformer.errors import CheckpointError
+from fheformer.glue.evaluation import Evaluation
+from fheformer.glue.tasks import find_task
 from fheformer.model import FHEModel, Source, check_destination, is_converted
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.container import PathLike
@@ -20,7 +22,7 @@ from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import make_context
 from fheformer.runtime.texts import Texts, as_list
 
-__all__ = ["bench", "convert", "inspect", "run"]
+__all__ = ["bench", "convert", "glue", "inspect", "run"]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
@@ -63,17 +65,37 @@ def run(
         {**compare(converted.info, *answer), "truncated": bool(cut)}
         for answer, cut in zip(answers, tokens.truncated, strict=True)
     ]
-    return {
-        "results": results,
-        "backend": backend,
-        "simulated": backend == "simulate",
-        "kernel": runner.kernel,
-        "threads": runner.threads,
-        **report,
-        "key_switches": runner.key_switches or report["key_switches"],
-        "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
-        "peak_memory_bytes": peak_memory(),
-    }
+    return {"results": results, **_with_measurements(report, runner)}
+
+
+def glue(
+    glue_task: str,
+    model: Source,
+    *,
+    data_dir: PathLike | None = None,
+    limit: int | None = None,
+    backend: str = "simulate",
+    threads: int | None = None,
+    reference: Source | None = None,
+    predictions: PathLike | None = None,
+    resume: PathLike | None = None,
+    progress: bool = True,
+    **conversion: Any,
+) -> dict[str, Any]:
+    """Score the plain and the converted model on a GLUE task's validation set.
+
+    `predictions` is a file to write each example to, and `resume` one to keep progress in.
+    `conversion` goes to `FHEModel.from_pretrained`.
+    """
+    runner = Runner(backend, threads, progress)
+    evaluation = Evaluation(find_task(glue_task), data_dir, limit, predictions, resume, conversion)
+    options = evaluation.conversion_options(model)
+    with runner.timed("convert"):
+        converted = _open(model, progress, options)
+    scores = evaluation.score(converted, runner, reference, progress)
+    report = _describe(converted.info)
+    report["notes"] = evaluation.notes + report["notes"]
+    return {**scores, **_with_measurements(report, runner)}
 
 
 def convert(
@@ -107,6 +129,19 @@ def _open(model: Source, progress: bool, conversion: dict[str, Any]) -> FHEModel
         name = model if isinstance(model, str | os.PathLike) else type(model).__name__
         print(f"Converting {name}; a large model takes minutes.", file=sys.stderr)
     return FHEModel.from_pretrained(model, **conversion)
+
+
+def _with_measurements(report: dict[str, Any], runner: Runner) -> dict[str, Any]:
+    return {
+        "backend": runner.backend,
+        "simulated": runner.backend == "simulate",
+        "kernel": runner.kernel,
+        "threads": runner.threads,
+        **report,
+        "key_switches": runner.key_switches or report["key_switches"],
+        "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
+        "peak_memory_bytes": peak_memory(),
+    }
 
 
 def _describe(info: ModelInfo) -> dict[str, Any]:

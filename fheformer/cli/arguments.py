@@ -7,6 +7,7 @@ import argparse
 from fheformer import __version__
 from fheformer.backends import BACKENDS
 from fheformer.bench.primitives import PRIMITIVES
+from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import DEFAULT_TOLERANCE
 from fheformer.runtime.tasks import POOLINGS, TASKS
 
@@ -33,11 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
     run.add_argument("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
     run.add_argument("--truncate", action="store_true", help="cut texts that are too long")
-    run.add_argument(
-        "--backend", choices=BACKENDS, default="native", help="simulate encrypts nothing"
-    )
-    run.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
-    _add_threads(run)
+    _add_comparison(run, backend="native")
     _add_conversion(run)
 
     convert = command("convert", "convert a checkpoint into a client and a server folder")
@@ -49,11 +46,34 @@ def make_parser() -> argparse.ArgumentParser:
     inspect.add_argument("folder", metavar="DIR", help="a converted folder, or one half of it")
     _add_threads(inspect)
 
+    glue = command("glue", "score the plain and the converted model on a GLUE task")
+    add = glue.add_argument
+    add("glue_task", metavar="TASK", help=", ".join(GLUE_TASKS))
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--data-dir", metavar="DIR", help="a folder of GLUE's files (default: the hub's)")
+    add("--limit", type=int, metavar="N", help="score the first N examples of each set")
+    add("--predictions", metavar="FILE", help="write each example: .csv, .tsv, .jsonl or .json")
+    add("--resume", metavar="FILE", help="keep progress here, and continue from it")
+    add("--truncate", action="store_true", help="always on: both models get the same cut text")
+    _add_comparison(glue, backend="simulate")
+    _add_conversion(glue)
+
     bench = command("bench", "time our primitives beside OpenFHE's")
     bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PRIMITIVES))
     bench.add_argument("--threads", type=int, metavar="N", default=1, help="ours (default: 1)")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
     return parser
+
+
+def _add_comparison(parser: argparse.ArgumentParser, backend: str) -> None:
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default=backend,
+        help="simulate encrypts nothing (default: %(default)s)",
+    )
+    parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
+    _add_threads(parser)
 
 
 def _add_threads(parser: argparse.ArgumentParser) -> None:

@@ -49,6 +49,8 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
         if path is not None and pair is not None:
             raise InputError("--text-pair goes with --text: in a file, use a text_pair column")
         options["texts"] = as_list(text, pair) if path is None else read_texts(path)
+    if command == "glue":
+        del options["truncate"]
     report: dict[str, Any] = getattr(commands, command)(**options)
     return report
 

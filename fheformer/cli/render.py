@@ -61,6 +61,34 @@ def _run(report: Report) -> Iterator[str]:
     if report["simulated"]:
         yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
     yield from _plan(report)
+    yield from _spent(report)
+
+
+def _glue(report: Report) -> Iterator[str]:
+    count, plain, error = report["examples"], report["plain"], report["output_error"]
+    ours = "converted (simulated)" if report["simulated"] else "converted (encrypted)"
+    yield f"{report['glue_task']}, {count} example{'s' * (count != 1)}: {report['source']}"
+    yield f"{'':<22}{'plain':>8}  {ours}"
+    for name, value in report["converted"].items():
+        theirs = "-" if plain is None else f"{plain[name]:.4f}"
+        yield f"{name:<22}{theirs:>8}{value:>11.4f}"
+    if plain is not None:
+        yield f"{'agreement':<30}{report['agreement']:>11.4f}"
+    yield ""
+    if error is not None:
+        yield f"Error       mean {error['mean']:.2g}, worst {error['worst']:.2g} in the outputs"
+    remedy = ", counted as wrong: convert again with more texts like them in --calibration"
+    yield f"Flagged     {report['flagged']} out of range" + remedy * bool(report["flagged"])
+    yield f"Truncated   {report['truncated']} cut to {report['max_length']} tokens, for both models"
+    if report["resumed"]:
+        yield f"Resumed     {report['resumed']} from an earlier run, whose time is not counted"
+    yield from _plan(report)
+    yield from _spent(report)
+    if report["simulated"]:
+        yield "Simulated: nothing was encrypted. To encrypt each example, pass --backend native."
+
+
+def _spent(report: Report) -> Iterator[str]:
     stages = (f"{stage} {time:.1f} s" for stage, time in report["seconds"].items() if time)
     yield f"Time        {', '.join(stages)}" + f" ({_threads(report)})" * (not report["simulated"])
     yield f"Memory      {_size(report['peak_memory_bytes'])} at the peak"
@@ -112,5 +140,6 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "run": _run,
     "convert": _inspect,
     "inspect": _inspect,
+    "glue": _glue,
     "bench": _bench,
 }

@@ -30,6 +30,11 @@ def find_files(task: GlueTask, split: str, data_dir: PathLike) -> list[Path]:
     return list(found)
 
 
+def all_files(task: GlueTask, data_dir: PathLike) -> list[Path]:
+    pattern = re.compile(f"({'|'.join(_STEMS.values())}){_SHARD_AND_SUFFIX}", re.IGNORECASE)
+    return [path for path in _entries(task_folder(task, data_dir)) if pattern.fullmatch(path.name)]
+
+
 def task_folder(task: GlueTask, data_dir: PathLike) -> Path:
     """`data_dir` holds a folder for each task, or is this task's own."""
     root = user_path(data_dir)
