@@ -10,7 +10,7 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.glue.tasks import MAX_SIMILARITY, GlueTask, bare_name
 
-_NUMBERED = re.compile(r"(?:label[_ ]?)?([0-9]{1,9})(?:[.,]0*)?", re.IGNORECASE)
+_NUMBERED = re.compile(r"(?:label[_ ]?)?(\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?", re.IGNORECASE)
 _SYNONYMS = {
     "negative": ("neg",),
     "positive": ("pos",),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,12 +28,13 @@ class GlueTask:
                 f"there are {len(predictions)} predictions for {len(targets)} examples: give one "
                 "for each, and at least one"
             )
+        wrong: np.ndarray
         if self.labels:
             wrong = (targets + 1) % len(self.labels)
         else:
             wrong = np.where(targets < MAX_SIMILARITY / 2, MAX_SIMILARITY, 0.0)
-        predictions = np.where(np.isnan(predictions), wrong, predictions)
-        return {name: METRICS[name](predictions, targets) for name in self.metrics}
+        answers = np.where(np.isnan(predictions), wrong, predictions)
+        return {name: METRICS[name](answers, targets) for name in self.metrics}
 
 
 _PAIR = ("sentence1", "sentence2")
@@ -62,4 +64,4 @@ def find_task(name: str) -> GlueTask:
 
 
 def bare_name(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).lower()))

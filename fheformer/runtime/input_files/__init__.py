@@ -43,6 +43,8 @@ def read_examples(path: PathLike, *, max_bytes: int = _MAX_BYTES) -> Examples:
                 f"{row.place} of {path} has no label: give it one word or number, or delete the "
                 "row. For unlabelled texts, delete the label column"
             )
+        if not "".join(row.text).strip():
+            raise InputError(f"{row.place} of {path} has a label but no text: delete the row")
     examples.labels = [str(row.label) for row in rows]
     return examples
 

@@ -32,13 +32,16 @@ def split_lines(path: Path, data: bytes) -> list[str]:
         (name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig"
     )
     try:
-        is_binary = "\0" in data.decode(encoding)
+        data.decode(encoding)  # all at once, so that an error has its place in the file
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line} of {path} is not UTF-8: save it as UTF-8 text") from error
-    if is_binary:
-        raise InputError(f"{path} is not a text file: save it as UTF-8 text")
     lines = list(io.TextIOWrapper(io.BytesIO(data), encoding, newline=None))
+    for number, text in enumerate(lines, 1):
+        if "\0" in text:
+            raise InputError(
+                f"{path} is not a text file, since line {number} holds a NUL: save it as UTF-8 text"
+            )
     if lines:
         lines[-1] = lines[-1].removesuffix("\x1a")  # the end-of-file mark of old Windows tools
     return lines

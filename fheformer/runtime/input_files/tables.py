@@ -15,6 +15,7 @@ _Cells = list[tuple[int, list[str]]]  # each row with the number of its last lin
 
 _DELIMITERS = "\t,;|"
 _TITLE_ROWS = 5  # how far down a table's header may be, not counting blank lines
+_TOTAL = re.compile(r"\s*(Grand [Tt]otal|Totals?|TOTALS?|Sum)\s*:?\s*")
 # GLUE's CoLA has no header.
 _COLA_NAMES = ["source", "label", "mark", "sentence"]
 _COLA_ROW = re.compile(r"[\w-]+\t[01]\t[*?]*\t[^\t]+")
@@ -28,6 +29,7 @@ class Header:
     columns: Columns
     names: list[str]
     is_quoted: bool = False
+    is_spaced: bool = False  # a space follows each delimiter, and is no part of the cell
 
     @property
     def width(self) -> int:
@@ -42,10 +44,11 @@ def find_header(lines: list[str], is_table: bool) -> Header | None:
         # In a file of texts, "Call, text, or write" is prose.
         delimiters = _DELIMITERS if is_table or " " not in line else "\t"
         for delimiter in sorted(delimiters, key=line.count, reverse=True):
-            rows = _split([line], delimiter)
+            is_spaced = line.count(delimiter) == line.count(delimiter + " ") > 0
+            rows = _split([line], delimiter, is_spaced)
             names = [] if isinstance(rows, int) else rows[0][1]
             if columns := find_columns(names):
-                return Header(number, delimiter, columns, names, '"' in line)
+                return Header(number, delimiter, columns, names, '"' in line, is_spaced)
     return None
 
 
@@ -71,8 +74,8 @@ def table_rows(path: Path, lines: list[str], header: Header) -> list[Row]:
         rows.append(columns.row(f"line {number}", cells))
     if width > len(columns.texts) and _ends_in_a_note([cells for _, cells in body]):
         raise InputError(
-            f"line {body[-1][0]} of {path} fills only its first column, like a total or a note: "
-            "delete it, or fill in the other columns"
+            f"line {body[-1][0]} of {path} looks like a total or a note: delete it or, if it is "
+            "an example, move it up"
         )
     return rows
 
@@ -81,7 +84,7 @@ def _body(path: Path, lines: list[str], header: Header) -> _Cells:
     body, delimiter = lines[header.end :], header.delimiter
     if header.width == 1 and path.suffix.lower() == ".csv":
         delimiter = "\x1f"  # one column: a comma is part of the text, but quotes still count
-    rows = _split(body, delimiter)
+    rows = _split(body, delimiter, header.is_spaced)
     may_be_raw = delimiter == "\t" and not header.is_quoted
     if may_be_raw and not _quotes_are_syntax(rows, body, header.width):
         return [(number, line.rstrip("\n").split("\t")) for number, line in enumerate(body, 1)]
@@ -98,13 +101,17 @@ def _filled(cells: list[str]) -> bool:
 
 
 def _ends_in_a_note(rows: list[list[str]]) -> bool:
-    """A spreadsheet pads a note under a table with empty cells."""
-    return len(rows) > 1 and not _filled(rows[-1][1:]) and all(_filled(r[1:]) for r in rows[:-1])
+    """Whether the last row is a total, or the only one that fills just its first cell."""
+    if len(rows) < 2:
+        return False
+    is_padded = not _filled(rows[-1][1:]) and all(_filled(row[1:]) for row in rows[:-1])
+    return is_padded or bool(_TOTAL.fullmatch(rows[-1][0]))
 
 
-def _split(lines: list[str], delimiter: str) -> _Cells | int:
+def _split(lines: list[str], delimiter: str, is_spaced: bool) -> _Cells | int:
     """Return the rows, or the number of the line on which a broken one starts."""
-    reader, rows = csv.reader(lines, delimiter=delimiter, strict=True), []
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_spaced, strict=True)
+    rows: _Cells = []
     try:
         for cells in reader:
             rows.append((reader.line_num, cells))
