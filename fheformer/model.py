@@ -213,11 +213,16 @@ class FHEModel:
 
         info = self.info
         pooling = None if info.pooling == OWN_POOLING else info.pooling
+        needed = info.given_tokenizer or not _is_path(model)
+        tokenizer = self._client.embedder.standalone_tokenizer() if needed else None
         if _is_path(model):
-            return load_checkpoint(
-                model, info.task, pooling=pooling, revision=revision, **self._hub
-            )
-        tokenizer = self._client.embedder.standalone_tokenizer()
+            options = {
+                "pooling": pooling,
+                "tokenizer": tokenizer,
+                "revision": revision,
+                **self._hub,
+            }
+            return load_checkpoint(model, info.task, **options)
         return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
 
     def __repr__(self) -> str:

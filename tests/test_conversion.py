@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import transformers
 from support import TEXTS, TOY_LOG_DEGREE
-from tiny_models import make_checkpoint
+from tiny_models import make_checkpoint, make_tokenizer
 
 from fheformer import FHEFormerError, FHEModel, OutOfRangeError, pipeline
 from fheformer.errors import ConversionError, InputError
@@ -202,3 +202,21 @@ def test_an_unlike_reference_is_refused(toy_model, tmp_path, config, problem):
 def test_a_mapping_of_lists_is_not_taken_for_a_pair(toy_model):
     with pytest.raises(InputError, match="as a list"):
         toy_model.simulate({"text": ["a film", "good"]})
+
+
+def test_a_model_converted_with_another_tokenizer_finds_its_reference(tmp_path):
+    checkpoint = make_checkpoint(tmp_path / "bare", num_hidden_layers=1)
+    for path in checkpoint.glob("tokenizer*"):
+        path.unlink()
+    model = FHEModel.from_pretrained(checkpoint, tokenizer=make_tokenizer(), **TOY)
+    model.save_pretrained(tmp_path / "converted")
+    opened = FHEModel.from_pretrained(tmp_path / "converted", **TOY)
+    np.testing.assert_array_equal(opened.reference(TEXTS), model.reference(TEXTS))
+
+
+def test_a_polynomial_may_differ_by_feature(toy_checkpoint):
+    def cubic(x, budget):
+        return x.polynomial([np.linspace(0, 1, x.shape[-1]), 1.0, 0, 0.1], x.range(1.0))
+
+    options = {"approximations": {"tanh": cubic}, "tolerance": None, **TOY}
+    assert FHEModel.from_pretrained(toy_checkpoint, **options).info.self_check.flagged == 0

@@ -178,14 +178,22 @@ def test_other_pooling_is_refused(pool, message):
         traced(Classifier(pool))
 
 
-class WithoutSpecialTokens(Classifier):
-    def forward(self, ids, mask):
-        return masked_mean(self.encode(ids, mask), mask * (ids != TOKENIZER.sep_token_id))
+@pytest.mark.parametrize(
+    "kept",
+    [
+        lambda ids: ids != TOKENIZER.sep_token_id,
+        lambda ids: ids != TOKENIZER.unk_token_id,
+        lambda ids: ids < len(TOKENIZER) - 1,
+        lambda ids: ~torch.isin(ids, torch.tensor([7, 9])),
+    ],
+)
+def test_a_mean_that_skips_some_tokens_is_not_taken_for_the_plain_one(kept):
+    class Skipping(Classifier):
+        def forward(self, ids, mask):
+            return masked_mean(self.encode(ids, mask), mask * kept(ids))
 
-
-def test_a_mean_that_skips_special_tokens_is_not_taken_for_the_plain_one():
-    with pytest.raises(UnsupportedModelError, match="differs between the text's tokens"):
-        traced(WithoutSpecialTokens())
+    with pytest.raises(UnsupportedModelError, match="tells tokens apart by their ids"):
+        traced(Skipping())
 
 
 @pytest.mark.parametrize(

@@ -212,6 +212,10 @@ def test_ways_to_ask(reader):
     assert ask(**both) == ask(both) == best
     assert ask([both, both]) == [best, best]
     assert ask(question=[QUESTION, "why"], context=CONTEXT) == [best, other]
+    assert ask(question=(QUESTION, "why"), context=CONTEXT) == [best, other]
+    for truncation, message in (("do_not_truncate", "--max-length"), ("only_second", "truncation")):
+        with pytest.raises(InputError, match=message):
+            ask(question=QUESTION, context=CONTEXT * 9, truncation=truncation)
     assert ask(question=["why", QUESTION], context=[CONTEXT] * 2) == [other, best]
 
 

@@ -59,8 +59,13 @@ def convert(
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
     for _ in range(_ATTEMPTS):
         budgets = share_out(sensitivity, error, margin)
-        polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
-        plan = schedule(fold_constants(polynomial), insecure_log_degree)
+        try:
+            polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
+            plan = schedule(fold_constants(polynomial), insecure_log_degree)
+        except ConversionError:
+            if passable is None:
+                raise
+            break
         errors = _simulated_errors(plan, data)
         if tolerance is None or target.met(errors, _SAFETY):
             passable = plan, errors
@@ -93,6 +98,7 @@ def convert(
         pooling=checkpoint.pooling,
         normalize=checkpoint.normalize,
         in_memory=checkpoint.in_memory,
+        given_tokenizer=checkpoint.given_tokenizer,
     )
     return ClientModel(info, embedder, plan.wiring), ServerModel(info, plan.program)
 

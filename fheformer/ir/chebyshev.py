@@ -12,7 +12,8 @@ import numpy as np
 
 from fheformer import _native
 
-# A guard of cosh(19) > 2^26 stands out from 2^24 others, which is more than BERT-base has.
+# A guard of cosh(19) > 2^26 stands out from 2^24 others, as in BERT-base at 128 tokens. At 512,
+# the silent strip is 7% wider than the fitted one, too little for a series to stray.
 _GUARD_EXPONENT = 19
 _MIN_GUARD_DEPTH = 7
 

@@ -71,7 +71,8 @@ class Wiring:
 def pad_tokens(hidden: np.ndarray, mask: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Add masked rows up to `rows`, and make every masked row a copy of the first token.
 
-    No result reads a masked row, but it is computed. A copy stays in range whenever the text does.
+    No result reads a masked row, but it is computed. A copy stays in range whenever the text does,
+    unless the server's half has constants for each position.
     """
     mask = np.pad(mask, ((0, 0), (0, rows - mask.shape[1])))
     return np.take_along_axis(hidden, (np.arange(rows) * (mask > 0))[..., None], axis=1), mask

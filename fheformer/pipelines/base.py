@@ -18,6 +18,7 @@ from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 
 CONVERSION_OPTIONS = frozenset(inspect.signature(FHEModel.from_pretrained).parameters) - {"model"}
+_TRUNCATIONS = {"longest_first": True, "do_not_truncate": False}
 
 
 @dataclass
@@ -84,4 +85,12 @@ def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
 
 def _renamed(options: Mapping[str, Any]) -> dict[str, Any]:
     """`truncation` is Transformers' name for `truncate`."""
-    return {"truncate" if name == "truncation" else name: value for name, value in options.items()}
+    named = {"truncate" if name == "truncation" else name: value for name, value in options.items()}
+    if isinstance(way := named.get("truncate"), str):
+        if way not in _TRUNCATIONS:
+            raise InputError(
+                f"truncation={way!r} is not supported: pass True, which cuts the longer text of a "
+                "pair first, or shorten the text yourself"
+            )
+        named["truncate"] = _TRUNCATIONS[way]
+    return named

@@ -50,7 +50,8 @@ class QuestionAnsweringPipeline(Pipeline):
                     whole_words=settings.align_to_words,
                 )
             entries.append(answers if settings.top_k > 1 else answers[0])
-        return entries[0] if is_single(question) and is_single(context) else entries
+        several = _is_several(question) or _is_several(context)
+        return entries[0] if (is_single(question) if context is None else not several) else entries
 
 
 def _pairs(question: Any, context: Any) -> list[tuple[str, str]]:

@@ -58,6 +58,7 @@ class ModelInfo:
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # the client scales each feature vector to length 1
     in_memory: bool = False  # `source` names a module, and nothing that can be loaded again
+    given_tokenizer: bool = False  # and not the one in `source`
 
     @property
     def parameter_hash(self) -> str:

@@ -61,6 +61,8 @@ class Tensor:
 
         Each coefficient, and each end of the domain, is a number or has one for each feature.
         """
+        if isinstance(coefficients, list | tuple) and coefficients:
+            coefficients = np.stack(np.broadcast_arrays(*map(self._constant, coefficients)))
         return self.series(self._constant(coefficients, check_shape=False), domain)
 
     def approximate(

@@ -45,10 +45,8 @@ def load_checkpoint(
         task = task or description.task_of(config.architectures or [])
         check_pooling(task, pooling, normalize)
         model = _load_model(source, task, pooling, config, options)
-        if tokenizer is None:
-            tokenizer = load_tokenizer(source, options)
-        else:
-            tokenizer = given_tokenizer(tokenizer, hub)
+        given = tokenizer is not None
+        tokenizer = given_tokenizer(tokenizer, hub) if given else load_tokenizer(source, options)
     return Checkpoint(
         model=model,
         tokenizer=tokenizer,
@@ -60,6 +58,7 @@ def load_checkpoint(
         max_positions=description.max_positions(model, tokenizer),
         pooling=pooling,
         normalize=normalize,
+        given_tokenizer=given,
     )
 
 

@@ -34,6 +34,7 @@ class Checkpoint:
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # left to the client: nothing here applies it
     in_memory: bool = False  # `source` is then only a name
+    given_tokenizer: bool = False  # and not the one in `source`
 
     @cached_property
     def config(self) -> Any:

@@ -20,6 +20,7 @@ from fheformer.convert.trace.export import (
     operation_name,
 )
 from fheformer.convert.trace.layout import arranged, as_matrix
+from fheformer.convert.trace.probes import pad_id
 from fheformer.convert.trace.values import (
     Hidden,
     Lookups,
@@ -45,6 +46,7 @@ _MOVES = _REORDERS | {
 _LIKES = {"new_zeros", "new_ones", "new_full", "zeros_like", "ones_like", "full_like"}
 # And these of their second.
 _AS = {"type_as", "expand_as", "view_as", "reshape_as"}
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "isin"}
 _SPECIAL: dict[str, Callable[..., Any]] = {
     "embedding": embeddings.look_up,
     "scaled_dot_product_attention": attention.fused_attention,
@@ -124,10 +126,26 @@ class Interpreter:
         if in_place and not step.users:
             raise Unsupported("that writes into part of a tensor")
         if name != "embedding" and not any(isinstance(x, _ENCRYPTED) for x in operands):
+            if name in _COMPARISONS:
+                self._refuse_chosen_tokens(step, args, kwargs)
             return self._on_each_probe(step, args, kwargs, in_place)
         if name not in _KNOWN:
             raise Unsupported()
         return self._convert(site, step, name, args, kwargs)
+
+    def _refuse_chosen_tokens(self, step: torch.fx.Node, args: list[Any], kwargs: dict) -> None:
+        """The probes cannot show what a model does with a token that they happen to lack."""
+        ids, *others = args
+        if not isinstance(ids, Probed) or any(isinstance(x, Probed) for x in _leaves(others)):
+            return
+        probes = zip(ids.samples, torch.tensor(self._probes.input_ids), strict=True)
+        if not all(x.numel() == len(row) and (x.flatten() == row).all() for x, row in probes):
+            return
+        vocabulary = torch.arange(len(self._checkpoint.tokenizer))
+        text = vocabulary[vocabulary != pad_id(self._checkpoint)]
+        answers = step.target(text.reshape(-1, *[1] * ids.samples[0].ndim), *others, **kwargs)
+        if (answers != answers[0]).any():
+            raise Unsupported("that tells tokens apart by their ids, other than the padding")
 
     def _stand_in(self, step: torch.fx.Node) -> Hidden | Unknown:
         """Resume after a failure with a dummy node, so that later layers are examined in full."""
