@@ -64,7 +64,7 @@ class FHEModel:
         max_length: int | None = None,
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
-        approximations: Mapping[str, Callable[..., Any]] | None = None,
+        approximations: Mapping[str, Callable[..., Any] | str] | None = None,
         revision: str | None = None,
         token: str | bool | None = None,
         cache_dir: PathLike | None = None,
@@ -216,9 +216,11 @@ class FHEModel:
 
         info = self.info
         pooling = None if info.pooling == OWN_POOLING else info.pooling
+        needed = info.given_tokenizer or not _is_path(model)
+        tokenizer = self._client.embedder.standalone_tokenizer() if needed else None
         if _is_path(model):
-            return load_plain(model, info.task, pooling=pooling, revision=revision, **self._hub)
-        tokenizer = self._client.embedder.standalone_tokenizer()
+            options = {"pooling": pooling, "tokenizer": tokenizer, **self._hub}
+            return load_plain(model, info.task, revision=revision, **options)
         return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
 
     def __repr__(self) -> str:
@@ -240,6 +242,8 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
             f"{model} is a student for {student.task}: leave --task and --pooling out, or distil "
             "again with them"
         )
+    if options.get("tokenizer") is not None:
+        raise InputError(f"{model} is a student, with its own tokenizer: leave tokenizer out")
     student.normalize = options.get("normalize", False)
     check_pooling(student.task, None, student.normalize)
     return student

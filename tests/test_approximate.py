@@ -21,11 +21,11 @@ TOKENS, WIDTH = 16, 8
 INPUT = Node(Op.INPUT, (), (TOKENS, WIDTH))
 
 
-def simulated_and_exact(node, hidden, error):
+def simulated_and_exact(node, hidden, error, methods=None):
     """Calibrate on all but four inputs, and run those with the noise of the secure ring."""
     graph, mask = Graph(node, TOKENS), np.ones(hidden.shape[:2], dtype=int)
     budgets = {node: Budget(error, 0.3)}
-    polynomial, _ = approximate(graph, hidden[4:], mask[4:], with_built_in(None), budgets)
+    polynomial, _ = approximate(graph, hidden[4:], mask[4:], with_built_in(methods), budgets)
     plan = schedule(fold_constants(polynomial))
     found = Simulator(plan.program).infer(plan.wiring, hidden[:4], mask[:4])
     return np.stack(found), evaluate(graph, hidden[:4], mask[:4])
@@ -55,6 +55,15 @@ def test_an_outlier_feature_leaves_the_others_precise():
     node = Node(Op.ACTIVATION, (INPUT,), INPUT.shape, {"function": "gelu"})
     found, exact = simulated_and_exact(node, hidden, 3e-3)
     assert np.sqrt(np.mean((found - exact) ** 2)) < 3e-3
+
+
+@pytest.mark.parametrize("function", ["gelu", "tanh"])
+@pytest.mark.parametrize("radius", [2, 12, 60])
+def test_the_pseudo_sign_composite_meets_its_error(function, radius):
+    hidden = np.random.default_rng(0).uniform(-1, 1, (64, TOKENS, WIDTH)) ** 3 * radius
+    node = Node(Op.ACTIVATION, (INPUT,), INPUT.shape, {"function": function})
+    found, exact = simulated_and_exact(node, hidden, 1e-3, {function: "pseudo-sign"})
+    np.testing.assert_allclose(found, exact, atol=1.2e-3)
 
 
 @pytest.mark.parametrize("ratio", [2, 100, 20_000])

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from fheformer.convert.approximate import pseudo_sign
 from fheformer.convert.approximate.activation import activation
 from fheformer.convert.approximate.bpmax import bpmax
 from fheformer.convert.approximate.centring import centre_rows
@@ -29,17 +30,21 @@ BUILT_IN: dict[str, Approximation] = {
     "inverse_sqrt": inverse_sqrt,
     **{name: partial(activation, name) for name in ACTIVATIONS},
 }
+_NAMED = {("gelu", "pseudo-sign"): pseudo_sign.gelu, ("tanh", "pseudo-sign"): pseudo_sign.tanh}
 
 
-def with_built_in(custom: Mapping[str, Approximation] | None) -> dict[str, Approximation]:
+def with_built_in(custom: Mapping[str, Approximation | str] | None) -> dict[str, Approximation]:
     """Return the built-in approximations, overridden by the user's."""
-    for name, function in (custom or {}).items():
+    chosen = dict(BUILT_IN)
+    for name, method in (custom or {}).items():
+        function = _NAMED.get((name, method)) if isinstance(method, str) else method
         if name not in BUILT_IN or not callable(function):
             raise InputError(
                 f"approximations[{name!r}] is not usable: give a function for one of "
-                + ", ".join(BUILT_IN)
+                f"{', '.join(BUILT_IN)}, or 'pseudo-sign' for gelu or tanh"
             )
-    return {**BUILT_IN, **(custom or {})}
+        chosen[name] = function
+    return chosen
 
 
 @dataclass

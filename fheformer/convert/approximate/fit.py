@@ -41,7 +41,8 @@ def fit(function: Function, low: float, high: float, error: float, relative: boo
         series = _transform(target)[: degree + 1]
         scale = np.abs(target) if relative else np.ones_like(target)
         if relative:
-            series = _minimax(grid, target, scale, degree, error)
+            basis = chebyshev.chebvander(grid, degree)
+            series = minimax(basis / scale[:, None], target / scale, error)
         reached = float(np.max(np.abs(chebyshev_series(grid, series) - target) / scale))
         if reached <= error:
             break
@@ -111,13 +112,13 @@ def _transform(values: np.ndarray) -> np.ndarray:
     return series
 
 
-def _minimax(
-    grid: np.ndarray, target: np.ndarray, scale: np.ndarray, degree: int, goal: float
-) -> np.ndarray:
-    """Lawson's iteration: least squares, with weight moving to where the error is largest."""
-    basis, wanted = chebyshev.chebvander(grid, degree) / scale[:, None], target / scale
+def minimax(basis: np.ndarray, wanted: np.ndarray, goal: float) -> np.ndarray:
+    """Lawson's iteration: least squares, with weight moving to where the error is largest.
+
+    It stops early once `goal` is out of reach.
+    """
     orthonormal, triangle = np.linalg.qr(basis)  # keeps the normal equations well conditioned
-    weights = np.full(len(grid), 1 / len(grid))
+    weights = np.full(len(basis), 1 / len(basis))
     for _ in range(_LAWSON_ROUNDS):
         weighted = orthonormal.T * weights
         solution = np.linalg.solve(weighted @ orthonormal, weighted @ wanted)

@@ -35,6 +35,7 @@ class Checkpoint:
     normalize: bool = False  # left to the client: nothing here applies it
     in_memory: bool = False  # `source` is then only a name
     pools_itself: bool = False  # the model already does what `pooling` names, as a student does
+    given_tokenizer: bool = False  # and not the one in `source`
 
     @cached_property
     def config(self) -> Any:
