@@ -7,6 +7,8 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
@@ -61,6 +63,8 @@ def run(
         expected = [None] * len(items)
         report["notes"].append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
 
+    # A student can overflow, and JSON has no such numbers.
+    expected = [x if x is not None and np.isfinite(x).all() else None for x in expected]
     answers = zip(items, tokens.pieces, runner.run(converted, tokens), expected, strict=True)
     results = [
         {**compare(converted.info, *answer), "truncated": bool(cut)}

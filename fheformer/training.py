@@ -14,7 +14,6 @@ from fheformer.glue.tasks import GlueTask, find_task
 from fheformer.model import check_destination, load_plain
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.input_files import read_examples
-from fheformer.runtime.texts import Text
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _MOST_CLASSES = 1000
@@ -42,7 +41,8 @@ def distill(
     if (glue is None) == (train is None) or (data_dir is not None and glue is None):
         raise InputError("give either --glue TASK, with or without --data-dir, or --train FILE")
     check_destination(output)
-    import fheformer.distill as students  # which imports torch
+    import fheformer.distill as students  # these import torch
+    from fheformer.convert.trace import trace
 
     settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed)
     hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}
@@ -66,8 +66,9 @@ def distill(
     student = load_plain(output)
     if teacher.task == "feature-extraction":
         teacher = load_plain(report["teacher"])
+    tokens = trace(student, student.max_positions)[0].tokenize(validation[0], truncate=True)
     scores = {
-        name: _score(checkpoint, task, *validation, student.max_positions)
+        name: _score(task, checkpoint.labels, checkpoint.reference(tokens), validation[1])
         for name, checkpoint in (("teacher", teacher), ("student", student))
     }
     return {**report, "scores": scores, "notes": _notes(report)}
@@ -97,14 +98,10 @@ def _targets(labels: list[str] | None, path: PathLike) -> tuple[np.ndarray | Non
 
 
 def _score(
-    checkpoint: Any, task: GlueTask, texts: list[Text], targets: np.ndarray, max_length: int
+    task: GlueTask, labels: list[str], logits: np.ndarray, targets: np.ndarray
 ) -> dict[str, float]:
     """A student whose features explode on a text gets that one wrong."""
-    from fheformer.convert.trace import trace
-
-    tokens = trace(checkpoint, max_length)[0].tokenize(texts, truncate=True)
-    logits = checkpoint.reference(tokens)
-    answers = match_labels(task, checkpoint.labels)[logits.argmax(axis=1)]
+    answers = match_labels(task, labels)[logits.argmax(axis=1)]
     predictions = answers if task.labels else logits[:, 0]
     return task.score(np.where(np.isfinite(logits).all(axis=1), predictions, np.nan), targets)
 

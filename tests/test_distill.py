@@ -2,9 +2,11 @@
 
 import json
 import random
+import shutil
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from support import TEXTS, TOY_LOG_DEGREE
@@ -107,6 +109,25 @@ def test_a_student_answers_encrypted_as_it_does_in_pytorch_and_costs_less(traine
     client, server = model.connect(progress=False)
     encrypted = client.decrypt(server.evaluate(client.encrypt(texts), progress=False))
     np.testing.assert_allclose(encrypted.logits, plain, atol=0.05)
+
+
+def test_a_text_on_which_a_student_explodes_is_flagged_and_sets_no_range(trained, tmp_path):
+    folder = shutil.copytree(trained["student"], tmp_path / "student")
+    weights = safetensors.torch.load_file(folder / "model.safetensors")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(trained["teacher"])
+    # Without the embeddings' norm, one rare word can be made huge.
+    config = json.loads((folder / "config.json").read_text())
+    config["structure"]["embedder"]["epsilon"] = None
+    weights["embeddings.scale"] /= 2 * weights["embeddings.words"].std()
+    weights["embeddings.words"][tokenizer.convert_tokens_to_ids("vaccines")] *= 1e12
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+
+    calibration = [text for text, _ in reviews(400, seed=3)] + ["a film vaccines"]
+    texts = ["a good film", "good vaccines"]
+    report = commands.run(folder, texts, backend="simulate", calibration=calibration, **TOY)
+    assert [result["status"] for result in report["results"]] == ["ok", "out_of_range"]
+    assert report["results"][1]["reference_logits"] is None
 
 
 def test_an_embedding_model_is_distilled_on_texts_without_labels(data, tmp_path, capsys):

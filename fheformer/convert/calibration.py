@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.corpus import builtin_texts
+from fheformer.convert.trace import GraphModule
+from fheformer.errors import ConversionError
 from fheformer.runtime.embedder import Embedder
 from fheformer.runtime.texts import Text
 
@@ -48,6 +51,14 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
     held = [text for i, text in enumerate(ordered, 1) if i % every == 0]
     kept = [text for i, text in enumerate(ordered, 1) if i % every != 0]
 
+    if isinstance(checkpoint.model, GraphModule):
+        # No range could hold such a text. Among the held-out ones it still counts, as flagged.
+        kept = list(compress(kept, ~checkpoint.model.explodes(embedder.tokenize(kept, True))))
+        if not kept:
+            raise ConversionError(
+                f"the features of {checkpoint.source} explode on every calibration text: give "
+                "--calibration texts like those it was distilled on, or distil for more --epochs"
+            )
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
     measured, held_out = [
         Sample(embedder.embed(tokens).astype(np.float32), tokens.attention_mask)

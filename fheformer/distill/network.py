@@ -15,11 +15,14 @@ from fheformer.convert import torch_ops
 from fheformer.convert.trace import GraphModule
 from fheformer.distill.modules import BatchLayerNorm, BPMax
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.runtime.embedder import Embedder, EmbedderSettings
+from fheformer.runtime.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
 
 # What the losses compare: "embedding", "attention", "normalised" and "hidden", layer by layer.
 States: TypeAlias = dict[str, list[torch.Tensor]]
-_LONGEST = 2.0  # a normalised row in training, in the teacher's lengths
+# A normalised row's length, over the teacher's: the most that training passes on, and the least
+# that counts as an explosion.
+_LONGEST, _EXPLODED = 2.0, 3.0
+_TOKENS_AT_ONCE = 4096
 
 
 class Network(GraphModule):
@@ -102,6 +105,18 @@ class Network(GraphModule):
                 states["hidden"].append(values[-1])
         output = values[-1].float()
         return output if self.steps[-1].per_token else output[:, 0], states
+
+    @torch.no_grad()
+    def explodes(self, tokens: Tokens) -> np.ndarray:
+        device, found = next(self.parameters()).device, []
+        for part in tokens.batches(max(1, _TOKENS_AT_ONCE // tokens.input_ids.shape[1])):
+            longest = part.attention_mask.sum(axis=1).max()
+            inputs = {n: torch.tensor(getattr(part, n)[:, :longest], device=device) for n in INPUTS}
+            tame = torch.ones(len(part.input_ids), dtype=torch.bool, device=device)
+            for unit in self.run(**inputs)[1]["normalised"]:
+                tame &= (unit.square().mean(dim=-1) < _EXPLODED**2).all(dim=1)
+            found.append(~tame.cpu().numpy())
+        return np.concatenate(found)
 
     def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
         tables = {name: p.detach().numpy() for name, p in self.embeddings.named_parameters()}

@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -113,11 +114,13 @@ def distill(
         epochs = settings.epochs or math.ceil(_STUDENT_STEPS * settings.batch_size / len(texts))
         job = lesson.job(*run.split(with_runs=True))
         run.train(job, epochs, settings.learning_rate or _STUDENT_RATE / embedder.width)
+
+    def tame(chosen: np.ndarray) -> list[Text]:
+        strings = [run.strings[row] for row in chosen]
+        return list(compress(strings, ~student.explodes(embedder.tokenize(strings, truncate=True))))
+
     rows, held_out = run.split(with_runs=False)
-    losses, exploded = lesson.assess(held_out)
-    sample = run.split(with_runs=True)[0][:_CALIBRATION_TEXTS]
-    calibration = [run.strings[row] for row in sample[~lesson.assess(sample)[1]]]
-    files.save(student, teacher, calibration, root)
+    files.save(student, teacher, tame(run.split(with_runs=True)[0][:_CALIBRATION_TEXTS]), root)
     run.clean_up()
     return {
         "student": str(root),
@@ -126,8 +129,8 @@ def distill(
         "held_out": len(held_out),
         "truncated": run.truncated,
         "epochs": epochs,
-        "held_out_loss": float(losses.mean()),
-        "held_out_exploded": int(exploded.sum()),
+        "held_out_loss": lesson.mean_loss(held_out),
+        "held_out_exploded": len(held_out) - len(tame(held_out)),
         "device": run.device.type,
         "bfloat16": has_bfloat16(run.device),
     }

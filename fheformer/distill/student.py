@@ -21,7 +21,6 @@ _FADED, _FROZEN = 0.2, 0.3
 # The share of tokens swapped for others. The teacher answers for any text, so this is more data.
 _SWAPPED = 0.1
 _JOINED = 0.15  # runs of texts, for each text
-_EXPLODED = 3.0  # a normalised row, in the teacher's lengths
 _WORST_LOSS = 10.0  # for one text
 
 
@@ -55,22 +54,18 @@ class Lesson:
         return predictions.mean() + state_loss(states, wanted_states, keep)
 
     def _quality(self, held_out: np.ndarray) -> float:
-        return -float(self.assess(held_out)[0].mean())
+        return -self.mean_loss(held_out)
 
     @torch.no_grad()
-    def assess(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each text's prediction loss, and whether its features exploded."""
-        losses, exploded = np.zeros(len(self.texts)), np.zeros(len(self.texts), dtype=bool)
+    def mean_loss(self, rows: np.ndarray) -> float:
+        """Return the loss on the predictions alone."""
+        total = 0.0
         for part in self.texts.ordered(rows):
             batch = self.texts.take(part)
-            keep = batch["attention_mask"] != 0
-            found, states = self.student.run(**batch)
-            loss = prediction_loss(found, self.teacher(**batch), keep, self.score_function)
-            losses[part] = loss.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS).cpu().numpy()
-            for unit in states["normalised"]:
-                tame = (unit.square().mean(dim=-1) < _EXPLODED**2) | ~keep[:, : unit.shape[1]]
-                exploded[part] |= ~tame.all(dim=1).cpu().numpy()
-        return losses[rows], exploded[rows]
+            outputs, keep = (self.student(**batch), self.teacher(**batch)), batch["attention_mask"]
+            losses = prediction_loss(*outputs, keep != 0, self.score_function)
+            total += float(losses.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS).sum())
+        return total / len(rows)
 
 
 def joined(

@@ -24,6 +24,8 @@ class Answers:
         cls, task: GlueTask, classes: np.ndarray, outputs: Sequence[np.ndarray | None]
     ) -> Answers:
         """`classes` is what `match_labels` returned for this model."""
+        # A student can overflow in the clear too.
+        outputs = [x if x is not None and np.isfinite(x).all() else None for x in outputs]
         predictions = np.full(len(outputs), np.nan)
         for row, values in enumerate(outputs):
             if values is not None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from numbers import Integral
 
+import numpy as np
 import torch
 
 from fheformer.convert.checkpoint import Checkpoint
@@ -20,7 +21,7 @@ from fheformer.convert.trace.interpreter import Interpreter
 from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
 from fheformer.errors import InputError
 from fheformer.ir.graph import Graph
-from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.embedder import Embedder, Tokens
 
 __all__ = ["GraphModule", "trace"]
 
@@ -31,6 +32,10 @@ class GraphModule(torch.nn.Module):
     def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
         raise NotImplementedError
 
+    def explodes(self, tokens: Tokens) -> np.ndarray:
+        """Say for each input whether its features grow out of all proportion."""
+        raise NotImplementedError
+
 
 def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
     """Split a model into its two halves, for inputs padded to `max_length` tokens.
@@ -39,15 +44,14 @@ def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
     """
     _check_length(checkpoint, max_length)
     max_length = int(max_length)
+    if isinstance(checkpoint.model, GraphModule):
+        return checkpoint.model.split(max_length, tokenizer_json(checkpoint))
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
-    if isinstance(checkpoint.model, GraphModule):
-        embedder, graph = checkpoint.model.split(max_length, tokenizer_json(checkpoint))
-    else:
-        output, lookups = Interpreter(checkpoint, probes).run(export(checkpoint, probes))
-        graph = Graph(output, max_length)
-        fuse_activations(graph)
-        embedder = split_off_embedder(graph, lookups, checkpoint)
+    output, lookups = Interpreter(checkpoint, probes).run(export(checkpoint, probes))
+    graph = Graph(output, max_length)
+    fuse_activations(graph)
+    embedder = split_off_embedder(graph, lookups, checkpoint)
     check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
     return embedder, graph
 
