@@ -22,7 +22,7 @@ def sensitivities(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[No
     """
     generator = torch.Generator().manual_seed(0)
     by_text: dict[Node, list[np.ndarray]] = defaultdict(list)
-    mask = mask[: min(_MOST_TOKENS // graph.tokens, _MOST_TEXTS)]
+    mask = mask[: min(max(_MOST_TOKENS // graph.tokens, 1), _MOST_TEXTS)]
     hidden = hidden[: len(mask)]
     step = max(1, _BATCH_TOKENS // graph.tokens)
     for start in range(0, len(mask), step):
