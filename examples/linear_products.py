@@ -61,8 +61,10 @@ def main() -> None:
     print("layer       tokens fast  features fast  folded  GEMMs alone  their bootstraps")
     for name, inputs, outputs, level in LAYERS:
         pair = seconds(Code.BOOTSTRAP, 2, 2, level, period=SLOTS, bound=1.0)
+        # The wider layers' plaintexts would take over 10 GiB.
+        full = f"{tokens_fast(inputs, outputs, level):.1f}" if inputs == outputs else "-"
         print(
-            f"{name:<12}{tokens_fast(inputs, outputs, level):11.1f}"
+            f"{name:<12}{full:>11}"
             f"{features_fast(inputs, outputs, level, False):15.1f}"
             f"{features_fast(inputs, outputs, level, True):8.1f}"
             f"{matrix_products(inputs, outputs):13.1f}{pair * outputs / (2 * COLUMNS):18.1f}"

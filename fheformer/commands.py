@@ -29,6 +29,7 @@ __all__ = ["bench", "convert", "distill", "glue", "inspect", "run"]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
+_TIMINGS = 256  # two seconds in all, which outlasts most stalls of a shared machine
 _INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 
 
@@ -117,13 +118,14 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     info = load_info(folder)
     context, forecast = make_context(info.parameters, threads), info.forecast
     memory = forecast.key_memory_bytes + forecast.working_memory_bytes + forecast.weight_bytes
+    unit = min(context.ntt_seconds() for _ in range(_TIMINGS))
     share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / context.threads
     return {
         **_describe(info),
         "kernel": context.kernel,
         "threads": context.threads,
         "predicted": {
-            "evaluate_seconds": forecast.work * context.ntt_seconds() * share,
+            "evaluate_seconds": forecast.work * unit * share,
             "memory_bytes": memory + _INTERPRETER_BYTES,
         },
     }
