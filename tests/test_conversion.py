@@ -122,7 +122,8 @@ def test_bad_options_are_named(toy_checkpoint, options, message):
         FHEModel.from_pretrained(toy_checkpoint, **{**TOY, **options})
 
 
-def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint):
+@pytest.mark.parametrize("ring", [TOY_LOG_DEGREE, pytest.param(None, marks=pytest.mark.slow)])
+def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint, ring):
     text = "a gripping film"
 
     def converted(stretch):
@@ -133,10 +134,12 @@ def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint)
             return x.approximate(np.tanh, (low, low + 2 * radius), 1e-3)
 
         options = {"calibration": [text] * 128, "approximations": {"tanh": tanh}, **TOY}
+        options["insecure_log_degree"] = ring
         return FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
 
     assert pipeline("text-classification", converted(0.99), progress=False)(text)[0]["score"] > 0
     model = converted(1.02)
+    assert model.info.security_bits == (0 if ring else 128)
     client, server = model.connect(progress=False)
     response = server.evaluate(client.encrypt(text), progress=False)
     assert client.decrypt(response).status == model.simulate(text).status == ["out_of_range"]
