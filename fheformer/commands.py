@@ -7,8 +7,6 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
@@ -22,6 +20,7 @@ from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.model_files import load_info
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import make_context
+from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.texts import Texts, as_list
 from fheformer.training import distill
 
@@ -64,8 +63,7 @@ def run(
         expected = [None] * len(items)
         report["notes"].append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
 
-    # A student can overflow, and JSON has no such numbers.
-    expected = [x if x is not None and np.isfinite(x).all() else None for x in expected]
+    expected = finite_only(expected)  # JSON has no other numbers
     answers = zip(items, tokens.pieces, runner.run(converted, tokens), expected, strict=True)
     results = [
         {**compare(converted.info, *answer), "truncated": bool(cut)}

@@ -10,6 +10,7 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.glue.data import load_split
 from fheformer.glue.labels import match_labels
+from fheformer.glue.scoring import Answers
 from fheformer.glue.tasks import GlueTask, find_task
 from fheformer.model import check_destination, load_plain
 from fheformer.runtime.container import PathLike
@@ -100,10 +101,8 @@ def _targets(labels: list[str] | None, path: PathLike) -> tuple[np.ndarray | Non
 def _score(
     task: GlueTask, labels: list[str], logits: np.ndarray, targets: np.ndarray
 ) -> dict[str, float]:
-    """A student whose features explode on a text gets that one wrong."""
-    answers = match_labels(task, labels)[logits.argmax(axis=1)]
-    predictions = answers if task.labels else logits[:, 0]
-    return task.score(np.where(np.isfinite(logits).all(axis=1), predictions, np.nan), targets)
+    answers = Answers.read(task, match_labels(task, labels), list(logits))
+    return task.score(answers.predictions, targets)
 
 
 def _notes(report: dict[str, Any]) -> list[str]:

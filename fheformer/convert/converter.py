@@ -26,7 +26,6 @@ from fheformer.runtime.model_info import ModelInfo, SelfCheck
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.texts import Text
 
-DEFAULT_MAX_LENGTH = 128
 _NOMINAL_TOLERANCE = 0.05  # what the budgets aim for when there is no tolerance to meet
 _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4
@@ -48,7 +47,7 @@ def convert(
         raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
     methods = with_built_in(approximations)
     if max_length is None:
-        max_length = min(DEFAULT_MAX_LENGTH, checkpoint.max_positions)
+        max_length = checkpoint.default_length
     embedder, traced = trace(checkpoint, max_length)
     graph, data = prepare(traced), calibrate(checkpoint, embedder, texts)
     embeddings = checkpoint.pooling is not None

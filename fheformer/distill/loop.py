@@ -55,8 +55,8 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(getattr(torch.cpu, name, bool)() for name in probes)
 
 
-def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bool) -> float:
-    """Leave the best weights in the model, and return their quality.
+def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bool) -> None:
+    """Leave the best weights in the model.
 
     The run's state goes to the file `saved` every few minutes. `identity` tells this run's file
     from another's.
@@ -90,7 +90,6 @@ def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bo
         raise ConversionError(f"{job.title} diverged: try again with a lower --learning-rate")
     model.load_state_dict(state.best)
     model.eval()
-    return state.quality
 
 
 class _State:

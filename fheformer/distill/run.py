@@ -30,7 +30,6 @@ from fheformer.runtime.embedder import INPUTS, Embedder
 from fheformer.runtime.texts import Text
 
 TEACHER_FOLDER = "teacher"
-_DEFAULT_MAX_LENGTH = 128
 _STUDENT = {"power": 5, "offset": 5.0, "slack": 1.2}  # p and c are the paper's
 _FEWEST_TEXTS, _CALIBRATION_TEXTS = 20, 1024
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
@@ -92,9 +91,7 @@ def distill(
     if files.is_student(model):
         raise InputError(f"{model} is a student already: give its teacher")
     teacher = load_checkpoint(model, **loading)
-    max_length = settings.max_length
-    if max_length is None:
-        max_length = min(_DEFAULT_MAX_LENGTH, teacher.max_positions)
+    max_length = teacher.default_length if settings.max_length is None else settings.max_length
     embedder, graph = trace(teacher, max_length)
     run = _Run(root, embedder, list(texts), settings, progress)
 
@@ -166,14 +163,14 @@ class _Run:
         rows, held_out = (part if with_runs else part[part < self._own] for part in self._parts)
         return rows, held_out
 
-    def train(self, job: Job, epochs: int, rate: float) -> float:
+    def train(self, job: Job, epochs: int, rate: float) -> None:
         schedule = Schedule(epochs, self._settings.batch_size, rate, self._settings.seed)
         identity = self._data.copy()
         identity.update(repr(schedule).encode())
         for weight in job.model.parameters():
             identity.update(weight.detach().cpu().contiguous().numpy().data)
         self._saved.append(self._root / f"progress-{len(self._saved)}.safetensors")
-        return train(job, schedule, self._saved[-1], identity.hexdigest(), self._progress)
+        train(job, schedule, self._saved[-1], identity.hexdigest(), self._progress)
 
     def fine_tune(
         self, body: Checkpoint, targets: np.ndarray, labels: list[str], hub: dict[str, Any]

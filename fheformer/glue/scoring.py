@@ -10,6 +10,7 @@ import numpy as np
 
 from fheformer.glue.examples import Scored
 from fheformer.glue.tasks import GlueTask
+from fheformer.runtime.outputs import finite_only
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,7 @@ class Answers:
         cls, task: GlueTask, classes: np.ndarray, outputs: Sequence[np.ndarray | None]
     ) -> Answers:
         """`classes` is what `match_labels` returned for this model."""
-        # A student can overflow in the clear too.
-        outputs = [x if x is not None and np.isfinite(x).all() else None for x in outputs]
+        outputs = finite_only(outputs)
         predictions = np.full(len(outputs), np.nan)
         for row, values in enumerate(outputs):
             if values is not None:

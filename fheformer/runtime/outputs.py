@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -67,3 +68,8 @@ class Outputs:
 
     def __repr__(self) -> str:
         return f"Outputs(status={self.status}, results={self.results})"
+
+
+def finite_only(outputs: Iterable[np.ndarray | None]) -> list[np.ndarray | None]:
+    """Put None for each input's outputs that overflowed, as a student's can in the clear too."""
+    return [x if x is not None and np.isfinite(x).all() else None for x in outputs]

@@ -18,6 +18,8 @@ from fheformer.errors import CheckpointError, FHEFormerError, InputError, Unsupp
 from fheformer.runtime.embedder import INPUTS, Embedder, Tokens
 from fheformer.runtime.tasks import POOLINGS
 
+_DEFAULT_MAX_LENGTH = 128
+
 
 @dataclass
 class Checkpoint:
@@ -41,6 +43,10 @@ class Checkpoint:
     def config(self) -> Any:
         """The configuration of the Transformers model that this is or contains, or None."""
         return getattr(backbone(self.model), "config", None)
+
+    @property
+    def default_length(self) -> int:
+        return min(_DEFAULT_MAX_LENGTH, self.max_positions)
 
     @property
     def input_names(self) -> list[str]:
