@@ -29,9 +29,10 @@ def distill(
     train: PathLike | None = None,
     max_length: int | None = None,
     epochs: int | None = None,
-    batch_size: int = 64,
+    batch_size: int = 32,
     learning_rate: float | None = None,
     seed: int = 0,
+    keep: float = 1.0,
     progress: bool = True,
     **loading: Any,
 ) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def distill(
     import fheformer.distill as students  # these import torch
     from fheformer.convert.trace import trace
 
-    settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed)
+    settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed, keep)
     hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}
     if train is not None:
         examples = read_examples(train)

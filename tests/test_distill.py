@@ -18,6 +18,7 @@ from fheformer.convert.checkpoint import load_checkpoint
 from fheformer.convert.trace import trace
 from fheformer.distill import BatchLayerNorm, BPMax, load, loop
 from fheformer.distill.network import Network
+from fheformer.ir.graph import Op
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 QUICK = {"max_length": 16, "batch_size": 16, "epochs": 6, "progress": False}
@@ -111,6 +112,41 @@ def test_a_student_answers_encrypted_as_it_does_in_pytorch_and_costs_less(traine
     np.testing.assert_allclose(encrypted.logits, plain, atol=0.05)
 
 
+def test_a_pruned_student_drops_what_its_teacher_does_not_use(data, tmp_path):
+    sizes = {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 512}
+    folder = make_checkpoint(tmp_path / "teacher", num_hidden_layers=1, **sizes)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    layer = model.bert.encoder.layer[0]
+    with torch.no_grad():
+        layer.attention.output.dense.weight.view(512, 4, 2, 64)[:, :, 0] = 0
+        layer.output.dense.weight[:, ::2] = 0
+    model.save_pretrained(folder)
+    options = {**QUICK, "epochs": 1, "learning_rate": 1e-9, "keep": 0.5}
+    commands.distill(folder, tmp_path / "student", train=data / "texts.txt", **options)
+
+    student = load(tmp_path / "student")
+    matrices = [step.weight for step in student.steps if step.op is Op.LINEAR]
+    values = layer.attention.self.value.weight.view(4, 2, 64, 512)[:, 1].flatten(0, 1)
+    for kept in (values, layer.intermediate.dense.weight[1::2]):
+        assert any(x.shape == kept.shape and torch.allclose(x, kept, atol=1e-5) for x in matrices)
+    converted = FHEModel.from_pretrained(tmp_path / "student", max_length=8)
+    found, plain = converted.simulate("a good film").logits, converted.reference("a good film")
+    np.testing.assert_allclose(found, plain, atol=0.05)
+
+
+def test_the_warm_start_alone_follows_the_teacher(trained, data, tmp_path):
+    options = {**QUICK, "epochs": 1, "learning_rate": 1e-9, "glue": "sst2", "data_dir": data}
+    report = commands.distill(trained["teacher"], tmp_path, **options)
+    assert report["scores"]["student"]["accuracy"] > 0.9
+
+
+def test_a_pre_norm_model_is_distilled_too(data, tmp_path):
+    folder = make_checkpoint(tmp_path / "teacher", "megatron-bert")
+    report = commands.distill(folder, tmp_path / "student", train=data / "texts.txt", **QUICK)
+    assert report["held_out_exploded"] == 0
+    assert report["held_out_loss"] < 1
+
+
 def test_a_text_on_which_a_student_explodes_is_flagged_and_sets_no_range(trained, tmp_path):
     folder = shutil.copytree(trained["student"], tmp_path / "student")
     weights = safetensors.torch.load_file(folder / "model.safetensors")
@@ -181,6 +217,7 @@ def test_a_files_labels_become_the_teachers(tmp_path, labels, expected):
     [
         ({"epochs": 0}, "--epochs"),
         ({"learning_rate": float("nan")}, "--learning-rate"),
+        ({"keep": 0}, "--keep"),
         ({"glue": "sst2"}, "either --glue"),
         ({"output": "teacher"}, "holds another checkpoint"),
         ({"model": "student"}, "a student already"),

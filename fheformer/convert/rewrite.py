@@ -36,7 +36,7 @@ def prepare(graph: Graph) -> Graph:
     """Return the same function, with tokens and head widths padded to powers of two."""
     rows = power_of_two(graph.tokens)
     graph = rewrite(Graph(graph.output, rows), lambda node, _: _pad_rows(node, rows))
-    graph = rewrite(_narrow_to_first_token(graph), lambda node, _: _pad_heads(node))
+    graph = rewrite(narrow_to_first_token(graph), lambda node, _: _pad_heads(node))
     return rewrite(graph, lambda node, _: _fix_denominator(_centre_input(node)))
 
 
@@ -52,7 +52,7 @@ def _pad_rows(node: Node, rows: int) -> Node:
     return replace(node, shape=(rows, node.shape[1]), attrs=attrs)
 
 
-def _narrow_to_first_token(graph: Graph) -> Graph:
+def narrow_to_first_token(graph: Graph) -> Graph:
     """Compute one row wherever only that row is read, as in a classifier's last layer."""
     nodes = graph.nodes()
     whole = {graph.output} if graph.output.shape[0] > 1 else set()

@@ -1,22 +1,21 @@
-"""Tokenised texts, dealt into batches of similar length."""
+"""Tokenised texts, dealt into batches of one length, so that no work goes on padding."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
 Batch = dict[str, torch.Tensor]
 
-_SORTED_BATCHES = 16  # more would save padding, but make each batch less like the whole set
-_SCORED_TOKENS = 8192
+_SCORED_TOKENS = 2048
 
 
 class Texts:
     def __init__(self, tables: Mapping[str, np.ndarray], device: torch.device) -> None:
         """`tables` has the model's inputs by name, each [texts, tokens]."""
-        self.lengths = tables["attention_mask"].sum(axis=1)
+        self.lengths, self.device = tables["attention_mask"].sum(axis=1), device
         self._tables = {
             name: torch.from_numpy(table.astype(np.int32)).to(device)
             for name, table in tables.items()
@@ -29,18 +28,24 @@ class Texts:
         longest = int(self.lengths[rows].max())
         return {name: table[rows, :longest].long() for name, table in self._tables.items()}
 
+    def first(self, rows: np.ndarray, tokens: int) -> np.ndarray:
+        """Return the fewest leading rows that hold this many tokens, or all."""
+        return rows[: np.searchsorted(np.cumsum(self.lengths[rows]), tokens) + 1]
+
     def shuffled(self, rows: np.ndarray, size: int, seed: tuple[int, ...]) -> list[np.ndarray]:
-        """Return ceil(len(rows) / size) batches that hold each of `rows` once."""
-        random, batches = np.random.default_rng(seed), []
-        order, span = random.permutation(rows), size * _SORTED_BATCHES
-        for start in range(0, len(order), span):
-            part = self._by_length(order[start : start + span])
-            batches += np.split(part, range(size, len(part), size))
+        """Return batches of `size` texts on average. Their number does not depend on the seed."""
+        random = np.random.default_rng(seed)
+        batches = self.ordered(random.permutation(rows), round(size * self.lengths[rows].mean()))
         return [batches[number] for number in random.permutation(len(batches))]
 
-    def ordered(self, rows: np.ndarray) -> Iterator[np.ndarray]:
-        size = max(1, _SCORED_TOKENS // int(self.lengths.max()))
-        yield from np.split(self._by_length(rows), range(size, len(rows), size))
+    def ordered(self, rows: np.ndarray, tokens: int = _SCORED_TOKENS) -> list[np.ndarray]:
+        """Return batches of about that many tokens, from the shortest texts to the longest."""
+        rows = rows[np.argsort(self.lengths[rows], kind="stable")]
+        totals = np.cumsum(self.lengths[rows])
+        numbers = (totals - 1) * -(-totals[-1] // tokens) // totals[-1]
+        return np.split(rows, np.flatnonzero(np.diff(numbers)) + 1)
 
-    def _by_length(self, rows: np.ndarray) -> np.ndarray:
-        return rows[np.argsort(self.lengths[rows], kind="stable")]
+
+def text_rows(x: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+    """From [batch, rows, ...] to [rows of text, ...]."""
+    return x[keep[:, : x.shape[1]]]

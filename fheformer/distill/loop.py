@@ -20,7 +20,7 @@ from fheformer.runtime.container import atomic_file
 from fheformer.runtime.progress import progress_bar
 
 _WARM_UP = 0.06
-_CHECKS = 12  # of the held-out texts, in a run
+_CHECKS = 8  # of the held-out texts, in a run
 _SAVE_SECONDS = 120.0
 
 
@@ -38,9 +38,9 @@ class Job:
     model: torch.nn.Module
     texts: Texts
     rows: np.ndarray  # those to train on
-    # From a batch's rows, and the share of the run that is done.
-    loss: Callable[[np.ndarray, float], torch.Tensor]
+    loss: Callable[[np.ndarray], torch.Tensor]  # of a batch's rows
     quality: Callable[[], float]  # on held-out texts; higher is better
+    start: Callable[[], None] = lambda: None  # prepares the model, unless the run is resumed
 
 
 def choose_device() -> torch.device:
@@ -55,26 +55,28 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(getattr(torch.cpu, name, bool)() for name in probes)
 
 
-def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bool) -> None:
-    """Leave the best weights in the model.
+def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bool) -> float:
+    """Leave the best weights in the model, and return their quality.
 
     The run's state goes to the file `saved` every few minutes. `identity` tells this run's file
     from another's.
     """
-    model, per_epoch = job.model, math.ceil(len(job.rows) / schedule.batch_size)
-    steps, device = per_epoch * schedule.epochs, next(job.model.parameters()).device
-    state = _State(model, saved, identity)
+    model, batches = job.model, job.texts.shuffled(job.rows, schedule.batch_size, (0,))
+    per_epoch, device = len(batches), job.texts.device
+    steps, state = per_epoch * schedule.epochs, _State(model, saved, identity)
+    if not saved.exists():
+        torch.manual_seed(schedule.seed)
+        job.start()
     lowered, last_save = has_bfloat16(device), time.monotonic()
-    batches: list[np.ndarray] = []
     with progress_bar(job.title, [1] * (steps - state.step), progress) as advance:
         for done, step in enumerate(range(state.step, steps), 1):
             epoch, place = divmod(step, per_epoch)
-            if not place or not batches:
+            if not place or done == 1:
                 batches = job.texts.shuffled(job.rows, schedule.batch_size, (schedule.seed, epoch))
             torch.manual_seed(schedule.seed << 32 | step)  # a resumed run then draws the same
             model.train()
             with torch.autocast(device.type, torch.bfloat16, enabled=lowered):
-                loss = job.loss(batches[place], step / steps)
+                loss = job.loss(batches[place])
             rate = min((step + 1) / (_WARM_UP * steps), 1.0) * (1 - step / steps)
             state.descend(loss, schedule.learning_rate * rate)
 
@@ -90,12 +92,13 @@ def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bo
         raise ConversionError(f"{job.title} diverged: try again with a lower --learning-rate")
     model.load_state_dict(state.best)
     model.eval()
+    return state.quality
 
 
 class _State:
     def __init__(self, model: torch.nn.Module, path: Path, identity: str) -> None:
         self._model, self._path, self._identity = model, path, identity
-        self._optimizer = torch.optim.Adam(model.parameters(), fused=True)
+        self._optimizer = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), fused=True)
         self.step, self.quality = 0, -math.inf
         self.best: dict[str, torch.Tensor] = {}
         if path.exists():

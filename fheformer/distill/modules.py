@@ -9,38 +9,42 @@ weights under encryption and holds at lengths that training did not see.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import torch
 from torch import nn
-
-from fheformer.convert.torch_ops import masked_softmax
 
 _MOMENTUM = 0.05
 
 
 class FixedDenominator(nn.Module):
-    """`blend` fades in from the exact function at 0. Once `frozen`, training uses the constant."""
+    """Once `frozen`, training uses the constant too."""
 
     denominator: torch.Tensor
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
-        self.blend, self.frozen = 1.0, False
+        self.frozen, self._batches = False, 0
         self.register_buffer("denominator", torch.ones(shape))
 
-    @property
-    def _fading(self) -> bool:
-        return self.training and self.blend < 1
+    def measure(self, batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        """Run the denominator over these arguments of `forward`, and freeze it."""
+        was_training, self.training, self.frozen, self._batches = self.training, True, False, 0
+        for batch in batches:
+            self(*batch)
+        self.training, self.frozen = was_training, True
 
     @property
     def _tracking(self) -> bool:
         return self.training and not self.frozen
 
-    def _track(self, largest: torch.Tensor) -> torch.Tensor:
+    def _track(self, own: torch.Tensor) -> torch.Tensor:
+        self._batches += 1
         with torch.no_grad():
-            # A batch that overflows is skipped, and must leave no trace here.
-            finite = torch.where(largest.isfinite(), largest, self.denominator)
-            self.denominator.lerp_(finite, _MOMENTUM if self.blend else 1.0)
-        return largest
+            # A batch that overflows must leave no trace here.
+            finite = torch.where(own.isfinite(), own, self.denominator)
+            self.denominator.lerp_(finite, max(_MOMENTUM, 1 / self._batches))
+        return own
 
 
 class BPMax(FixedDenominator):
@@ -52,27 +56,31 @@ class BPMax(FixedDenominator):
 
     def forward(self, scores: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
         """`scores` is [batch, heads, rows, tokens], and `keep` [batch, tokens] is true on text."""
-        powers = (scores + self.offset) ** self.power * keep[:, None, None]
+        powers = _power((scores + self.offset) * keep[:, None, None], self.power)
         denominator = self.denominator
         if self._tracking:
             # An odd power can be negative, and must not cancel the rest of its row.
             sums = powers.abs().sum(dim=-1) * keep[:, None, : scores.shape[2]]
             denominator = self._track(sums.amax(dim=(0, 2)) + 1e-6)
-        weights = powers / denominator[:, None, None]
-        if self._fading:
-            return torch.lerp(masked_softmax(scores, keep), weights, self.blend)
-        return weights
+        return powers / denominator[:, None, None]
 
 
 class BatchLayerNorm(FixedDenominator):
     """Each row less its mean, over a constant. The gain and the offset are left to the caller.
 
-    `slack` is the paper's l, which widens the denominator to damp outliers.
+    `slack` is the paper's l, which widens the denominator to damp outliers. Below 1, `quantile`
+    picks another of the batch's deviations than the largest.
     """
 
-    def __init__(self, epsilon: float = 1e-12, centred: bool = True, slack: float = 1.0) -> None:
+    def __init__(
+        self,
+        epsilon: float = 1e-12,
+        centred: bool = True,
+        slack: float = 1.0,
+        quantile: float = 1.0,
+    ) -> None:
         super().__init__()
-        self.epsilon, self.centred, self.slack = epsilon, centred, slack
+        self.epsilon, self.centred, self.slack, self.quantile = epsilon, centred, slack, quantile
 
     def forward(self, x: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
         """`x` is [batch, rows, features], and `keep` [batch, tokens] is true on text."""
@@ -81,6 +89,13 @@ class BatchLayerNorm(FixedDenominator):
             x = x - x.mean(dim=-1, keepdim=True)
         if not self._tracking:
             return x / self.denominator
-        own = (x.square().mean(dim=-1, keepdim=True) + self.epsilon).sqrt()
-        shared = self._track(self.slack * (own * keep[:, : x.shape[1], None]).amax())
-        return x / (own ** (1 - self.blend) * shared**self.blend if self._fading else shared)
+        deviations = (x.square().mean(dim=-1) + self.epsilon).sqrt()[keep[:, : x.shape[1]]]
+        return x / self._track(self.slack * deviations.quantile(self.quantile))
+
+
+def _power(x: torch.Tensor, exponent: int) -> torch.Tensor:
+    """By squaring, which on a CPU is several times faster than `**`."""
+    if exponent == 1:
+        return x
+    even = _power(x, exponent // 2).square()
+    return even * x if exponent % 2 else even

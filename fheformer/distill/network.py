@@ -17,11 +17,12 @@ from fheformer.distill.modules import BatchLayerNorm, BPMax
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.runtime.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
 
-# What the losses compare: "embedding", "attention", "normalised" and "hidden", layer by layer.
+# What the losses read, layer by layer: "embedding", "attention", "normalised", "hidden", and under
+# "activation" each one's input.
 States: TypeAlias = dict[str, list[torch.Tensor]]
 # A normalised row's length, over the teacher's: the most that training passes on, and the least
 # that counts as an explosion.
-_LONGEST, _EXPLODED = 2.0, 3.0
+_LONGEST, _EXPLODED = 1.5, 3.0
 _TOKENS_AT_ONCE = 4096
 
 
@@ -35,13 +36,17 @@ class Network(GraphModule):
         super().__init__()
         self.structure = structure
         self.embeddings = _Embeddings(structure["embedder"], structure["tables"])
-        self.steps = nn.ModuleList(_Step(step, structure["student"]) for step in structure["steps"])
+        self.steps = nn.ModuleList(Step(step, structure["student"]) for step in structure["steps"])
+        self.users: list[list[int]] = [[] for _ in self.steps]
+        for number, step in enumerate(self.steps):
+            for source in step.inputs:
+                self.users[source].append(number)
 
     @classmethod
     def from_graph(
         cls, embedder: Embedder, graph: Graph, student: Mapping[str, Any] | None
     ) -> Network:
-        """`student` has BPMax's `power` and `offset` and the norms' `slack`. None is a teacher."""
+        """`student` has BPMax's `power` and `offset`. None makes a teacher."""
         settings, tables = embedder.state()
         numbers = {node: number for number, node in enumerate(graph.nodes())}
         state = {f"embeddings.{name}": table for name, table in tables.items()}
@@ -91,20 +96,41 @@ class Network(GraphModule):
                 f"this model takes {self.max_length} tokens, not {input_ids.shape[1]}: truncate "
                 "the texts, or distil with a larger --max-length"
             )
-        keep = (torch.ones_like(input_ids) if attention_mask is None else attention_mask) != 0
-        states: States = defaultdict(list)
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        values, states = self.values(self.embed(input_ids, mask, token_type_ids), mask != 0)
+        output = values[-1].float()
+        return output if self.steps[-1].per_token else output[:, 0], states
+
+    def embed(
+        self,
+        input_ids: torch.Tensor,
+        attention_mask: torch.Tensor,
+        token_type_ids: torch.Tensor | None = None,
+    ) -> torch.Tensor:
         hidden = self.embeddings(input_ids, token_type_ids)
         # As under encryption, padding copies the first token. An untrained row might overflow.
-        hidden = torch.where(keep[..., None], hidden, hidden[:, :1])
-        states["embedding"].append(hidden)
+        return torch.where(attention_mask[..., None] != 0, hidden, hidden[:, :1])
+
+    def values(self, hidden: torch.Tensor, keep: torch.Tensor) -> tuple[list[torch.Tensor], States]:
+        """Return every step's output."""
+        states: States = defaultdict(list, embedding=[hidden])
         values: list[torch.Tensor] = []
         for step in self.steps:
             inputs = [values[number] for number in step.inputs]
             values.append(step(inputs, keep, states) if inputs else hidden)
             if step.op is Op.AFFINE and self.steps[step.inputs[0]].op is Op.NORMALIZE:
                 states["hidden"].append(values[-1])
-        output = values[-1].float()
-        return output if self.steps[-1].per_token else output[:, 0], states
+        return values, states
+
+    def sole_user(self, number: int, op: Op) -> int | None:
+        """Return the step that alone reads this one, if it is of that kind."""
+        users = self.users[number]
+        return users[0] if len(users) == 1 and self.steps[users[0]].op is op else None
+
+    def has_own_projections(self, number: int) -> bool:
+        """Say whether a step's inputs are all linear steps that nothing else reads."""
+        sources = self.steps[number].inputs
+        return all(self.steps[n].op is Op.LINEAR and self.users[n] == [number] for n in sources)
 
     @torch.no_grad()
     def explodes(self, tokens: Tokens) -> np.ndarray:
@@ -158,8 +184,11 @@ class _Embeddings(_Tables):
         return x * tables.get("scale", 1.0) + tables.get("shift", 0.0)
 
 
-class _Step(_Tables):
-    """One node."""
+class Step(_Tables):
+    """One node. Its arrays are parameters of the same names."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
 
     def __init__(self, step: Mapping[str, Any], student: Mapping[str, Any] | None) -> None:
         super().__init__(step["tables"])
@@ -170,12 +199,18 @@ class _Step(_Tables):
         if student and self.op is Op.ATTENTION:
             self.batch = BPMax(settings["heads"], student["power"], student["offset"])
         elif student and self.op is Op.NORMALIZE:
-            self.batch = BatchLayerNorm(settings["epsilon"], settings["centred"], student["slack"])
+            self.batch = BatchLayerNorm(settings["epsilon"], settings["centred"])
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {**self.settings, **self._parameters}
 
     def forward(
         self, inputs: list[torch.Tensor], keep: torch.Tensor, states: States
     ) -> torch.Tensor:
-        attrs = {**self.settings, **self._parameters}
+        attrs = self.attrs
+        if self.op is Op.ACTIVATION:
+            states["activation"].append(inputs[0])
         if self.op is Op.ATTENTION:
             softmax = self.batch or torch_ops.masked_softmax
             states["attention"].append(softmax(torch_ops.scores(attrs, *inputs[:2]), keep))

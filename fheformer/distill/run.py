@@ -21,7 +21,6 @@ from fheformer.convert.trace import trace
 from fheformer.distill import files
 from fheformer.distill.batches import Texts
 from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, train
-from fheformer.distill.network import Network
 from fheformer.distill.student import Lesson, joined
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
@@ -30,13 +29,12 @@ from fheformer.runtime.embedder import INPUTS, Embedder
 from fheformer.runtime.texts import Text
 
 TEACHER_FOLDER = "teacher"
-_STUDENT = {"power": 5, "offset": 5.0, "slack": 1.2}  # p and c are the paper's
 _FEWEST_TEXTS, _CALIBRATION_TEXTS = 20, 1024
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
 # By default, as many epochs as make this many steps. A teacher soon overfits a small set.
-_STUDENT_STEPS, _TEACHER_STEPS, _MOST_TEACHER_EPOCHS = 3000, 2000, 6
-# A learning rate times the model's width: 7e-5 and 3e-5 for BERT-base.
-_STUDENT_RATE, _TEACHER_RATE = 0.054, 0.025
+_STUDENT_STEPS, _TEACHER_STEPS, _MOST_TEACHER_EPOCHS = 2000, 4000, 6
+# A learning rate times the model's width: 1e-4 and 3e-5 for BERT-base.
+_STUDENT_RATE, _TEACHER_RATE = 0.08, 0.025
 
 
 @dataclass(frozen=True)
@@ -45,9 +43,10 @@ class Settings:
 
     max_length: int | None = None  # the most tokens that the student will take
     epochs: int | None = None
-    batch_size: int = 64
+    batch_size: int = 32
     learning_rate: float | None = None
     seed: int = 0
+    keep: float = 1.0  # the share of the heads, and of the feed-forward features
 
     def __post_init__(self) -> None:
         for name, least in (("epochs", 1), ("batch_size", 1), ("seed", 0)):
@@ -62,6 +61,8 @@ class Settings:
         rate = self.learning_rate
         if rate is not None and not (isinstance(rate, Real) and 0 < rate < 1):
             raise InputError(f"--learning-rate must be between 0 and 1, but is {rate!r}")
+        if not (isinstance(self.keep, Real) and 0 < self.keep <= 1):
+            raise InputError(f"--keep must be above 0 and at most 1, but is {self.keep!r}")
 
 
 def distill(
@@ -102,22 +103,18 @@ def distill(
             hub = {k: v for k, v in loading.items() if k not in ("task", "pooling", "revision")}
             teacher = run.fine_tune(teacher, np.asarray(targets), list(labels), hub)
             embedder, graph = trace(teacher, max_length)
-        exact, student = (
-            Network.from_graph(embedder, graph, kind).to(run.device) for kind in (None, _STUDENT)
-        )
-        lesson = Lesson(
-            exact.eval().requires_grad_(False), student, run.texts, teacher.score_function
-        )
+        rows, held_out = run.split(with_runs=True)
+        lesson = Lesson(embedder, graph, run.texts, rows, settings.keep)
         epochs = settings.epochs or math.ceil(_STUDENT_STEPS * settings.batch_size / len(texts))
-        job = lesson.job(*run.split(with_runs=True))
-        run.train(job, epochs, settings.learning_rate or _STUDENT_RATE / embedder.width)
+        rate = settings.learning_rate or _STUDENT_RATE / embedder.width
+        student, quality = lesson.student, run.train(lesson.job(held_out, progress), epochs, rate)
 
     def tame(chosen: np.ndarray) -> list[Text]:
         strings = [run.strings[row] for row in chosen]
         return list(compress(strings, ~student.explodes(embedder.tokenize(strings, truncate=True))))
 
+    files.save(student, teacher, tame(rows[:_CALIBRATION_TEXTS]), root)
     rows, held_out = run.split(with_runs=False)
-    files.save(student, teacher, tame(run.split(with_runs=True)[0][:_CALIBRATION_TEXTS]), root)
     run.clean_up()
     return {
         "student": str(root),
@@ -126,7 +123,7 @@ def distill(
         "held_out": len(held_out),
         "truncated": run.truncated,
         "epochs": epochs,
-        "held_out_loss": lesson.mean_loss(held_out),
+        "held_out_loss": -quality,
         "held_out_exploded": len(held_out) - len(tame(held_out)),
         "device": run.device.type,
         "bfloat16": has_bfloat16(run.device),
@@ -163,14 +160,14 @@ class _Run:
         rows, held_out = (part if with_runs else part[part < self._own] for part in self._parts)
         return rows, held_out
 
-    def train(self, job: Job, epochs: int, rate: float) -> None:
+    def train(self, job: Job, epochs: int, rate: float) -> float:
         schedule = Schedule(epochs, self._settings.batch_size, rate, self._settings.seed)
         identity = self._data.copy()
         identity.update(repr(schedule).encode())
         for weight in job.model.parameters():
             identity.update(weight.detach().cpu().contiguous().numpy().data)
         self._saved.append(self._root / f"progress-{len(self._saved)}.safetensors")
-        train(job, schedule, self._saved[-1], identity.hexdigest(), self._progress)
+        return train(job, schedule, self._saved[-1], identity.hexdigest(), self._progress)
 
     def fine_tune(
         self, body: Checkpoint, targets: np.ndarray, labels: list[str], hub: dict[str, Any]

@@ -3,69 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
+from fheformer.convert.rewrite import narrow_to_first_token
+from fheformer.distill import pruning
 from fheformer.distill.batches import Batch, Texts
 from fheformer.distill.loop import Job
-from fheformer.distill.losses import prediction_loss, state_loss
+from fheformer.distill.losses import prediction_loss, range_loss, state_loss
 from fheformer.distill.modules import FixedDenominator
 from fheformer.distill.network import Network
+from fheformer.distill.warm_start import warm_start
+from fheformer.ir.graph import Graph, Op
+from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.texts import Text
 
-# Shares of the run. The new functions fade in, since at once they would wreck a teacher with
-# outliers. Then the denominators freeze, so that the rest of training sees what inference will.
-_FADED, _FROZEN = 0.2, 0.3
+_BPMAX = {"power": 5, "offset": 5.0}  # the paper's p and c
 # The share of tokens swapped for others. The teacher answers for any text, so this is more data.
 _SWAPPED = 0.1
-_JOINED = 0.15  # runs of texts, for each text
+_JOINED = 0.1  # runs of texts, for each text
 _WORST_LOSS = 10.0  # for one text
+_PRUNING_TOKENS, _WARM_TOKENS, _WARM_BATCH_TOKENS = 20_000, 32_000, 768
 
 
-@dataclass
 class Lesson:
-    teacher: Network
-    student: Network
-    texts: Texts
-    score_function: str
+    """A teacher, its student with the share `keep` of its heads and features, and their texts."""
 
-    def job(self, rows: np.ndarray, held_out: np.ndarray) -> Job:
-        return Job(
-            "Distilling",
-            self.student,
-            self.texts,
-            rows,
-            self._loss,
-            lambda: self._quality(held_out),
-        )
+    def __init__(
+        self, embedder: Embedder, graph: Graph, texts: Texts, rows: np.ndarray, keep: float
+    ) -> None:
+        graph, self.texts, self._rows = narrow_to_first_token(graph), texts, rows
+        self.teacher = Network.from_graph(embedder, graph, None).to(texts.device)
+        self.teacher.eval().requires_grad_(False)
+        self._kept = pruning.choose(self.teacher, self._sample(_PRUNING_TOKENS), keep)
+        self.student = Network.from_graph(embedder, pruning.prune(graph, self._kept), _BPMAX)
+        # Words that the texts lack would be left behind by a table that moved.
+        self.student.to(texts.device).embeddings.get_parameter("words").requires_grad_(False)
+        self._heads = [
+            self._kept.heads.get(number, slice(None))
+            for number, step in enumerate(self.teacher.steps)
+            if step.op is Op.ATTENTION
+        ]
 
-    def _loss(self, rows: np.ndarray, done: float) -> torch.Tensor:
+    def job(self, held_out: np.ndarray, progress: bool) -> Job:
+        batches = list(map(self.texts.take, self.texts.ordered(held_out)))
+        outputs = [self.teacher(**batch) for batch in batches]
+        rows = torch.cat([x.flatten(0, -2) for x in outputs])
+        variance = float(rows.var(dim=0, correction=0).mean() + 1e-3 * rows.square().mean()) + 1e-9
+
+        def quality() -> float:
+            losses = [
+                prediction_loss(self.student(**batch), x, batch["attention_mask"] != 0, variance)
+                for batch, x in zip(batches, outputs, strict=True)
+            ]
+            return -float(torch.cat(losses).nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS).mean())
+
+        def start() -> None:
+            sample = self._sample(_WARM_TOKENS)
+            with progress_bar("Fitting", [1] * len(self.student.steps), progress) as advance:
+                warm_start(self.student, self.teacher, self._kept, sample, advance)
+
+        loss = partial(self._loss, variance=variance)
+        return Job("Distilling", self.student, self.texts, self._rows, loss, quality, start)
+
+    def _sample(self, tokens: int) -> list[Batch]:
+        batches = self.texts.ordered(self.texts.first(self._rows, tokens), _WARM_BATCH_TOKENS)
+        order = np.random.default_rng(0).permutation(len(batches))
+        return [self.texts.take(batches[number]) for number in order]
+
+    def _loss(self, rows: np.ndarray, variance: float) -> torch.Tensor:
         for module in self.student.modules():
             if isinstance(module, FixedDenominator):
-                module.blend, module.frozen = min(done / _FADED, 1.0), done >= _FROZEN
+                module.frozen = True  # as the warm start left it, which a resumed run skips
         batch = _with_swaps(self.texts.take(rows))
         keep = batch["attention_mask"] != 0
-        with torch.no_grad():
-            wanted, wanted_states = self.teacher.run(**batch)
-        found, states = self.student.run(**batch)
-        predictions = prediction_loss(found, wanted, keep, self.score_function)
-        return predictions.mean() + state_loss(states, wanted_states, keep)
-
-    def _quality(self, held_out: np.ndarray) -> float:
-        return -self.mean_loss(held_out)
-
-    @torch.no_grad()
-    def mean_loss(self, rows: np.ndarray) -> float:
-        """Return the loss on the predictions alone."""
-        total = 0.0
-        for part in self.texts.ordered(rows):
-            batch = self.texts.take(part)
-            outputs, keep = (self.student(**batch), self.teacher(**batch)), batch["attention_mask"]
-            losses = prediction_loss(*outputs, keep != 0, self.score_function)
-            total += float(losses.nan_to_num(_WORST_LOSS).clamp(max=_WORST_LOSS).sum())
-        return total / len(rows)
+        wanted, theirs = self.teacher.run(**batch)
+        theirs["attention"] = [
+            x[:, heads] for x, heads in zip(theirs["attention"], self._heads, strict=True)
+        ]
+        found, ours = self.student.run(**batch)
+        predictions = prediction_loss(found, wanted, keep, variance).mean()
+        return predictions + state_loss(ours, theirs, keep) + range_loss(ours, keep)
 
 
 def joined(
