@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import time
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
+from fheformer.reports import Stopwatch
 from fheformer.runtime.client import Client
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.messages import MOST_INPUTS
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.server import Server
 
@@ -21,31 +20,25 @@ _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the i
 _SIMULATED_INPUTS = 128  # between two reports of progress
 
 
-class Runner:
+class Runner(Stopwatch):
     """Serves one model. Makes its keys on first use, and adds up the time of each stage."""
 
     def __init__(self, backend: str, threads: int | None, progress: bool) -> None:
         if backend not in BACKENDS:
             raise InputError(f"unknown --backend {backend!r}: choose one of {', '.join(BACKENDS)}")
+        super().__init__()
         self.backend = backend
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)
-        self.seconds: dict[str, float] = defaultdict(float)
         self.key_switches: int | None = None  # counted, for one input
         self._progress = progress
         self._sides: tuple[Client, Server] | None = None
-
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] += time.perf_counter() - start
 
     def run(self, model: FHEModel, tokens: Tokens) -> list[np.ndarray | None]:
         """Return each input's outputs, or None where it is out of range."""
         if self.backend == "simulate":
             with self.timed("evaluate"):
                 return model.simulate(tokens, threads=self.threads).results
-        size = max(1, _REQUEST_BYTES // model.info.forecast.request_bytes)
+        size = min(max(1, _REQUEST_BYTES // model.info.forecast.request_bytes), MOST_INPUTS)
         return list(self._encrypted(self._connect(model), tokens, size, self._progress))
 
     def stream(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:

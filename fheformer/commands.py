@@ -4,27 +4,40 @@ from __future__ import annotations
 
 import os
 import sys
-from dataclasses import asdict
 from typing import Any
 
 from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
+from fheformer.deployment import decrypt, encrypt, evaluate, keygen, query, serve
 from fheformer.errors import CheckpointError
 from fheformer.glue.evaluation import Evaluation
 from fheformer.glue.tasks import find_task
 from fheformer.model import FHEModel, Source, check_destination, is_converted
 from fheformer.pipelines.spans import require_contexts
+from fheformer.reports import describe
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.model_files import load_info
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import make_context
 from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.texts import Texts, as_list
 from fheformer.training import distill
 
-__all__ = ["bench", "convert", "distill", "glue", "inspect", "run"]
+__all__ = [
+    "bench",
+    "convert",
+    "decrypt",
+    "distill",
+    "encrypt",
+    "evaluate",
+    "glue",
+    "inspect",
+    "keygen",
+    "query",
+    "run",
+    "serve",
+]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
@@ -50,7 +63,7 @@ def run(
     items, runner = as_list(texts), Runner(backend, threads, progress)
     with runner.timed("convert"):
         converted = _open(model, progress, conversion)
-    report = _describe(converted.info)
+    report = describe(converted.info)
     tokens = converted.tokenize(items, truncate=truncate)
     if converted.info.task == "question-answering":
         require_contexts(tokens)
@@ -97,7 +110,7 @@ def glue(
     with runner.timed("convert"):
         converted = _open(model, progress, options)
     scores = evaluation.score(converted, runner, reference, progress)
-    report = _describe(converted.info)
+    report = describe(converted.info)
     report["notes"] = evaluation.notes + report["notes"]
     return {**scores, **_with_measurements(report, runner)}
 
@@ -119,7 +132,7 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     unit = min(context.ntt_seconds() for _ in range(_TIMINGS))
     share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / context.threads
     return {
-        **_describe(info),
+        **describe(info),
         "kernel": context.kernel,
         "threads": context.threads,
         "predicted": {
@@ -146,38 +159,4 @@ def _with_measurements(report: dict[str, Any], runner: Runner) -> dict[str, Any]
         "key_switches": runner.key_switches or report["key_switches"],
         "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
         "peak_memory_bytes": peak_memory(),
-    }
-
-
-def _describe(info: ModelInfo) -> dict[str, Any]:
-    forecast, check, notes = info.forecast, info.self_check, []
-    if check.builtin_texts:
-        own = f"your {check.user_texts} texts and " if check.user_texts else ""
-        notes.append(
-            f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "
-            "inputs, convert with --calibration FILE and a few hundred texts like them."
-        )
-    if info.parameters.insecure:
-        notes.append("INSECURE: these are toy parameters, for tests only.")
-    return {
-        "source": info.source,
-        "revision": info.revision,
-        "task": info.task,
-        "pooling": info.pooling,
-        "normalize": info.normalize,
-        "max_length": info.max_length,
-        "model_id": info.model_id,
-        "security_bits": info.security_bits,
-        "ring_degree": 1 << info.parameters.log_degree,
-        "log_qp": info.parameters.log_qp,
-        "depth": forecast.depth,
-        "bootstraps": forecast.bootstraps,
-        "key_switches": forecast.key_switches,
-        "bytes": {
-            "evaluation_keys": forecast.key_bytes,
-            "request": forecast.request_bytes,
-            "response": forecast.response_bytes,
-        },
-        "simulated_self_check": asdict(check),
-        "notes": notes,
     }

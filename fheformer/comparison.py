@@ -1,4 +1,4 @@
-"""Each input's answer beside the plain model's, as `run` reports it."""
+"""Each input's answer as the commands report it, alone or beside the plain model's."""
 
 from __future__ import annotations
 
@@ -21,25 +21,27 @@ def compare(
     plain: np.ndarray | None,
 ) -> dict[str, Any]:
     """`ours` is None for an input out of range, and `plain` where there is no reference."""
+    theirs = read_answer(info, plain, text, pieces)
     result = {
-        "status": "out_of_range" if ours is None else "ok",
-        **_read(info, text, pieces, ours),
-        **{f"reference_{key}": value for key, value in _read(info, text, pieces, plain).items()},
+        **read_answer(info, ours, text, pieces),
+        **{f"reference_{key}": value for key, value in theirs.items() if key != "status"},
     }
     if info.task == "feature-extraction":
         result["cosine"] = None if ours is None or plain is None else _least_cosine(ours, plain)
     return result
 
 
-def _read(
-    info: ModelInfo, text: Text, pieces: list[Piece], logits: np.ndarray | None
+def read_answer(
+    info: ModelInfo, logits: np.ndarray | None, text: Text = "", pieces: list[Piece] | None = None
 ) -> dict[str, Any]:
-    asks = info.task == "question-answering"
-    fields = dict.fromkeys(("label", *(ANSWER_KEYS if asks else ()), "logits"))
+    """Without the text and its `pieces`, a question's answer is only its logits."""
+    asks = info.task == "question-answering" and pieces is not None
+    fields: dict[str, Any] = {"status": "out_of_range" if logits is None else "ok"}
+    fields.update(dict.fromkeys(("label", *(ANSWER_KEYS if asks else ()), "logits")))
     if logits is None:
         return fields
     if asks:
-        fields.update(best_answers(logits, pieces, text[1])[0])
+        fields.update(best_answers(logits, pieces or [], text[1])[0])
     elif info.task.endswith("classification"):
         fields["label"] = np.array(info.labels)[logits.argmax(axis=-1)].tolist()
     return {**fields, "logits": logits.tolist()}

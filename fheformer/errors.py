@@ -31,3 +31,11 @@ class MemoryLimitError(FHEFormerError):
 
 class OutOfRangeError(FHEFormerError):
     """An input left the calibrated ranges, so its encrypted answer means nothing."""
+
+
+class ServiceError(FHEFormerError):
+    """A server refused a call, or could not be reached. `status` is HTTP's, or None."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
 
 from fheformer import __version__
 from fheformer.backends import BACKENDS
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import DEFAULT_TOLERANCE
+from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.tasks import POOLINGS, TASKS
 
 _MODEL = "a hub id, a local checkpoint or a converted folder"
+_Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and summary
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -29,11 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     run = command("run", "answer under encryption in one process, beside the plain model")
     run.add_argument("model", metavar="MODEL", help=_MODEL)
-    source = run.add_mutually_exclusive_group(required=True)
-    source.add_argument("--text", help="the input, or the question")
-    source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
-    run.add_argument("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
-    run.add_argument("--truncate", action="store_true", help="cut texts that are too long")
+    _add_texts(run)
     _add_comparison(run, backend="native")
     _add_conversion(run)
 
@@ -45,6 +47,9 @@ def make_parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "show a converted model's security, sizes and predicted cost")
     inspect.add_argument("folder", metavar="DIR", help="a converted folder, or one half of it")
     _add_threads(inspect)
+
+    _add_file_commands(command)
+    _add_http_commands(command)
 
     glue = command("glue", "score the plain and the converted model on a GLUE task")
     add = glue.add_argument
@@ -81,6 +86,73 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--threads", type=int, metavar="N", default=1, help="ours (default: 1)")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
     return parser
+
+
+def _add_file_commands(command: _Command) -> None:
+    keygen = command("keygen", "make a secret key, and the evaluation keys that a server needs")
+    encrypt = command("encrypt", "turn texts into a request")
+    evaluate = command("evaluate", "turn a request into a response, without the secret key")
+    decrypt = command("decrypt", "read the answers in a response")
+    for parser in (keygen, encrypt, evaluate, decrypt):
+        half = "server" if parser is evaluate else "client"
+        parser.add_argument("folder", metavar="DIR", help=f"a converted folder, or its {half} half")
+        (_add_threads if parser is evaluate else _add_client)(parser)
+    for parser, output in ((keygen, "KEYS"), (encrypt, "REQUEST"), (evaluate, "RESPONSE")):
+        parser.add_argument("-o", "--output", metavar=output, required=True, help="where to write")
+    for parser in (encrypt, decrypt):
+        parser.add_argument("--key", metavar="FILE", required=True, help="KEYS/secret.key")
+    keygen.add_argument("--force", action="store_true", help="replace an existing secret key")
+    _add_texts(encrypt)
+    evaluate.add_argument("request", metavar="REQUEST", help="what encrypt wrote")
+    evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
+    decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
+
+
+def _add_http_commands(command: _Command) -> None:
+    serve = command("serve", "answer encrypted queries over HTTP")
+    add = serve.add_argument
+    add("folder", metavar="DIR", help="a converted folder, with both halves")
+    add("--host", default=DEFAULT_HOST, help="default: %(default)s")
+    add("--port", type=int, default=DEFAULT_PORT, help="0 picks a free one (default: %(default)s)")
+    add("--state-dir", metavar="DIR", help="for keys and jobs (default: under ~/.local/state)")
+    add("--tokens", metavar="FILE", help="a line `NAME TOKEN` for each client")
+    add("--tls-cert", metavar="FILE", help="a certificate chain, in PEM")
+    add("--tls-key", metavar="FILE", help="its private key")
+    _add_threads(serve)
+    add = serve.add_argument_group("limits").add_argument
+    for limit in fields(Limits):
+        flag, meaning = f"--{limit.name.replace('_', '-')}", limit.metadata["help"]
+        options: dict[str, Any] = {"type": type(limit.default), "default": limit.default}
+        add(flag, metavar="N", help=f"{meaning} (default: %(default)g)", **options)
+
+    query = command("query", "have a server answer, with keys that are made on first use")
+    add = query.add_argument
+    add("url", metavar="URL", help="where `fheformer serve` listens")
+    add("--key-dir", metavar="KEYS", required=True, help="for your keys and half of the model")
+    _add_texts(query)
+    add("--token-file", metavar="FILE", help="your bearer token (default: $FHEFORMER_TOKEN)")
+    add("--ca-file", metavar="FILE", help="a certificate to trust, for https")
+    add(
+        "--wait",
+        type=float,
+        metavar="SECONDS",
+        default=DEFAULT_WAIT,
+        help="for a server that restarts or is full (default: %(default)g)",
+    )
+    _add_client(query)
+
+
+def _add_texts(parser: argparse.ArgumentParser) -> None:
+    source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
+    source.add_argument("--text", help="the input, or the question")
+    source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
+    add("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
+    add("--truncate", action="store_true", help="cut texts that are too long")
+
+
+def _add_client(parser: argparse.ArgumentParser) -> None:
+    _add_threads(parser)
+    parser.add_argument("--allow-insecure", action="store_true", help="a toy ring, for tests only")
 
 
 def _add_comparison(parser: argparse.ArgumentParser, backend: str) -> None:

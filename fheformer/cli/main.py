@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    if command == "run":
+    if "text" in options:
         text, pair, path = (options.pop(name) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
             raise InputError("--text-pair goes with --text: in a file, use a text_pair column")

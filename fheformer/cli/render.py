@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,11 @@ def _threads(report: Report) -> str:
     return f"{report['threads']} thread{'s' * (report['threads'] != 1)}, {report['kernel']} kernels"
 
 
-def _run(report: Report) -> Iterator[str]:
-    ours = "simulated" if report["simulated"] else "encrypted"
+def _results(report: Report) -> Iterator[str]:
+    ours = "simulated" if report.get("simulated") else "encrypted"
     for number, result in enumerate(report["results"], 1):
-        logits, plain = result["logits"], result["reference_logits"]
-        yield f"Input {number}{' (truncated)' * result['truncated']}"
+        logits, plain = result["logits"], result.get("reference_logits")
+        yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
         if logits is None:
             yield f"  {ours:<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
         else:
@@ -57,11 +58,33 @@ def _run(report: Report) -> Iterator[str]:
         if result.get("cosine") is not None:
             worst = "" if report["pooling"] else " at the worst token"
             yield f"  {'cosine':<11}{result['cosine']:.6f}{worst}"
+
+
+def _run(report: Report) -> Iterator[str]:
+    yield from _results(report)
     yield ""
     if report["simulated"]:
         yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
     yield from _plan(report)
     yield from _spent(report)
+
+
+def _keygen(report: Report) -> Iterator[str]:
+    size = _size(report["bytes"]["evaluation_keys"])
+    yield f"Keep        {report['secret_key']}"
+    yield f"Send once   {report['evaluation_keys']} ({size})"
+
+
+def _message(kind: str, report: Report) -> Iterator[str]:
+    count, cut = report["inputs"], report.get("truncated")
+    facts = [f"{count} input{'s' * (count != 1)}", _size(count * report["bytes"][kind])]
+    yield f"Wrote       {report[kind]} ({', '.join(facts + [f'{cut} truncated'] * bool(cut))})"
+    if "kernel" in report:
+        yield from _spent(report)
+
+
+def _serve(report: Report) -> Iterator[str]:
+    yield f"Stopped with {report['unfinished_jobs']} jobs unfinished, in {report['state_dir']}"
 
 
 def _glue(report: Report) -> Iterator[str]:
@@ -90,7 +113,9 @@ def _glue(report: Report) -> Iterator[str]:
 
 def _spent(report: Report) -> Iterator[str]:
     stages = (f"{stage} {time:.1f} s" for stage, time in report["seconds"].items() if time)
-    yield f"Time        {', '.join(stages)}" + f" ({_threads(report)})" * (not report["simulated"])
+    yield f"Time        {', '.join(stages)}" + f" ({_threads(report)})" * (
+        not report.get("simulated")
+    )
     yield f"Memory      {_size(report['peak_memory_bytes'])} at the peak"
 
 
@@ -153,6 +178,12 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "run": _run,
     "convert": _inspect,
     "inspect": _inspect,
+    "keygen": _keygen,
+    "encrypt": partial(_message, "request"),
+    "evaluate": partial(_message, "response"),
+    "decrypt": _results,
+    "serve": _serve,
+    "query": _results,
     "distill": _distill,
     "glue": _glue,
     "bench": _bench,

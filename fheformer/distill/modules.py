@@ -29,10 +29,11 @@ class FixedDenominator(nn.Module):
 
     def measure(self, batches: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> None:
         """Run the denominator over these arguments of `forward`, and freeze it."""
-        was_training, self.training, self.frozen, self._batches = self.training, True, False, 0
+        self.train()
+        self.frozen, self._batches = False, 0
         for batch in batches:
             self(*batch)
-        self.training, self.frozen = was_training, True
+        self.frozen = True
 
     @property
     def _tracking(self) -> bool:

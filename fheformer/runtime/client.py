@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import secrets
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fheformer import _native
-from fheformer.errors import FormatError
+from fheformer.errors import FormatError, InputError
 from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
+from fheformer.runtime.container import SECRET_KIND, Header, PathLike
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.messages import MOST_INPUTS, Request, Response
 from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.remote.protocol import is_id
 from fheformer.runtime.texts import Texts, as_tokens
 
-_SECRET_KIND = "secret key"
+if TYPE_CHECKING:
+    from fheformer.runtime.remote.client import RemoteClient
 
 
 class Client:
@@ -39,9 +42,9 @@ class Client:
         self._model = model
         self._context = make_context(model.info.parameters, threads)
         if key is None:
-            self._secret, self._key_id = _native.SecretKey(self._context), secrets.token_hex(16)
+            self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)
         else:
-            self._secret, self._key_id = self._load_secret(key)
+            self._secret, self.key_id = self._load_secret(key)
 
     @classmethod
     def from_pretrained(
@@ -55,6 +58,16 @@ class Client:
         """Open a converted folder or its client half, with a saved secret key or a new one."""
         return cls(ClientModel.load(folder), key, threads=threads, allow_insecure=allow_insecure)
 
+    @staticmethod
+    def from_url(url: str, key_dir: PathLike, **options: Any) -> RemoteClient:
+        """Return a client of `fheformer serve`, whose `query` encrypts, sends and decrypts.
+
+        `key_dir` keeps its keys and its half of the model. The options are `RemoteClient`'s.
+        """
+        from fheformer.runtime.remote.client import RemoteClient  # which loads an HTTP library
+
+        return RemoteClient(url, key_dir, **options)
+
     def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
         """Make the keys that a server needs to evaluate this client's requests."""
         parameters, forecast = self.info.parameters, self.info.forecast
@@ -62,13 +75,19 @@ class Client:
         weights = list(map(native_parameters(parameters).key_limbs, forecast.key_specs))
         with progress_bar("Making keys", weights, progress) as advance:
             handle = self._secret.make_keys(forecast.key_specs, advance)
-        return EvaluationKeys(handle, parameters, self._key_id)
+        return EvaluationKeys(handle, parameters, self.key_id)
 
-    def save_secret_key(self, path: PathLike) -> None:
-        """Write the secret key, readable by its owner alone."""
+    def save_secret_key(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the secret key, readable by its owner alone. Only `force` replaces another."""
         blob = self._secret.coefficients().tobytes()
-        header = Header(_SECRET_KIND, self.info.parameter_hash, self._key_id)
-        container.write(path, header, [len(blob)], [blob], mode=0o600)
+        header = Header(SECRET_KIND, self.info.parameter_hash, self.key_id)
+        container.write(path, header, [len(blob)], [blob], force)
+
+    def tokenize(
+        self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
+    ) -> Tokens:
+        """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
+        return as_tokens(self._model.embedder, texts, text_pair, truncate)
 
     def encrypt(
         self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
@@ -77,16 +96,18 @@ class Client:
         embedder, wiring = self._model.embedder, self._model.wiring
         tokens = as_tokens(embedder, texts, text_pair, truncate)
         count = len(tokens.input_ids)
+        if count > MOST_INPUTS:
+            raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
         require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
         ciphertexts = [
             list(map(self._secret.encrypt, slots, wiring.levels))
             for slots in wiring.scatter(embedder.embed(tokens), tokens.attention_mask)
         ]
-        return Request(self.info.parameter_hash, self._key_id, self.info.model_id, ciphertexts)
+        return Request(self.info.parameter_hash, self.key_id, self.info.model_id, ciphertexts)
 
     def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         """Never show the result to the server: a decrypted CKKS value can betray the key."""
-        Response.require(response, self.info.model_id, self._key_id)
+        Response.require(response, self.info.model_id, self.key_id)
         wiring = self._model.wiring
         try:
             slots = np.array(
@@ -101,10 +122,11 @@ class Client:
         return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
-        with container.read(path, _SECRET_KIND) as (header, blobs):
+        with container.read(path, SECRET_KIND) as (header, blobs):
             if header.parameter_hash != self.info.parameter_hash:
                 raise FormatError(f"{path} was made for other parameters: make the keys again")
             (blob,) = blobs
-            return _native.SecretKey(self._context, np.frombuffer(blob, np.int8)), str(
-                header.key_id
-            )
+            if not is_id(header.key_id):
+                raise ValueError("its id is malformed")
+            secret = _native.SecretKey(self._context, np.frombuffer(blob, np.int8))
+            return secret, str(header.key_id)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from fheformer import _native
+from fheformer.errors import FormatError
 from fheformer.ir.program import KeySpec, ParameterSet
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.model_info import parameter_hash, parameters_from_json
+from fheformer.runtime.model_info import ModelInfo, parameter_hash, parameters_from_json
 from fheformer.runtime.native import make_context, native_parameters
 
 _KIND = "evaluation keys"
@@ -42,12 +43,47 @@ class EvaluationKeys:
         container.write(path, header, sizes, (self.handle.export_key(context, s) for s in specs))
 
     @classmethod
-    def load(cls, path: PathLike) -> EvaluationKeys:
-        with container.read(path, _KIND) as (header, blobs):
-            parameters = parameters_from_json(header.fields["parameters"])
-            chain, specs = native_parameters(parameters), header.fields["specs"]
+    def load(cls, path: PathLike, name: str | None = None) -> EvaluationKeys:
+        """`name` stands for the path in errors."""
+        described = KeyFile.read(path, name)
+        with container.read(path, _KIND, name) as (header, blobs):
+            parameters, specs = described.parameters, described.specs
+            chain = native_parameters(parameters)
             require_memory(8 * chain.degree * sum(map(chain.key_limbs, specs)), "loading the keys")
             context, handle = make_context(parameters, None), _native.EvaluationKeys(chain)
             for spec, blob in zip(specs, blobs, strict=True):
                 handle.import_key(context, spec, blob)
             return cls(handle, parameters, str(header.key_id))
+
+
+@dataclass(frozen=True)
+class KeyFile:
+    """What a file of evaluation keys says of itself. Reading that takes no time."""
+
+    key_id: str
+    parameters: ParameterSet
+    specs: list[KeySpec]
+
+    @classmethod
+    def read(cls, path: PathLike, name: str | None = None, verify: bool = False) -> KeyFile:
+        with container.outline(path, _KIND, name, verify) as (header, sizes, _):
+            parameters = parameters_from_json(header.fields["parameters"])
+            specs = list(map(tuple, header.fields["specs"]))
+            if sizes != list(map(native_parameters(parameters).key_bytes, specs)):
+                raise ValueError("its keys have the wrong sizes")
+            return cls(str(header.key_id), parameters, specs)
+
+    def fits(self, info: ModelInfo) -> bool:
+        """A key serves at its own level and below."""
+        levels = {spec[:3]: spec[3:] for spec in self.specs}
+        return self.parameters == info.parameters and all(
+            spec[:3] in levels and all(map(int.__ge__, levels[spec[:3]], spec[3:]))
+            for spec in info.forecast.key_specs
+        )
+
+    def require_fit(self, info: ModelInfo) -> None:
+        if not self.fits(info):
+            raise FormatError(
+                "the evaluation keys do not fit this model: make the keys again, with "
+                "`fheformer keygen` on this model's folder"
+            )

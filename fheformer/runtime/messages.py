@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import ClassVar, TypeVar
@@ -9,6 +10,9 @@ from typing import ClassVar, TypeVar
 from fheformer.errors import FormatError
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
+from fheformer.runtime.memory import require_memory
+
+MOST_INPUTS = 4096  # in one message, which keeps its header short
 
 _Kind = TypeVar("_Kind", bound="Message")
 
@@ -28,15 +32,24 @@ class Message:
         return sum(len(blob) for group in self.ciphertexts for blob in group)
 
     def save(self, path: PathLike) -> None:
+        with container.atomic_file(path) as stream:
+            stream.writelines(self.encode())
+
+    def encode(self) -> Iterator[bytes]:
+        """Yield its file in parts, of which the last is the checksum."""
         fields = {"counts": [len(group) for group in self.ciphertexts]}
         header = Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
         blobs = [blob for group in self.ciphertexts for blob in group]
-        container.write(path, header, [len(blob) for blob in blobs], blobs)
+        return container.encode(header, [len(blob) for blob in blobs], blobs)
 
     @classmethod
-    def load(cls: type[_Kind], path: PathLike) -> _Kind:
-        with container.read(path, cls.kind) as (header, blobs):
+    def load(cls: type[_Kind], path: PathLike, name: str | None = None) -> _Kind:
+        """`name` stands for the path in errors."""
+        require_memory(container.file_size(path), f"reading {name or path}")
+        with container.read(path, cls.kind, name) as (header, blobs):
             groups = [list(islice(blobs, count)) for count in header.fields["counts"]]
+            if not groups or not all(groups):
+                raise ValueError("an input has no ciphertexts")
             return cls(header.parameter_hash, str(header.key_id), str(header.model_id), groups)
 
     @classmethod
@@ -44,15 +57,19 @@ class Message:
         """Refuse anything but this kind of message, for this model and key."""
         if not isinstance(message, cls):
             raise FormatError(f"expected a {cls.__name__}, but got {type(message).__name__}")
-        if message.model_id != model_id:
-            raise FormatError(
-                f"the {cls.kind} was made for another model: use the client and server folders of "
-                "one conversion"
-            )
+        cls.require_model(message.model_id, model_id)
         if message.key_id != key_id:
             raise FormatError(
                 f"the {cls.kind} was made under another secret key: use the keys of the client "
                 "that encrypted it"
+            )
+
+    @classmethod
+    def require_model(cls, found: str | None, model_id: str) -> None:
+        if found != model_id:
+            raise FormatError(
+                f"the {cls.kind} was made for another model: use the client and server folders of "
+                "one conversion"
             )
 
 

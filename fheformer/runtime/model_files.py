@@ -19,7 +19,7 @@ from fheformer.runtime.embedder import Embedder
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
 
-CLIENT_FILE, SERVER_FILE, _TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
+CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 
 
@@ -32,7 +32,7 @@ class ClientModel:
     wiring: Wiring
 
     def save(self, folder: PathLike) -> None:
-        with container.atomic_file(Path(folder, _TOKENIZER_FILE)) as stream:
+        with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:
             stream.write(self.embedder.tokenizer_json.encode())
         tree = _client_tree(self.embedder, self.wiring)
         _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
@@ -42,7 +42,7 @@ class ClientModel:
         path = find_half(folder, "client")
         with container.read(path, "client model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
-            beside = path.with_name(_TOKENIZER_FILE)
+            beside = path.with_name(TOKENIZER_FILE)
             tokenizer = beside.read_bytes() if beside.is_file() else b""
             if hashlib.sha256(tokenizer).hexdigest() != tree["tokenizer"]:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")

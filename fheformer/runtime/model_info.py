@@ -84,8 +84,7 @@ class ModelInfo:
         if self.parameters.insecure and not allow_insecure:
             raise FormatError(
                 "this model was converted with toy parameters that protect nothing: convert it "
-                "again without them (tests pass --insecure-log-degree, or allow_insecure=True to a "
-                "Client)"
+                "again without them (tests pass --insecure-log-degree or --allow-insecure)"
             )
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from fheformer import _native
 from fheformer.errors import FormatError
 from fheformer.runtime.container import PathLike
-from fheformer.runtime.keys import EvaluationKeys
+from fheformer.runtime.keys import EvaluationKeys, KeyFile
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import compile_program, make_context
-from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.progress import Progress, progress_bar
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Server:
         self.last_measurement: Measurement | None = None
         self._context = make_context(model.info.parameters, threads)
         if not isinstance(keys, EvaluationKeys):
+            KeyFile.read(keys).require_fit(model.info)
             keys = EvaluationKeys.load(keys)
         require_memory(model.info.forecast.working_memory_bytes, "evaluating this model")
         self._key_id = keys.key_id
@@ -50,8 +51,11 @@ class Server:
         """Open a converted folder or its server half, with evaluation keys or their file."""
         return cls(ServerModel.load(folder), keys, threads=threads)
 
-    def evaluate(self, request: Request, *, progress: bool = True) -> Response:
-        """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable."""
+    def evaluate(self, request: Request, *, progress: Progress = True) -> Response:
+        """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable.
+
+        `progress` may be a function of the share done, and an error that it raises stops it too.
+        """
         Request.require(request, self.info.model_id, self._key_id)
         answers: list[list[bytes]] = []
         with progress_bar("Evaluating", self._work * len(request.ciphertexts), progress) as advance:

@@ -1,0 +1,188 @@
+"""The commands for a client and a server that are apart. None of them imports torch."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from typing import Any
+
+from fheformer.comparison import read_answer
+from fheformer.errors import InputError
+from fheformer.pipelines.spans import require_contexts
+from fheformer.reports import Stopwatch, describe
+from fheformer.runtime.client import Client
+from fheformer.runtime.container import PathLike, check_writable
+from fheformer.runtime.key_folder import KeyFolder
+from fheformer.runtime.keys import KeyFile
+from fheformer.runtime.memory import peak_memory
+from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
+from fheformer.runtime.remote.tokens import read_tokens
+from fheformer.runtime.server import Server
+from fheformer.runtime.texts import Texts, as_list
+
+
+def keygen(
+    folder: PathLike,
+    output: PathLike,
+    *,
+    force: bool = False,
+    progress: bool = True,
+    **opening: Any,
+) -> dict[str, Any]:
+    """Write `output`/secret.key and `output`/evaluation.keys.
+
+    Here and below, `opening` has `threads` and `allow_insecure`, as for a Client.
+    """
+    watch, keys = Stopwatch(), KeyFolder(output)
+    client = Client.from_pretrained(folder, **opening)
+    with keys.locked(), watch.timed("keygen"):
+        keys.fill(client, force, progress)
+    files = {"secret_key": str(keys.secret), "evaluation_keys": str(keys.evaluation)}
+    return {**files, **_report(client.info, watch)}
+
+
+def encrypt(
+    folder: PathLike,
+    texts: Texts,
+    *,
+    key: PathLike,
+    output: PathLike,
+    truncate: bool = False,
+    **opening: Any,
+) -> dict[str, Any]:
+    """Write one request for all of `texts`."""
+    check_writable(output)
+    watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
+    tokens = client.tokenize(texts, truncate=truncate)
+    with watch.timed("encrypt"):
+        client.encrypt(tokens).save(output)
+    counts = {"inputs": len(tokens.truncated), "truncated": int(tokens.truncated.sum())}
+    return {"request": str(output), **counts, **_report(client.info, watch)}
+
+
+def evaluate(
+    folder: PathLike,
+    request: PathLike,
+    *,
+    keys: PathLike,
+    output: PathLike,
+    threads: int | None = None,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Write the response to the file `request`. Every check comes before the slow steps."""
+    check_writable(output, inputs=(request, keys))
+    watch, message, key_id = Stopwatch(), Request.load(request), KeyFile.read(keys).key_id
+    model = ServerModel.load(folder)
+    Request.require(message, model.info.model_id, key_id)
+    server = Server(model, keys, threads=threads)
+    with watch.timed("evaluate"):
+        server.evaluate(message, progress=progress).save(output)
+    machine = {"kernel": choose_kernel(), "threads": choose_threads(threads)}
+    files = {"response": str(output), "inputs": len(message.ciphertexts)}
+    return {**files, **machine, **_report(model.info, watch)}
+
+
+def decrypt(
+    folder: PathLike, response: PathLike, *, key: PathLike, **opening: Any
+) -> dict[str, Any]:
+    """Return the answers in the file `response`."""
+    watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
+    with watch.timed("decrypt"):
+        outputs = client.decrypt(Response.load(response)).results
+    results = [read_answer(client.info, one) for one in outputs]
+    return {"results": results, **_report(client.info, watch)}
+
+
+def serve(
+    folder: PathLike,
+    *,
+    host: str = DEFAULT_HOST,
+    port: int = DEFAULT_PORT,
+    state_dir: PathLike | None = None,
+    tokens: PathLike | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+    threads: int | None = None,
+    **limits: Any,
+) -> dict[str, Any]:
+    """Answer over HTTP until SIGINT or SIGTERM. `limits` are the fields of `Limits`."""
+    from fheformer.runtime.remote.listener import Listener  # these load FastAPI
+    from fheformer.runtime.remote.service import Service
+
+    listener = Listener(host, port, tokens, tls_cert, tls_key)
+    service = Service(folder, state_dir, Limits(**limits), threads)
+    log, handler = logging.getLogger("fheformer.serve"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    try:
+        listener.serve(service, lambda url: log.info("Listening on %s", url))
+    finally:
+        log.removeHandler(handler)
+    left = {"state_dir": str(service.state_dir), "unfinished_jobs": len(service.jobs)}
+    return {**left, **_report(service.info, Stopwatch())}
+
+
+def query(
+    url: str,
+    texts: Texts,
+    *,
+    key_dir: PathLike,
+    token_file: PathLike | None = None,
+    ca_file: PathLike | None = None,
+    wait: float = DEFAULT_WAIT,
+    truncate: bool = False,
+    progress: bool = True,
+    **opening: Any,
+) -> dict[str, Any]:
+    """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN."""
+    items, watch, outputs = as_list(texts), Stopwatch(), []
+    network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait}
+    client = Client.from_url(url, key_dir, progress=progress, **network, **opening)
+    try:
+        tokens = client.tokenize(items, truncate=truncate)
+        if client.info.task == "question-answering":
+            require_contexts(tokens)
+        with watch.timed("keygen"):
+            client.upload_keys()
+        for part in client.split(tokens):
+            with watch.timed("encrypt"):
+                request = client.encrypt(part)
+            with watch.timed("evaluate"):
+                response = client.evaluate(request)
+            with watch.timed("decrypt"):
+                outputs += client.decrypt(response).results
+    finally:
+        client.close()
+    results = [
+        {**read_answer(client.info, *answer), "truncated": bool(cut)}
+        for answer, cut in zip(
+            zip(outputs, items, tokens.pieces, strict=True), tokens.truncated, strict=True
+        )
+    ]
+    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
+    return {"results": results, **machine, **_report(client.info, watch)}
+
+
+def _token(path: PathLike | None) -> str | None:
+    if path is None:
+        return os.environ.get("FHEFORMER_TOKEN", "").strip() or None
+    token, *others = read_tokens(path)
+    if others:
+        raise InputError(f"{path} holds several tokens: keep only your own in it")
+    return token
+
+
+def _report(info: ModelInfo, watch: Stopwatch) -> dict[str, Any]:
+    return {
+        "backend": "native",
+        **describe(info, advise=False),
+        "seconds": dict(watch.seconds),
+        "peak_memory_bytes": peak_memory(),
+    }

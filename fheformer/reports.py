@@ -1,0 +1,60 @@
+"""The parts that the commands' reports share."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from fheformer.runtime.model_info import ModelInfo
+
+
+class Stopwatch:
+    """Adds up the time of each stage."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[stage] += time.perf_counter() - start
+
+
+def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
+    """`advise` adds notes for whoever can convert the model again."""
+    forecast, check, notes = info.forecast, info.self_check, []
+    if advise and check.builtin_texts:
+        own = f"your {check.user_texts} texts and " if check.user_texts else ""
+        notes.append(
+            f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "
+            "inputs, convert with --calibration FILE and a few hundred texts like them."
+        )
+    if info.parameters.insecure:
+        notes.append("INSECURE: these are toy parameters, for tests only.")
+    return {
+        "source": info.source,
+        "revision": info.revision,
+        "task": info.task,
+        "pooling": info.pooling,
+        "normalize": info.normalize,
+        "max_length": info.max_length,
+        "model_id": info.model_id,
+        "security_bits": info.security_bits,
+        "ring_degree": 1 << info.parameters.log_degree,
+        "log_qp": info.parameters.log_qp,
+        "depth": forecast.depth,
+        "bootstraps": forecast.bootstraps,
+        "key_switches": forecast.key_switches,
+        "bytes": {
+            "evaluation_keys": forecast.key_bytes,
+            "request": forecast.request_bytes,
+            "response": forecast.response_bytes,
+        },
+        "simulated_self_check": asdict(check),
+        "notes": notes,
+    }

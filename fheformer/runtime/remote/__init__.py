@@ -1,0 +1,1 @@
+"""A client and a server over HTTP. docs/deployment.md has the routes."""

@@ -1,0 +1,202 @@
+"""A Client that has a server to send its requests to."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fheformer.errors import FHEFormerError, InputError, ServiceError
+from fheformer.runtime.client import Client
+from fheformer.runtime.container import MAX_HEADER, PathLike, file_size
+from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.key_folder import KeyFolder
+from fheformer.runtime.keys import KeyFile
+from fheformer.runtime.messages import MOST_INPUTS, Request, Response
+from fheformer.runtime.model_files import ClientModel
+from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
+from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.remote.connection import Connection, printable
+from fheformer.runtime.remote.protocol import DEFAULT_WAIT, ID_DIGITS, MODEL_FILES, State, is_id
+from fheformer.runtime.texts import Texts, as_tokens
+
+_UPLOAD_CHUNK, _MOST_MODEL_BYTES, _REQUEST_BYTES = 1 << 25, 1 << 32, 1 << 28
+_MOST_CONFLICTS = 90  # a second apart, which outlasts the server's patience with a dead upload
+_FIRST_POLL, _LONGEST_POLL, _BAR_STEPS = 0.05, 1.0, 1000
+
+
+class RemoteClient(Client):
+    """On first use it fetches its half of the model, and makes and uploads its keys."""
+
+    def __init__(
+        self,
+        url: str,
+        key_dir: PathLike,
+        *,
+        token: str | None = None,
+        ca_file: PathLike | None = None,
+        wait: float = DEFAULT_WAIT,
+        threads: int | None = None,
+        progress: bool = True,
+        allow_insecure: bool = False,
+    ) -> None:
+        """`wait` is how many seconds to keep trying a server that has gone away or is busy."""
+        self._server, self._keys = Connection(url, token, ca_file, wait), KeyFolder(key_dir)
+        self._progress, self.served = progress, self._server.call("GET", "/v1/model")
+        if not is_id(self.served.get("model_id")):
+            raise self._server.stranger()
+        with self._keys.locked():
+            secret = self._keys.secret if self._keys.secret.exists() else None
+            model = self._fetch_model(self.served["model_id"])
+            super().__init__(model, secret, threads=threads, allow_insecure=allow_insecure)
+            if secret is None:
+                self.save_secret_key(self._keys.secret)
+
+    def query(
+        self,
+        texts: Texts | Tokens,
+        text_pair: str | None = None,
+        *,
+        truncate: bool = False,
+        on_out_of_range: OnOutOfRange = "raise",
+    ) -> Outputs:
+        """Encrypt, have the server evaluate, and decrypt."""
+        check_policy(on_out_of_range)
+        results = []
+        for part in self.split(as_tokens(self._model.embedder, texts, text_pair, truncate)):
+            results += self.decrypt(self.evaluate(self.encrypt(part))).results
+        return Outputs(results, self._model.wiring.results.shape, on_out_of_range)
+
+    def split(self, tokens: Tokens) -> list[Tokens]:
+        """Return parts that each fit in one request."""
+        most = min(self._number(self.served, "max_request_bytes"), _REQUEST_BYTES) * 0.99
+        size = int(most // self.info.forecast.request_bytes)
+        return list(tokens.batches(min(max(size, 1), MOST_INPUTS)))
+
+    def evaluate(self, request: Request) -> Response:
+        """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C."""
+        job = self.submit(request)
+        try:
+            response = self.result(job)
+        except KeyboardInterrupt:
+            self._forget(job)
+            raise
+        self._forget(job)
+        return response
+
+    def submit(self, request: Request) -> str:
+        """Return the job's id. The same request makes the same job."""
+        Request.require(request, self.info.model_id, self.key_id)
+        self.upload_keys()
+        parts = list(request.encode())
+        job, size = parts[-1].hex()[:ID_DIGITS], str(sum(map(len, parts)))
+        self._server.call("PUT", f"/v1/jobs/{job}", content=parts, headers={"content-length": size})
+        return job
+
+    def status(self, job: str) -> dict[str, Any]:
+        """Return its `state`, its `progress` from 0 to 1, the jobs `ahead`, and any `error`."""
+        return self._server.call("GET", _job_route(job))
+
+    def result(self, job: str) -> Response:
+        """Wait for a job, and fetch its response."""
+        with progress_bar("Evaluating", [1] * _BAR_STEPS, self._progress) as advance:
+            self._follow(job, lambda share: advance(int(min(share, 1) * _BAR_STEPS)))
+        most = MOST_INPUTS * self.info.forecast.response_bytes + MAX_HEADER
+        with tempfile.TemporaryDirectory() as folder:
+            self._server.download(f"{_job_route(job)}/result", path := Path(folder, job), most)
+            return Response.load(path, "the server's response")
+
+    def delete(self, job: str) -> None:
+        """Cancel a job, or remove its result from the server."""
+        self._server.call("DELETE", _job_route(job))
+
+    def delete_keys(self) -> None:
+        """Remove this client's evaluation keys from the server."""
+        self._server.call("DELETE", f"/v1/keys/{self.key_id}")
+
+    def upload_keys(self) -> None:
+        """Send what the server lacks of the evaluation keys, making them first if need be."""
+        if self._server.call("GET", f"/v1/keys/{self.key_id}").get("complete"):
+            return
+        with self._keys.locked():
+            if not self._has_keys():
+                self.generate_keys(progress=self._progress).save(self._keys.evaluation)
+            try:
+                self._send_keys()
+            except ServiceError as error:
+                if error.status != 400:
+                    raise
+                # The server's start was of an earlier file, or ours has been damaged since.
+                if not self._has_keys(verify=True):
+                    self.generate_keys(progress=self._progress).save(self._keys.evaluation)
+                self._send_keys()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _fetch_model(self, model_id: str) -> ClientModel:
+        folder = self._keys.path / "models" / model_id
+        with suppress(FHEFormerError):
+            if (model := ClientModel.load(folder)).info.model_id == model_id:
+                return model
+        for name in MODEL_FILES:
+            self._server.download(f"/v1/model/{name}", folder / name, _MOST_MODEL_BYTES)
+        return ClientModel.load(folder)
+
+    def _has_keys(self, verify: bool = False) -> bool:
+        with suppress(FHEFormerError):
+            keys = KeyFile.read(self._keys.evaluation, verify=verify)
+            return keys.key_id == self.key_id and keys.fits(self.info)
+        return False
+
+    def _send_keys(self) -> None:
+        route, size, conflicts = f"/v1/keys/{self.key_id}", file_size(self._keys.evaluation), 0
+        steps = [1] * -(-size // _UPLOAD_CHUNK)
+        with (
+            open(self._keys.evaluation, "rb") as file,
+            progress_bar("Uploading keys", steps, self._progress) as advance,
+        ):
+            while not (status := self._server.call("GET", route)).get("complete"):
+                if (offset := int(self._number(status, "received"))) > size:
+                    self.delete_keys()
+                    offset = 0
+                advance(offset // _UPLOAD_CHUNK)
+                file.seek(offset)
+                place, chunk = {"offset": offset, "size": size}, file.read(_UPLOAD_CHUNK)
+                try:
+                    self._server.call("PUT", route, params=place, content=chunk)
+                except ServiceError as error:
+                    # A chunk that was sent again finds that part of it had arrived.
+                    if error.status != 409 or (conflicts := conflicts + 1) > _MOST_CONFLICTS:
+                        raise
+                    time.sleep(_LONGEST_POLL)
+            advance(len(steps))
+
+    def _follow(self, job: str, report: Callable[[float], None]) -> None:
+        pause = _FIRST_POLL
+        while (status := self.status(job)).get("state") != State.DONE:
+            if status.get("state") not in (State.QUEUED, State.RUNNING):
+                self._forget(job)
+                raise ServiceError(f"the job failed: {printable(status.get('error'))}")
+            report(self._number(status, "progress"))
+            time.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_POLL)
+        report(1)
+
+    def _forget(self, job: str) -> None:
+        with suppress(ServiceError):  # it will expire
+            self._server.call("DELETE", _job_route(job), patient=False)
+
+    def _number(self, answer: dict[str, Any], name: str) -> float:
+        if not (isinstance(value := answer.get(name), int | float) and 0 <= value < 1 << 62):
+            raise self._server.stranger()
+        return value
+
+
+def _job_route(job: str) -> str:
+    if not is_id(job):
+        raise InputError(f"{job!r:.50} is not a job's id: give what `submit` returned")
+    return f"/v1/jobs/{job}"

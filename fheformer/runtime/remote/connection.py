@@ -1,0 +1,135 @@
+"""Calls to a server, which wait out a restart, a full disk or a full queue. No secret is here."""
+
+from __future__ import annotations
+
+import json
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+
+from fheformer.errors import InputError, ServiceError
+from fheformer.runtime.container import PathLike, atomic_file, user_path
+from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
+
+_Result = TypeVar("_Result")
+
+_PASSING = (408, 429, 502, 503, 504, 507)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
+_TIMEOUT = httpx2.Timeout(120.0, connect=10.0)  # checking a set of keys takes a while
+_MOST_JSON_BYTES, _LONGEST_MESSAGE = 1 << 16, 400
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None, ca_file: PathLike | None, wait: float) -> None:
+        """`wait` is how long, in seconds, to keep trying a server that has answered before."""
+        try:
+            address = httpx2.URL(url)
+            usable = address.scheme in ("http", "https") and address.host and not address.userinfo
+        except (httpx2.InvalidURL, TypeError):
+            usable = False
+        if not usable or not 0 < (address.port or 1) < 1 << 16:
+            raise InputError("the URL must be like http://localhost:8000 or https://HOST:PORT")
+        local = is_loopback(address.host)
+        if token is not None and not TOKEN.fullmatch(token):
+            raise InputError(f"a token is {TOKEN_RULE}: check yours")
+        if token is not None and address.scheme == "http" and not local:
+            raise InputError(
+                f"over http, anyone on the way to {url} could copy your token: use https"
+            )
+        if not (isinstance(wait, int | float) and wait >= 0):
+            raise InputError(f"--wait must be a number of seconds, but is {wait!r}")
+        self._url, self._wait, self._met = url, wait, False
+        self._http = httpx2.Client(
+            base_url=address,
+            headers={"accept-encoding": "identity"}
+            | ({"authorization": f"Bearer {token}"} if token else {}),
+            verify=True if ca_file is None else _trusting(ca_file),
+            timeout=_TIMEOUT,
+            trust_env=not local,  # a proxy has another loopback
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, route: str, patient: bool = True, **options: Any) -> dict[str, Any]:
+        """Return the JSON object that answers. `content` must be readable more than once."""
+
+        def attempt() -> dict[str, Any]:
+            with self._http.stream(method, route, **options) as response:
+                self._check(response)
+                return {} if response.status_code == 204 else self._json(response)
+
+        return self._retried(attempt, patient)
+
+    def download(self, route: str, path: Path, most: int) -> None:
+        def attempt() -> None:
+            with self._http.stream("GET", route) as response:
+                self._check(response)
+                with atomic_file(path) as stream:
+                    stream.writelines(self._limited(response, most))
+
+        self._retried(attempt, patient=True)
+
+    def stranger(self) -> ServiceError:
+        return ServiceError(f"{self._url} does not answer as `fheformer serve` does: check the URL")
+
+    def _retried(self, attempt: Callable[[], _Result], patient: bool) -> _Result:
+        deadline, pause = time.monotonic() + self._wait, _FIRST_PAUSE
+        while True:
+            try:
+                return attempt()
+            except httpx2.RequestError as error:
+                remedy = "check the URL, and that the server runs"
+                if "certificate" in str(error).lower():
+                    remedy = "give its certificate, or its issuer's, with --ca-file"
+                cause = str(error) or type(error).__name__
+                failure = ServiceError(f"cannot reach {self._url} ({cause}): {remedy}")
+            except ServiceError as error:
+                if error.status not in _PASSING:
+                    raise
+                failure = error
+            if not (patient and self._met) or time.monotonic() + pause > deadline:
+                raise failure
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _check(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            self._met = True
+            return
+        message = f"{self._url} answered {response.status_code}: check the URL, or try again later"
+        with suppress(ServiceError, KeyError):
+            message = f"the server refused: {printable(self._json(response)['error'])}"
+        raise ServiceError(message, response.status_code)
+
+    def _json(self, response: httpx2.Response) -> dict[str, Any]:
+        with suppress(ValueError, RecursionError):
+            answer = json.loads(b"".join(self._limited(response, _MOST_JSON_BYTES)))
+            if isinstance(answer, dict):
+                return answer
+        raise self.stranger()
+
+    def _limited(self, response: httpx2.Response, most: int) -> Iterator[bytes]:
+        for chunk in response.iter_raw():  # never decompressed, so its size is what it seems
+            if (most := most - len(chunk)) < 0:
+                raise self.stranger()
+            yield chunk
+
+
+def printable(message: object) -> str:
+    """A server's words must not drive the terminal."""
+    return "".join(c if c.isprintable() else "?" for c in str(message)[:_LONGEST_MESSAGE])
+
+
+def _trusting(ca_file: PathLike) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=user_path(ca_file))
+    except OSError as error:
+        raise InputError(
+            f"cannot use {ca_file} ({error.strerror}): give a certificate in PEM"
+        ) from error

@@ -1,0 +1,92 @@
+"""One model's server, apart from HTTP: its state on disk, and the threads that work on it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from fheformer.errors import FormatError, InputError
+from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.model_files import ClientModel, ServerModel, find_half
+from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.remote.job_store import JobStore
+from fheformer.runtime.remote.key_store import KeyStore
+from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.remote.metrics import Metrics
+from fheformer.runtime.remote.protocol import MODEL_FILES
+from fheformer.runtime.remote.worker import Worker
+
+_SWEEP_SECONDS = 60.0
+
+
+class Service:
+    def __init__(
+        self, folder: PathLike, state_dir: PathLike | None, limits: Limits, threads: int | None
+    ) -> None:
+        model = ServerModel.load(folder)
+        if ClientModel.load(folder).info.model_id != model.info.model_id:
+            raise FormatError("the two halves come from different conversions: convert again")
+        self.info, self.limits, self.metrics = model.info, limits, Metrics()
+        self.kernel, self.threads = choose_kernel(), choose_threads(threads)
+        self.state_dir = (
+            _default_state(self.info.model_id) if state_dir is None else user_path(state_dir)
+        )
+        with ExitStack() as stack:
+            # Held open, so that converting into the folder again cannot change what is served.
+            client = find_half(folder, "client").parent
+            self.model_files = {n: stack.enter_context(open(client / n, "rb")) for n in MODEL_FILES}
+            self._open_state(stack)
+            self.worker = Worker(model, self.keys, self.jobs, self.metrics, limits, self.threads)
+            forecast = self.info.forecast
+            needed = (
+                self.worker.capacity * forecast.key_memory_bytes + forecast.working_memory_bytes
+            )
+            require_memory(needed, "serving this model with that --key-memory-gib")
+            self._held = stack.pop_all()
+        self.metrics.queue.set_function(self.jobs.__len__)
+        self.metrics.key_sets.set_function(self.keys.__len__)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stopping = threading.Event()
+        sweeper = threading.Thread(target=self._sweep, args=(stopping,), daemon=True)
+        with self._held:
+            self.worker.start()
+            sweeper.start()
+            try:
+                yield
+            finally:
+                stopping.set()
+                self.worker.stop()
+                sweeper.join()
+
+    def _open_state(self, stack: ExitStack) -> None:
+        try:
+            self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+            stack.callback(os.close, descriptor := os.open(self.state_dir, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
+            self.jobs = JobStore(self.state_dir / "jobs", self.info, self.limits)
+        except OSError as error:
+            cause = (
+                "another server uses it" if isinstance(error, BlockingIOError) else error.strerror
+            )
+            raise InputError(
+                f"cannot keep state in {self.state_dir}: {cause}; choose another --state-dir"
+            ) from error
+
+    def _sweep(self, stopping: threading.Event) -> None:
+        shortest = min(self.limits.key_days * 86400, self.limits.result_hours * 3600)
+        while not stopping.wait(min(max(shortest / 4, 0.1), _SWEEP_SECONDS)):
+            with suppress(OSError):  # the next sweep tries again
+                self.jobs.expire()
+                self.keys.expire(self.jobs.keys_in_use())
+
+
+def _default_state(model_id: str) -> Path:
+    return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "fheformer" / model_id
