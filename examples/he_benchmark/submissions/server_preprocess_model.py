@@ -1,0 +1,3 @@
+from stage import converted
+
+converted()  # weights stay plain matrices, so there is nothing more to prepare
