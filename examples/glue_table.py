@@ -3,6 +3,7 @@
 python examples/glue_table.py google/bert_uncased_L-2_H-128_A-2 -o runs/tiny \\
     --tasks sst2 mrpc rte qnli --seeds 0 1 2
 
+The first four columns are for the first seed, and the next two are means over all the seeds.
 Each finished stage is kept in the folder, so the same command continues a run that stopped.
 """
 
@@ -12,49 +13,58 @@ import argparse
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from fheformer import commands
 
-COLUMNS = ("Teacher", "Converted", "Student", "Converted student")
+ROLES = ("teacher", "student")
+COLUMNS = ("Teacher", "Converted", "Student", "Converted student", "Teachers", "Students")
 
 
-def remembered(path: Path, stage: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def remembered(path: Path, stage: Callable[..., dict[str, Any]], **options: Any) -> dict[str, Any]:
     if not path.exists():
         start = time.perf_counter()
-        report = {**stage(), "wall_seconds": time.perf_counter() - start}
+        report = {**stage(**options), "wall_seconds": time.perf_counter() - start}
         path.write_text(json.dumps(report, indent=1))
     kept: dict[str, Any] = json.loads(path.read_text())
     return kept
 
 
-def measure(options: argparse.Namespace, task: str, seed: int) -> list[float]:
+def measure(options: argparse.Namespace, task: str) -> list[float]:
     """Return a score for each column, in the task's first metric, and both counts of flags."""
-    folder, data = Path(options.output, f"{task}-{seed}"), {"data_dir": options.data_dir}
-    settings = {"glue": task, "seed": seed, "keep": options.keep, **data}
-    trained = remembered(
-        folder.with_suffix(".distill.json"),
-        lambda: commands.distill(options.model, folder, **settings),
-    )
+    folders = [Path(options.output, f"{task}-{seed}") for seed in options.seeds]
+    distill = partial(commands.distill, options.model, glue=task, data_dir=options.data_dir)
+    runs = [
+        remembered(
+            path.with_suffix(".distill.json"), distill, output=path, seed=seed, keep=options.keep
+        )
+        for path, seed in zip(folders, options.seeds, strict=True)
+    ]
+    glue = partial(commands.glue, task, data_dir=options.data_dir, max_length=options.max_length)
     reports = [
         remembered(
-            folder.with_suffix(f".{role}.json"),
-            lambda role=role: commands.glue(  # type: ignore[misc]
-                task, trained[role], max_length=options.max_length, threads=options.threads, **data
-            ),
+            folders[0].with_suffix(f".{role}.json"),
+            glue,
+            model=runs[0][role],
+            threads=options.threads,
         )
-        for role in ("teacher", "student")
+        for role in ROLES
     ]
-    metrics = [report[kind] for report in reports for kind in ("plain", "converted")]
-    return [100 * next(iter(one.values())) for one in metrics] + [r["flagged"] for r in reports]
+    scores = [percent(report[kind]) for report in reports for kind in ("plain", "converted")]
+    means = [fmean(percent(run["scores"][role]) for run in runs) for role in ROLES]
+    return scores + means + [report["flagged"] for report in reports]
 
 
-def print_row(name: str, values: np.ndarray) -> None:
+def percent(metrics: dict[str, float]) -> float:
+    return 100 * next(iter(metrics.values()))
+
+
+def print_row(name: str, values: list[float]) -> None:
     scores = " | ".join(f"{score:.1f}" for score in values[: len(COLUMNS)])
-    print(f"| {name} | {scores} | {values[-2]:.0f}, {values[-1]:.0f} |")
+    print(f"| {name} | {scores} | {values[-2]:.3g}, {values[-1]:.3g} |")
 
 
 def main() -> None:
@@ -69,12 +79,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, help="for the simulation")
     options = parser.parse_args()
 
-    runs = {task: [measure(options, task, s) for s in options.seeds] for task in options.tasks}
+    rows = {task: measure(options, task) for task in options.tasks}
+    if len(rows) > 1:
+        rows["Mean"] = list(map(fmean, zip(*rows.values(), strict=True)))
     print(f"| Task | {' | '.join(COLUMNS)} | Flagged |\n{'|---' * (len(COLUMNS) + 2)}|")
-    for task, values in runs.items():
-        print_row(task, np.mean(values, axis=0))
-    if len(runs) > 1:
-        print_row("Mean", np.mean(list(runs.values()), axis=(0, 1)))
+    for name, values in rows.items():
+        print_row(name, values)
 
 
 if __name__ == "__main__":

@@ -122,7 +122,8 @@ def test_a_pruned_student_drops_what_its_teacher_does_not_use(data, tmp_path):
         layer.output.dense.weight[:, ::2] = 0
     model.save_pretrained(folder)
     options = {**QUICK, "epochs": 1, "learning_rate": 1e-9, "keep": 0.5}
-    commands.distill(folder, tmp_path / "student", train=data / "texts.txt", **options)
+    report = commands.distill(folder, tmp_path / "student", train=data / "texts.txt", **options)
+    assert report["kept"]["heads"] == [4, 8]
 
     student = load(tmp_path / "student")
     matrices = [step.weight for step in student.steps if step.op is Op.LINEAR]
@@ -140,11 +141,15 @@ def test_the_warm_start_alone_follows_the_teacher(trained, data, tmp_path):
     assert report["scores"]["student"]["accuracy"] > 0.9
 
 
-def test_a_pre_norm_model_is_distilled_too(data, tmp_path):
-    folder = make_checkpoint(tmp_path / "teacher", "megatron-bert")
+@pytest.mark.parametrize("family", ["roberta-prelayernorm", "mpnet"])
+def test_pre_norm_and_position_biases_are_distilled_too(data, tmp_path, family):
+    folder = make_checkpoint(tmp_path / "teacher", family)
     report = commands.distill(folder, tmp_path / "student", train=data / "texts.txt", **QUICK)
     assert report["held_out_exploded"] == 0
     assert report["held_out_loss"] < 1
+    model = FHEModel.from_pretrained(tmp_path / "student", **TOY)
+    found, plain = model.simulate("a good film").logits, model.reference("a good film")
+    np.testing.assert_allclose(found, plain, atol=0.05)
 
 
 def test_a_text_on_which_a_student_explodes_is_flagged_and_sets_no_range(trained, tmp_path):

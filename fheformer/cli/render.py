@@ -149,7 +149,8 @@ def _inspect(report: Report) -> Iterator[str]:
 
 def _distill(report: Report) -> Iterator[str]:
     yield f"Teacher     {report['teacher']}"
-    yield f"Student     {report['student']}"
+    kept = (f"{own} of {whole} {name}" for name, (own, whole) in report["kept"].items())
+    yield f"Student     {report['student']} ({', '.join(kept)})"
     yield (
         f"Trained     {report['epochs']} epochs of {report['texts']} texts, "
         f"{report['truncated']} truncated ({report['device']}{', bfloat16' * report['bfloat16']})"

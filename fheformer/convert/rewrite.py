@@ -42,14 +42,14 @@ def prepare(graph: Graph) -> Graph:
 
 def _pad_rows(node: Node, rows: int) -> Node:
     """The extra rows take the last row's constants."""
-    if node.shape[0] == 1:
-        return node
-    extra, attrs = (0, rows - node.shape[0]), dict(node.attrs)
+    attrs, own = dict(node.attrs), rows if node.shape[0] > 1 else 1
+    extra = (0, own - node.shape[0])
     if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
         attrs["shift"] = np.pad(attrs["shift"], (extra, (0, 0)), mode="edge")
     if node.op is Op.ATTENTION and attrs.get("bias") is not None:
-        attrs["bias"] = np.pad(attrs["bias"], ((0, 0), extra, extra), mode="edge")
-    return replace(node, shape=(rows, node.shape[1]), attrs=attrs)
+        keys = (0, rows - attrs["bias"].shape[2])
+        attrs["bias"] = np.pad(attrs["bias"], ((0, 0), extra, keys), mode="edge")
+    return replace(node, shape=(own, node.shape[1]), attrs=attrs)
 
 
 def narrow_to_first_token(graph: Graph) -> Graph:

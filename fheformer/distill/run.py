@@ -32,7 +32,7 @@ TEACHER_FOLDER = "teacher"
 _FEWEST_TEXTS, _CALIBRATION_TEXTS = 20, 1024
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.05, 1000
 # By default, as many epochs as make this many steps. A teacher soon overfits a small set.
-_STUDENT_STEPS, _TEACHER_STEPS, _MOST_TEACHER_EPOCHS = 2000, 4000, 6
+_STUDENT_STEPS, _TEACHER_STEPS, _MOST_TEACHER_EPOCHS = 1000, 4000, 6
 # A learning rate times the model's width: 1e-4 and 3e-5 for BERT-base.
 _STUDENT_RATE, _TEACHER_RATE = 0.08, 0.025
 
@@ -122,6 +122,7 @@ def distill(
         "texts": len(rows),
         "held_out": len(held_out),
         "truncated": run.truncated,
+        "kept": lesson.kept(),
         "epochs": epochs,
         "held_out_loss": -quality,
         "held_out_exploded": len(held_out) - len(tame(held_out)),

@@ -26,6 +26,7 @@ _BPMAX = {"power": 5, "offset": 5.0}  # the paper's p and c
 _SWAPPED = 0.1
 _JOINED = 0.1  # runs of texts, for each text
 _WORST_LOSS = 10.0  # for one text
+_VARIANCE_TEXTS = 64  # the fewest that set the scale of the prediction loss
 _PRUNING_TOKENS, _WARM_TOKENS, _WARM_BATCH_TOKENS = 20_000, 32_000, 768
 
 
@@ -51,7 +52,9 @@ class Lesson:
     def job(self, held_out: np.ndarray, progress: bool) -> Job:
         batches = list(map(self.texts.take, self.texts.ordered(held_out)))
         outputs = [self.teacher(**batch) for batch in batches]
-        rows = torch.cat([x.flatten(0, -2) for x in outputs])
+        extra = self._rows[: max(_VARIANCE_TEXTS - len(held_out), 0)]
+        others = [self.teacher(**self.texts.take(extra))] if len(extra) else []
+        rows = torch.cat([x.flatten(0, -2) for x in outputs + others])
         variance = float(rows.var(dim=0, correction=0).mean() + 1e-3 * rows.square().mean()) + 1e-9
 
         def quality() -> float:
@@ -68,6 +71,14 @@ class Lesson:
 
         loss = partial(self._loss, variance=variance)
         return Job("Distilling", self.student, self.texts, self._rows, loss, quality, start)
+
+    def kept(self) -> dict[str, list[int]]:
+        """Return how many heads and activations the student has, each beside its teacher's."""
+        steps = (self.student.steps, self.teacher.steps)
+        return {
+            "heads": [sum(step.settings.get("heads", 0) for step in one) for one in steps],
+            "activations": [sum(s.width for s in one if s.op is Op.ACTIVATION) for one in steps],
+        }
 
     def _sample(self, tokens: int) -> list[Batch]:
         batches = self.texts.ordered(self.texts.first(self._rows, tokens), _WARM_BATCH_TOKENS)

@@ -103,7 +103,7 @@ class _Fit:
         """
         steps = self.student.steps
         (other,) = set(steps[total].inputs) - {number} or {number}
-        if other >= number:
+        if other >= number and steps[other].op is Op.LINEAR:
             return  # of two branches, the later one is fitted
         step, wanted, residual = steps[number], self.theirs[total], self.ours[other]
         norm = self.student.sole_user(total, Op.NORMALIZE)
@@ -128,6 +128,6 @@ def _ridge(weight: torch.Tensor, bias: torch.Tensor, x: torch.Tensor, y: torch.T
     # The median keeps a feature that hardly fired here from getting a huge weight.
     sizes = gram.diagonal()
     sizes += _RIDGE * len(gram) / len(x) * (sizes.median() + 0.1 * sizes) + 1e-4 * sizes + 1e-9
-    change = torch.linalg.solve(gram, x.T @ errors).T
+    change = torch.linalg.solve(gram, x.T @ (errors - errors.mean(dim=0))).T
     weight.add_(change)
     bias.add_(errors.mean(dim=0) - change @ mean)
