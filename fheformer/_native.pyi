@@ -11,7 +11,6 @@ from fheformer.ir.program import Instruction, KeySpec
 _Counts: TypeAlias = tuple[int, int, int, int, int]
 
 BASE_PRIMES: int  # primes at level 0
-RESPONSE_PRIMES: int
 EVAL_MOD_PRIMES: int
 EVAL_MOD_PRODUCTS: int
 MESSAGE_RATIO: float
@@ -72,6 +71,7 @@ class Parameters:
         """The special primes of a key switch on that many primes, and each digit's primes."""
 
     def ciphertext_bytes(self, primes: int, seeded: bool) -> int: ...
+    def shrunk_bytes(self, period: int, bound: float) -> int: ...
     def key_bytes(self, spec: KeySpec) -> int: ...
     def key_limbs(self, spec: KeySpec) -> int: ...
     def key_modulus_bits(self, spec: KeySpec) -> float: ...
@@ -98,8 +98,14 @@ class SecretKey:
     """Drawn from the system's randomness, or restored from its coefficients."""
 
     def __init__(self, context: Context, coefficients: np.ndarray = ...) -> None: ...
-    def coefficients(self) -> np.ndarray: ...
+    def coefficients(self) -> np.ndarray:
+        """The main secret's, and then the response secret's."""
+
     def encrypt(self, values: np.ndarray, level: int) -> bytes: ...
+    def encrypt_packet(self, values: np.ndarray, bounds: Sequence[float]) -> bytes:
+        """One period for each bound, up to the ring's degree in all."""
+
+    def decrypt_shrunk(self, data: bytes, period: int, bound: float) -> np.ndarray: ...
     def decrypt(self, data: bytes, level: int, period: int) -> np.ndarray:
         """One period of a program's output, which was at `level`."""
 

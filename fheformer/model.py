@@ -65,6 +65,7 @@ class FHEModel:
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
         approximations: Mapping[str, Callable[..., Any] | str] | None = None,
+        large_requests: bool = False,
         revision: str | None = None,
         token: str | bool | None = None,
         cache_dir: PathLike | None = None,
@@ -78,6 +79,7 @@ class FHEModel:
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
+        `large_requests` saves the server a few bootstraps, for requests that are 20 times the size.
         `insecure_log_degree` picks a toy ring that protects nothing, for tests.
         """
         hub: dict[str, Any] = {
@@ -97,6 +99,7 @@ class FHEModel:
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
                 "--revision": revision not in (None, opened.info.revision),
+                "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
                 "tokenizer": tokenizer is not None,
                 "labels": labels is not None and list(labels) != opened.info.labels,
@@ -127,7 +130,8 @@ class FHEModel:
             raise InputError(f"labels go with a module: those of {model} are in its config.json")
         else:
             source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
-        halves = convert(source, max_length, texts, tolerance, approximations, insecure_log_degree)
+        choices = (approximations, insecure_log_degree, large_requests)
+        halves = convert(source, max_length, texts, tolerance, *choices)
         return cls(*halves, source, hub)
 
     def save_pretrained(self, folder: PathLike) -> None:

@@ -2,9 +2,12 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 from fheformer import _native
+from fheformer.ir.program import Code
 from fheformer.runtime.native import compile_program, make_context
+from fheformer.runtime.transport import seal, unseal
 
 TOY_LOG_DEGREE = 10
 TEXTS = ["a gripping film", "", ("how do vaccines work", "vaccines train the immune system")]
@@ -20,5 +23,14 @@ def run_encrypted(program, inputs):
     context, compiled = make_context(program.parameters, 2), compile_program(program)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, compiled, secret.make_keys(compiled.key_specs()))
-    outputs, _, _ = executor.run(list(map(secret.encrypt, inputs, program.input_levels)))
+    shrinks = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
+    wiring = SimpleNamespace(
+        slots=program.slots,
+        levels=program.input_levels,
+        packet_bounds=program.packet_bounds,
+        shapes=[(attrs["period"], attrs["bound"]) for attrs in shrinks],
+    )
+    outputs, _, _ = executor.run(seal(secret, wiring, inputs, 1 << program.parameters.log_degree))
+    if shrinks:
+        return unseal(secret, wiring, outputs)
     return [secret.decrypt(output, 0, program.slots) for output in outputs]

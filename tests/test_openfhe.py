@@ -85,7 +85,7 @@ def test_every_kernel_set_decrypts_what_openfhe_encrypted_and_rotated(peer):
     special = [q for q in spare.special + spare.low[1:3] if q not in primes]
     parameters = _native.Parameters(10, primes + spare.low[3:], [], special, insecure=True)
     for kernel in _native.available_kernels():
-        key = _native.SecretKey(_native.Context(parameters, kernel, 1), coefficients)
+        key = _native.SecretKey(_native.Context(parameters, kernel, 1), np.tile(coefficients, 2))
         found = key.decrypt(data, 0, DEGREE // 2) * parameters.scale(0) / 2**40
         np.testing.assert_allclose(found, np.roll(values, -3), atol=1e-6)
 

@@ -56,12 +56,12 @@ def every_kernel(random, tokens, heads, head_width, width, single_query):
     )
 
 
-def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE):
-    packed = pack(graph, columns)
+def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE, packets=False):
     costs = CostModel(_native.Parameters.choose(log_degree, levels, 40, insecure=True))
     for node in graph.nodes():
         node.peak = 16.0
-    return assemble(packed, place_bootstraps(packed, costs), costs), packed.wiring, costs
+    packed = pack(graph, columns)
+    return assemble(packed, place_bootstraps(packed, costs), costs, packets), packed.wiring, costs
 
 
 def random_input(random, tokens, width):
@@ -76,7 +76,9 @@ def test_packed_programs_compute_their_graph(seed):
     columns = int(min(max(head_width << random.integers(0, 3), 2), 512 // tokens))
     heads, width, single_query = random.integers(1, 6), random.integers(1, 40), seed % 3 == 0
     graph = every_kernel(random, *map(int, (tokens, heads, head_width, width)), single_query)
-    program, wiring, _ = compiled(graph, columns, levels=int(random.integers(8, 13)))
+    program, wiring, _ = compiled(
+        graph, columns, int(random.integers(8, 13)), packets=seed % 8 != 4
+    )
     assert program.bootstraps > 0
 
     hidden, mask = random_input(random, tokens, width)

@@ -12,9 +12,10 @@ from fheformer import Client, FHEModel, _native
 from fheformer.errors import FormatError
 from fheformer.runtime.model_files import ClientModel, ServerModel
 from fheformer.runtime.native import make_context, native_parameters
+from fheformer.runtime.transport import unseal
 
 # log QP for 128 bits at N = 2^16: a uniform ternary secret, and one of weight 32.
-DENSE_LIMIT, SPARSE_LIMIT = 1747, 349
+DENSE_LIMIT, SPARSE_LIMIT, RESPONSE_LIMIT = 1747, 349, 106
 
 NO_TORCH = "import sys; assert not {'torch', 'transformers'} & set(sys.modules)"
 ENCRYPT = f"""
@@ -54,7 +55,7 @@ def test_a_server_process_answers_from_evaluation_keys_alone_and_no_side_loads_t
 
     secret = tmp_path / "client_side" / "secret.key"
     assert stat.S_IMODE(secret.stat().st_mode) == 0o600
-    coefficients = secret.read_bytes()[-300:-100]
+    coefficients = secret.read_bytes()[-1500:-1300]
     for path in (tmp_path / "server_side").rglob("*"):
         assert path.is_dir() or coefficients not in path.read_bytes()
 
@@ -68,7 +69,21 @@ def test_every_keys_modulus_is_within_the_table(secure_folder):
         kind, _, specials, low, high = spec
         bits = np.log2([*chain.low[:low], *chain.high[:high], *chain.special[:specials]]).sum()
         assert bits == pytest.approx(native_parameters(chain).key_modulus_bits(spec))
-        assert bits <= (SPARSE_LIMIT / 3 if kind == "to_sparse" else DENSE_LIMIT)
+        limits = {"to_sparse": SPARSE_LIMIT / 3, "to_response": RESPONSE_LIMIT}
+        assert bits <= limits.get(kind, DENSE_LIMIT)
+    assert info.forecast.request_bytes < 400_000
+    assert info.forecast.response_bytes < 50_000
+
+
+def test_the_response_secret_fills_its_ring_and_a_smaller_ring_is_refused(secure_folder):
+    context = make_context(ClientModel.load(secure_folder).info.parameters, 1)
+    coefficients = _native.SecretKey(context).coefficients()
+    small = coefficients[1 << 16 :].reshape(1 << 12, 16)
+    assert not small[:, 1:].any()
+    assert 0.6 < np.mean(small[:, 0] != 0) < 0.73
+    small[1::2] = 0
+    with pytest.raises(ValueError, match="degree 2048 is below 128-bit security"):
+        _native.SecretKey(context, coefficients).make_keys([("to_response", 1, 1, 1, 0)])
 
 
 @pytest.mark.parametrize("levels", range(1, 24))
@@ -122,11 +137,11 @@ def test_a_response_holds_only_the_outputs_and_the_health_value(toy_sides, toy_f
     client, server = toy_sides
     response = server.evaluate(client.encrypt("a gripping film"), progress=False)
     wiring = ClientModel.load(toy_folder).wiring
-    logits, health = (client._secret.decrypt(c, 0, wiring.slots) for c in response.ciphertexts[0])
+    logits, health = unseal(client._secret, wiring, response.ciphertexts[0])
     grid, answer = logits.reshape(wiring.rows, -1), client.decrypt(response).logits
     assert np.abs(grid[:, :2] - answer).max() < 1e-3
     assert np.abs(grid[:, 2:]).max() < 1e-6
-    assert np.ptp(health) < 1e-3
+    assert np.ptp(health) < wiring.health_limit / 10
 
 
 def test_a_per_token_response_holds_nothing_for_the_padding(tmp_path):
@@ -138,5 +153,5 @@ def test_a_per_token_response_holds_nothing_for_the_padding(tmp_path):
         model.connect(progress=False),
     )
     response = server.evaluate(client.encrypt("good"), progress=False)
-    slots = client._secret.decrypt(response.ciphertexts[0][0], 0, wiring.slots)
+    slots = unseal(client._secret, wiring, response.ciphertexts[0])[0]
     assert np.count_nonzero(np.abs(slots) > 1e-5) == client.decrypt(response).logits[0].size == 6

@@ -150,6 +150,16 @@ def test_a_damaged_start_of_an_upload_is_sent_again(server, keys):
     assert client.query(TEXTS[0]).status == ["ok"]
 
 
+def test_keys_that_rot_on_the_server_are_sent_again(toy_folder, keys, tmp_path):
+    with Served(toy_folder, tmp_path) as server:
+        (client := connect(server, keys)).upload_keys()
+        (stored,) = server.state.glob("keys/*")
+        stored.write_bytes(stored.read_bytes()[:-32] + bytes(32))
+        with pytest.raises(ServiceError, match="ask again"):
+            client.query(TEXTS[0])
+        assert client.query(TEXTS[0]).status == ["ok"]
+
+
 def test_a_job_survives_one_kill_and_any_clean_stop_but_not_two_kills(
     toy_folder, toy_model, keys, tmp_path
 ):

@@ -18,6 +18,8 @@ STEPS = {
     "multiply": (Code.MULTIPLY, {}, 2),
     "polynomial": (Code.POLYNOMIAL, {"coefficients": GELU, "guard_depth": 9}, 1),
     "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0}, 1),
+    "expand": (Code.EXPAND, {"bounds": [2.0]}, 1),
+    "shrink": (Code.SHRINK, {"bound": 500.0}, 1),
 }
 
 
@@ -45,6 +47,14 @@ def test_a_bootstrap_wraps_in_simulation_as_it_does_encrypted():
     inputs = np.linspace(-2000, 2000, 1024)[None, None]
     real = run_encrypted(program, inputs[0])[0]
     assert np.abs(real - inputs).max() > 1000
+    np.testing.assert_allclose(Simulator(program).run(inputs)[0, 0], real, atol=0.01)
+
+
+def test_a_packet_clips_where_a_bootstrap_would_wrap():
+    program = single_step("expand", 1024)
+    inputs = np.linspace(-2000, 2000, 1024)[None, None]
+    real = run_encrypted(program, inputs[0])[0]
+    np.testing.assert_allclose(real, inputs[0, 0].clip(-230.46, 230.46), atol=0.01)
     np.testing.assert_allclose(Simulator(program).run(inputs)[0, 0], real, atol=0.01)
 
 

@@ -11,26 +11,48 @@ namespace {
 using namespace py::literals;
 
 // In the order of KeyKind.
-constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse", "from_sparse"};
+constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse", "from_sparse",
+                                "to_response"};
+
+py::bytes seeded_bytes(const Context& context, const Ciphertext& ciphertext) {
+  const size_t primes = ciphertext.basis.low;
+  return make_bytes(ciphertext_size(context.parameters, primes, true),
+                    [&](Bytes out) { write_ciphertext(context, ciphertext, primes, out); });
+}
+
+Array<double> real_parts(const Slots& slots) {
+  Array<double> values(static_cast<py::ssize_t>(slots.size()));
+  std::ranges::transform(slots, values.mutable_data(), [](Complex slot) { return slot.real(); });
+  return values;
+}
 
 py::bytes encrypt(const SecretKey& key, const Array<double>& values, size_t level) {
   const Slots slots(values.data(), values.data() + values.size());
-  const Ciphertext ciphertext = interruptibly([&] { return key.encrypt(slots, level); });
-  const size_t primes = ciphertext.basis.low;
-  return make_bytes(ciphertext_size(key.context().parameters, primes, true),
-                    [&](Bytes out) { write_ciphertext(key.context(), ciphertext, primes, out); });
+  return seeded_bytes(key.context(), interruptibly([&] { return key.encrypt(slots, level); }));
+}
+
+py::bytes encrypt_packet(const SecretKey& key, const Array<double>& values,
+                         const std::vector<double>& bounds) {
+  const std::span numbers(values.data(), static_cast<size_t>(values.size()));
+  return seeded_bytes(key.context(),
+                      interruptibly([&] { return key.encrypt_packet(numbers, bounds); }));
 }
 
 Array<double> decrypt(const SecretKey& key, const py::bytes& bytes, size_t level, size_t period) {
   const ConstBytes data = view(bytes);
-  const Slots slots = interruptibly([&] {
+  return real_parts(interruptibly([&] {
     Ciphertext ciphertext = read_ciphertext(key.context(), kResponsePrimes, false, data);
     ciphertext.scale = key.context().parameters.scale(level);
     return key.decrypt(ciphertext, period);
-  });
-  Array<double> values(static_cast<py::ssize_t>(period));
-  std::ranges::transform(slots, values.mutable_data(), [](Complex slot) { return slot.real(); });
-  return values;
+  }));
+}
+
+Array<double> decrypt_shrunk(const SecretKey& key, const py::bytes& bytes, size_t period,
+                             double bound) {
+  const ConstBytes data = view(bytes);
+  return real_parts(interruptibly([&] {
+    return key.decrypt_shrunk(read_shrunk(key.context(), {period, bound}, data), period);
+  }));
 }
 
 EvaluationKeys make_keys(const SecretKey& key, const std::vector<KeySpec>& specs,
@@ -69,8 +91,17 @@ SecretKey new_secret(const Context& context) {
 }
 
 SecretKey restore_secret(const Context& context, const Array<std::int8_t>& stored) {
-  std::vector<i64> coefficients(stored.data(), stored.data() + stored.size());
-  return interruptibly([&] { return SecretKey(context, std::move(coefficients)); });
+  const std::int8_t *start = stored.data(), *middle = start + stored.size() / 2;
+  std::vector<i64> main(start, middle), response(middle, start + stored.size());
+  return interruptibly([&] { return SecretKey(context, std::move(main), std::move(response)); });
+}
+
+Array<std::int8_t> store_secret(const SecretKey& key) {
+  Array<std::int8_t> stored(static_cast<py::ssize_t>(2 * key.coefficients().size()));
+  const auto narrow = [](i64 c) { return static_cast<std::int8_t>(c); };
+  std::int8_t* rest = std::ranges::transform(key.coefficients(), stored.mutable_data(), narrow).out;
+  std::ranges::transform(key.response_coefficients(), rest, narrow);
+  return stored;
 }
 
 }  // namespace
@@ -103,14 +134,10 @@ void bind_keys(py::module_& module) {
   py::class_<SecretKey>(module, "SecretKey")
       .def(py::init(&new_secret), "context"_a, py::keep_alive<1, 2>())
       .def(py::init(&restore_secret), "context"_a, "coefficients"_a, py::keep_alive<1, 2>())
-      .def("coefficients",
-           [](const SecretKey& key) {
-             Array<std::int8_t> copy(static_cast<py::ssize_t>(key.coefficients().size()));
-             std::ranges::transform(key.coefficients(), copy.mutable_data(),
-                                    [](i64 c) { return static_cast<std::int8_t>(c); });
-             return copy;
-           })
+      .def("coefficients", &store_secret)
       .def("encrypt", &encrypt, "values"_a, "level"_a)
+      .def("encrypt_packet", &encrypt_packet, "values"_a, "bounds"_a)
+      .def("decrypt_shrunk", &decrypt_shrunk, "data"_a, "period"_a, "bound"_a)
       .def("decrypt", &decrypt, "data"_a, "level"_a, "period"_a)
       .def("make_keys", &make_keys, "specs"_a, "progress"_a = py::none());
 }

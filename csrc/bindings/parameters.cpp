@@ -4,6 +4,7 @@
 
 #include "bindings/bindings.hpp"
 #include "ckks/bootstrap.hpp"
+#include "ckks/compression.hpp"
 #include "ckks/eval_mod.hpp"
 
 namespace fheformer::bindings {
@@ -81,6 +82,12 @@ void bind_parameters(py::module_& module) {
       .def("scale", &Parameters::scale, "level"_a)
       .def("switch_shape", &switch_shape, "low"_a, "high"_a)
       .def("ciphertext_bytes", &ciphertext_size, "primes"_a, "seeded"_a)
+      .def(
+          "shrunk_bytes",
+          [](const Parameters& parameters, size_t period, double bound) {
+            return OutputShape{period, bound}.bytes(parameters);
+          },
+          "period"_a, "bound"_a)
       .def(
           "key_bytes",
           [](const Parameters& parameters, const KeySpec& spec) {

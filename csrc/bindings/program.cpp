@@ -96,6 +96,11 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
     result.operation = op::Bootstrap{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()};
+  } else if (name == "expand") {
+    result.operation =
+        op::Expand{attrs["period"].cast<size_t>(), attrs["bounds"].cast<std::vector<double>>()};
+  } else if (name == "shrink") {
+    result.operation = op::Shrink{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()}};
   } else {
     throw std::invalid_argument("unknown operation '" + name + "'");
   }
@@ -112,29 +117,46 @@ OwnedProgram make_program(const Parameters& parameters, std::vector<size_t> inpu
           Program(parameters, std::move(input_levels), std::move(read), std::move(outputs))};
 }
 
+std::vector<Ciphertext> read_request(const Context& context, const Program& program,
+                                     const std::vector<ConstBytes>& blobs) {
+  const std::vector<size_t>& levels = program.input_levels();
+  const size_t period = program.packet_period();
+  const size_t each = period == 0 ? 1 : inputs_per_packet(context.parameters, period);
+  if (blobs.size() != (levels.size() + each - 1) / each)
+    throw std::invalid_argument("the number of ciphertexts is wrong");
+  std::vector<Ciphertext> inputs;
+  for (size_t i = 0; i < levels.size(); ++i) {
+    const Basis basis = period == 0 ? at_level(levels[i]) : kLowest;
+    Ciphertext x = read_ciphertext(context, basis.low, true, blobs[i / each]);
+    inputs.push_back(period == 0 ? std::move(x) : select_pair(context, x, i % each / 2));
+  }
+  return inputs;
+}
+
+py::bytes write_output(const Context& context, const Ciphertext& output,
+                       const std::optional<OutputShape>& shape) {
+  if (shape) {
+    return make_bytes(shape->bytes(context.parameters),
+                      [&, own = *shape](Bytes out) { write_shrunk(context, output, own, out); });
+  }
+  return make_bytes(ciphertext_size(context.parameters, kResponsePrimes, false),
+                    [&](Bytes out) { write_ciphertext(context, output, kResponsePrimes, out); });
+}
+
 py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
               const py::object& progress) {
   const Context& context = executor.context();
-  const std::vector<size_t>& levels = executor.program().input_levels();
-  if (request.size() != levels.size())
-    throw std::invalid_argument("the number of ciphertexts is wrong");
-  std::vector<ConstBytes> data(request.size());
-  std::ranges::transform(request, data.begin(), view);
+  const Program& program = executor.program();
+  std::vector<ConstBytes> blobs(request.size());
+  std::ranges::transform(request, blobs.begin(), view);
 
   const auto report = reporter(progress);
-  const Executor::Result result = interruptibly([&] {
-    std::vector<Ciphertext> inputs(levels.size());
-    for (size_t i = 0; i < levels.size(); ++i) {
-      inputs[i] = read_ciphertext(context, at_level(levels[i]).low, true, data[i]);
-    }
-    return executor.run(std::move(inputs), report);
-  });
+  const Executor::Result result =
+      interruptibly([&] { return executor.run(read_request(context, program, blobs), report); });
   py::list response;
-  for (const Ciphertext& output : result.outputs) {
+  for (size_t i = 0; i < result.outputs.size(); ++i)
     response.append(
-        make_bytes(ciphertext_size(context.parameters, kResponsePrimes, false),
-                   [&](Bytes out) { write_ciphertext(context, output, kResponsePrimes, out); }));
-  }
+        write_output(context, result.outputs[i], program.shape_of(program.outputs()[i])));
   return py::make_tuple(response, result.seconds, result.key_switches);
 }
 
@@ -157,7 +179,6 @@ std::vector<Counts> counts(const std::vector<DftStage>& stages) {
 }  // namespace
 
 void bind_program(py::module_& module) {
-  module.attr("RESPONSE_PRIMES") = kResponsePrimes;
   module.def(
       "transform_counts",
       [](const py::object& terms, size_t inputs, size_t outputs) {

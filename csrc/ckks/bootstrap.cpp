@@ -44,6 +44,12 @@ Ciphertext raise(const Evaluator& evaluator, const Ciphertext& x, Basis basis) {
 
 }  // namespace
 
+double sine_gain(double bound) {
+  // The last factor is the best linear fit to the sine, which quarters its worst error.
+  const double angle = 2 * std::numbers::pi / kMessageRatio;
+  return bound / angle * (1 + angle * angle / 8);
+}
+
 BootstrapPlan::BootstrapPlan(const Parameters& parameters, size_t period) {
   if (parameters.high().empty()) throw std::invalid_argument("these parameters cannot bootstrap");
   if (period < 2 || period > parameters.slots() || !std::has_single_bit(period)) {
@@ -133,26 +139,30 @@ std::vector<Ciphertext> Bootstrapper::refresh(const Evaluator& evaluator,
   }
   Expression joined{.weighted = {{inputs[0], {1}}}};
   if (inputs.size() == 2) joined.weighted.push_back({inputs[1], {Complex(0, 1)}});
-  Ciphertext x =
+  const Ciphertext x =
       to_coefficients(evaluator, evaluator.evaluate_linear(joined, at_level(0), inputs[0]->scale),
                       parameters.top_value({1, 0}) / (kMessageRatio * bound));
-  x = to_slots(evaluator, raise(evaluator, evaluator.switch_with(kToSparseKey, x, x.basis),
-                                plan_.raised(level)));
+  return expand(evaluator, x, std::vector(inputs.size(), bound), level);
+}
+
+std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,
+                                             const Ciphertext& coefficients,
+                                             std::span<const double> bounds, size_t level) const {
+  const Parameters& parameters = context_->parameters;
+  const Ciphertext sparse = evaluator.switch_with(kToSparseKey, coefficients, coefficients.basis);
+  const Ciphertext x = to_slots(evaluator, raise(evaluator, sparse, plan_.raised(level)));
 
   const Ciphertext mirror = evaluator.conjugate(x);
   std::vector<Ciphertext> parts;
   parts.push_back(evaluator.add(x, mirror));
-  if (inputs.size() == 2) {
+  if (bounds.size() == 2) {
     const Complex i(0, 1);
     parts.push_back(
         evaluator.evaluate_linear({.weighted = {{&x, {-i}}, {&mirror, {i}}}}, x.basis, x.scale));
   }
-  // The last factor is the best linear fit to the sine, which quarters its worst error.
-  const double angle = 2 * std::numbers::pi / kMessageRatio;
-  const double gain = bound / angle * (1 + angle * angle / 8);
-  for (Ciphertext& part : parts) {
-    part = eval_mod(evaluator, part, parameters.scale(level) * gain);
-    part.scale = parameters.scale(level);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = eval_mod(evaluator, parts[i], parameters.scale(level) * sine_gain(bounds[i]));
+    parts[i].scale = parameters.scale(level);
   }
   return parts;
 }

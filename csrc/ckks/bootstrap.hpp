@@ -14,6 +14,9 @@ inline constexpr double kMessageRatio = 724;
 // Outside these bounds on the slots, the scales inside a bootstrap lose their precision.
 inline constexpr double kMinBound = 0x1p-4, kMaxBound = 0x1p16;
 
+// A coefficient of x * q0 comes out of a bootstrap as this times sin(2 pi x).
+double sine_gain(double bound);
+
 // The transforms of a bootstrap for slots that repeat with `period` (2 or more).
 class BootstrapPlan {
  public:
@@ -38,6 +41,9 @@ class Bootstrapper {
   std::vector<Ciphertext> refresh(const Evaluator& evaluator,
                                   std::span<const Ciphertext* const> inputs, double bound,
                                   size_t level) const;
+  // The second half alone: from coefficients on q0 to one ciphertext for each of 1 or 2 `bounds`.
+  std::vector<Ciphertext> expand(const Evaluator& evaluator, const Ciphertext& coefficients,
+                                 std::span<const double> bounds, size_t level) const;
 
  private:
   Ciphertext to_coefficients(const Evaluator& evaluator, Ciphertext x, double scale) const;

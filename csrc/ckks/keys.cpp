@@ -32,7 +32,8 @@ Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
   bool valid = basis.low >= 1 && parameters.full().contains(basis);
   switch (id.kind) {
     case KeyKind::kToSparse:
-      valid = id == kToSparseKey && basis == Basis{1, 0};
+    case KeyKind::kToResponse:
+      valid = (id == kToSparseKey || id == kToResponseKey) && basis == Basis{1, 0};
       break;
     case KeyKind::kFromSparse:
       valid = valid && id == kFromSparseKey;

@@ -12,6 +12,7 @@ enum class KeyKind : std::uint8_t {
   kAutomorphism,
   kToSparse,    // the only key under the sparse secret: q0 and one special prime
   kFromSparse,  // one digit, since it switches a ciphertext just raised from q0
+  kToResponse,  // the only key under the response secret: q0 and one special prime
 };
 
 struct KeyId {
@@ -30,6 +31,7 @@ KeyId conjugation_key(const Parameters& parameters, Basis basis);
 KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis);
 inline constexpr KeyId kToSparseKey{KeyKind::kToSparse, 1, 1};
 inline constexpr KeyId kFromSparseKey{KeyKind::kFromSparse, 1, 1};
+inline constexpr KeyId kToResponseKey{KeyKind::kToResponse, 1, 1};
 
 void need_key(KeyPlan& plan, KeyId id, Basis basis);
 

@@ -12,6 +12,10 @@ Primes every_prime(const Parameters& parameters) {
   return parameters.primes(parameters.full()) + parameters.specials(parameters.special().size());
 }
 
+Primes response_primes(const Parameters& parameters) {
+  return parameters.primes(kLowest) + parameters.specials(1);
+}
+
 u64 inverse_galois(u64 galois, size_t degree) {
   u64 inverse = galois;  // Newton's iteration doubles the correct low bits, from three
   for (int step = 0; step < 3; ++step) inverse *= 2 - galois * inverse;
@@ -23,21 +27,36 @@ u64 inverse_galois(u64 galois, size_t degree) {
 SecretKey::SecretKey(const Context& context)
     : context_(&context),
       secret_(Secret::generate(context.ring, SecretKind::kDense, every_prime(context.parameters),
-                               context.parameters.insecure())) {}
+                               context.parameters.insecure())),
+      response_(Secret::generate_in_subring(context.ring, response_degree(context.parameters),
+                                            response_primes(context.parameters),
+                                            context.parameters.insecure())) {}
 
-SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients)
+SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients,
+                     std::vector<i64> response_coefficients)
     : context_(&context),
       secret_(context.ring, SecretKind::kDense, std::move(coefficients),
-              every_prime(context.parameters), context.parameters.insecure()) {}
+              every_prime(context.parameters), context.parameters.insecure()),
+      response_(context.ring, SecretKind::kDense, std::move(response_coefficients),
+                response_primes(context.parameters), context.parameters.insecure()) {}
 
 Ciphertext SecretKey::encrypt(Slots values, size_t level) const {
   const Parameters& parameters = context_->parameters;
-  const Ring& ring = context_->ring;
   if (level > parameters.levels())
     throw std::invalid_argument("the level is above the chain's top");
-  const size_t degree = parameters.degree();
-  const Primes primes = parameters.primes(at_level(level));
-  const Plaintext plain = context_->encoder.encode(std::move(values), parameters.scale(level));
+  const double scale = parameters.scale(level);
+  return encrypt(context_->encoder.encode(std::move(values), scale), at_level(level), scale);
+}
+
+Ciphertext SecretKey::encrypt_packet(std::span<const double> values,
+                                     std::span<const double> bounds) const {
+  return encrypt(encode_packet(context_->parameters, values, bounds), kLowest, 1);
+}
+
+Ciphertext SecretKey::encrypt(const Plaintext& plain, Basis basis, double scale) const {
+  const Ring& ring = context_->ring;
+  const size_t degree = ring.degree();
+  const Primes primes = context_->parameters.primes(basis);
   const Seed seed = SecretRandom().seed();
   const UniformPoly mask(seed, 0);
 
@@ -50,7 +69,34 @@ Ciphertext SecretKey::encrypt(Slots values, size_t level) const {
     ring.kernels().add(polys[0][prime], polys[0][prime], message.get(), degree, q);
     mask.fill(polys[1][prime], 0, degree, prime, q);
   });
-  return {std::move(polys), at_level(level), parameters.scale(level), seed};
+  return {std::move(polys), basis, scale, seed};
+}
+
+Poly SecretKey::phase(const Secret& secret, const Ciphertext& ciphertext,
+                      const Primes& primes) const {
+  const Ring& ring = context_->ring;
+  Poly message = ring.allocate(primes);
+  ring.for_each_prime(primes, [&](size_t prime) {
+    const Modulus& q = ring.modulus(prime);
+    const u64 *mask = ciphertext.polys[1][prime], *residues = secret.residues()[prime];
+    ring.kernels().dot(message[prime], {&mask, &residues, 1}, ring.degree(), q);
+    ring.kernels().add(message[prime], message[prime], ciphertext.polys[0][prime], ring.degree(),
+                       q);
+    ring.ntt(prime).inverse(message[prime], message[prime]);
+  });
+  return message;
+}
+
+Slots SecretKey::decrypt_shrunk(const Ciphertext& ciphertext, size_t period) const {
+  const Poly message = phase(response_, ciphertext, {0});
+  const u64 q0 = context_->ring.modulus(0).value;
+  std::vector<double> coefficients(2 * period);
+  for (size_t k = 0; k < coefficients.size(); ++k) {
+    const u64 value = message[0][k * (context_->ring.degree() / coefficients.size())];
+    const auto centred = static_cast<i64>(2 * value > q0 ? value - q0 : value);
+    coefficients[k] = static_cast<double>(centred) / ciphertext.scale;
+  }
+  return context_->encoder.decode(coefficients);
 }
 
 Slots SecretKey::decrypt(const Ciphertext& ciphertext, size_t period) const {
@@ -58,17 +104,7 @@ Slots SecretKey::decrypt(const Ciphertext& ciphertext, size_t period) const {
   if (!std::has_single_bit(period) || 2 * period > ring.degree() || ciphertext.basis.low < 2) {
     throw std::invalid_argument("decryption needs two primes and a period that divides the slots");
   }
-  const Primes primes{0, 1};
-  Poly message = ring.allocate(primes);
-  ring.for_each_prime(primes, [&](size_t prime) {
-    const Modulus& q = ring.modulus(prime);
-    const u64 *mask = ciphertext.polys[1][prime], *secret = secret_.residues()[prime];
-    ring.kernels().dot(message[prime], {&mask, &secret, 1}, ring.degree(), q);
-    ring.kernels().add(message[prime], message[prime], ciphertext.polys[0][prime], ring.degree(),
-                       q);
-    ring.ntt(prime).inverse(message[prime], message[prime]);
-  });
-
+  const Poly message = phase(secret_, ciphertext, {0, 1});
   const Modulus &q0 = ring.modulus(0), &q1 = ring.modulus(1);
   const u64 inverse = q1.invert(q0.value % q1.value);
   const i128 modulus = i128{q0.value} * q1.value;
@@ -100,6 +136,8 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
         return make_switching_key(ring, secret_.residues(), sparse, gadget);
       case KeyKind::kFromSparse:
         return make_switching_key(ring, sparse.residues(), secret_, gadget);
+      case KeyKind::kToResponse:
+        return make_switching_key(ring, secret_.residues(), response_, gadget);
       default:
         const u64 inverse = inverse_galois(id.galois, ring.degree());
         return make_switching_key(ring, secret_.residues(),

@@ -3,30 +3,39 @@
 
 #include <functional>
 
-#include "ckks/keys.hpp"
+#include "ckks/compression.hpp"
 
 namespace fheformer {
 
 class SecretKey {
  public:
   explicit SecretKey(const Context& context);
-  SecretKey(const Context& context, std::vector<i64> coefficients);
+  SecretKey(const Context& context, std::vector<i64> coefficients,
+            std::vector<i64> response_coefficients);
 
   const Context& context() const { return *context_; }
   const std::vector<i64>& coefficients() const { return secret_.coefficients(); }
+  const std::vector<i64>& response_coefficients() const { return response_.coefficients(); }
 
   // `values` is one period of the slots.
   Ciphertext encrypt(Slots values, size_t level) const;
   // Reads the lowest two primes, so values must be under 2^86 / scale.
   Slots decrypt(const Ciphertext& ciphertext, size_t period) const;
+  // The small forms of both, from compression.hpp.
+  Ciphertext encrypt_packet(std::span<const double> values, std::span<const double> bounds) const;
+  Slots decrypt_shrunk(const Ciphertext& ciphertext, size_t period) const;
 
   // Calls `progress` with the number of keys made, in the plan's order.
   EvaluationKeys make_keys(const KeyPlan& plan,
                            const std::function<void(size_t)>& progress = {}) const;
 
  private:
+  Ciphertext encrypt(const Plaintext& plain, Basis basis, double scale) const;
+  // In coefficients.
+  Poly phase(const Secret& secret, const Ciphertext& ciphertext, const Primes& primes) const;
+
   const Context* context_;
-  Secret secret_;
+  Secret secret_, response_;
 };
 
 }  // namespace fheformer

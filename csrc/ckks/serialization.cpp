@@ -16,12 +16,6 @@ size_t poly_size(const Parameters& parameters, const Primes& primes) {
   return parameters.degree() / 8 * bits;
 }
 
-void require_size(ConstBytes bytes, size_t expected) {
-  if (bytes.size() == expected) return;
-  throw std::invalid_argument("expected " + std::to_string(expected) + " bytes, found " +
-                              std::to_string(bytes.size()));
-}
-
 Seed read_seed(ConstBytes in) {
   Seed seed;
   std::copy_n(in.begin(), seed.size(), seed.begin());
@@ -29,6 +23,12 @@ Seed read_seed(ConstBytes in) {
 }
 
 }  // namespace
+
+void require_size(ConstBytes bytes, size_t expected) {
+  if (bytes.size() == expected) return;
+  throw std::invalid_argument("expected " + std::to_string(expected) + " bytes, found " +
+                              std::to_string(bytes.size()));
+}
 
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis) {
   const Gadget gadget = key_gadget(parameters, id, basis);
@@ -51,7 +51,7 @@ SwitchingKey read_key(const Context& context, KeyId id, Basis basis, ConstBytes 
 }
 
 size_t ciphertext_size(const Parameters& parameters, size_t primes, bool seeded) {
-  if (primes < 2 || primes > parameters.low().size()) {
+  if (primes < 1 || primes > parameters.low().size()) {
     throw std::invalid_argument("a ciphertext's prime count does not fit the parameters");
   }
   const size_t poly = poly_size(parameters, parameters.primes({primes, 0}));

@@ -10,8 +10,10 @@ namespace fheformer {
 using Bytes = std::span<std::uint8_t>;
 using ConstBytes = std::span<const std::uint8_t>;
 
-// Enough for values up to 2^46, so that an overflow decrypts as a huge number and not a small one.
+// Of an output that is not shrunk: enough for values up to 2^46.
 inline constexpr size_t kResponsePrimes = 2;
+
+void require_size(ConstBytes bytes, size_t expected);
 
 // A key is its seed, then each digit's body.
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis);

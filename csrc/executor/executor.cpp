@@ -84,12 +84,23 @@ struct Step {
   }
 
   Outputs operator()(const op::Bootstrap& bootstrap) const {
-    const auto entry =
-        bootstrappers.try_emplace(bootstrap.period, evaluator.context(), bootstrap.period).first;
-    return entry->second.refresh(evaluator, inputs, bootstrap.bound, instruction.level);
+    return bootstrapper(bootstrap.period)
+        .refresh(evaluator, inputs, bootstrap.bound, instruction.level);
+  }
+
+  Outputs operator()(const op::Expand& expand) const {
+    return bootstrapper(expand.period)
+        .expand(evaluator, *inputs[0], expand.bounds, instruction.level);
+  }
+
+  Outputs operator()(const op::Shrink& step) const {
+    return only(shrink(evaluator, *inputs[0], step.shape));
   }
 
  private:
+  const Bootstrapper& bootstrapper(size_t period) const {
+    return bootstrappers.try_emplace(period, evaluator.context(), period).first->second;
+  }
   Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
   double scale() const { return evaluator.parameters().scale(instruction.level); }
   double plaintext_scale() const {
@@ -119,7 +130,10 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
 Executor::Result Executor::run(std::vector<Ciphertext> inputs,
                                const std::function<void(size_t)>& progress) {
   const std::vector<size_t>& levels = program_->input_levels();
-  if (!std::ranges::equal(inputs, levels, {}, &Ciphertext::basis, at_level)) {
+  const auto basis = [packed = program_->packet_period() != 0](size_t level) {
+    return packed ? kLowest : at_level(level);
+  };
+  if (!std::ranges::equal(inputs, levels, {}, &Ciphertext::basis, basis)) {
     throw std::invalid_argument("the ciphertexts are not the program's inputs in number or level");
   }
   const std::scoped_lock lock(running_);

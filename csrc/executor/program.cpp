@@ -12,6 +12,8 @@ namespace fheformer {
 namespace {
 
 constexpr size_t kMaxDegree = 4095;
+// In place of a level, for a register on the lowest prime alone.
+constexpr size_t kPacked = SIZE_MAX, kShrunk = SIZE_MAX - 1;
 
 void require(bool condition, const char* rule) {
   if (!condition) throw std::invalid_argument(rule);
@@ -23,6 +25,7 @@ struct Check {
   const Instruction& instruction;
   std::vector<size_t>& levels;
   KeyPlan& plan;
+  size_t packet_period;
 
   void operator()(const op::Add& /*add*/) const {
     counts(2, 1);
@@ -98,9 +101,24 @@ struct Check {
   void operator()(const op::Bootstrap& bootstrap) const {
     counts(std::min<size_t>(instruction.inputs.size(), 2), instruction.inputs.size());
     require(one_level(), "the inputs are at different levels");
-    require(bootstrap.bound >= kMinBound && bootstrap.bound <= kMaxBound,
-            "a bootstrap's bound is from 2^-4 to 2^16");
-    BootstrapPlan(parameters, bootstrap.period).plan_keys(plan, parameters, instruction.level);
+    refreshes(bootstrap.period, {bootstrap.bound});
+  }
+
+  void operator()(const op::Expand& expand) const {
+    const std::vector<size_t>& inputs = instruction.inputs;
+    counts(expand.bounds.size(), std::min<size_t>(expand.bounds.size(), 2));
+    require(inputs.size() <= 2, "it expands one input or two");
+    require(expand.period == packet_period && inputs[0] % 2 == 0 &&
+                inputs.back() == inputs[0] + inputs.size() - 1,
+            "it reads a pair of inputs that no packet holds");
+    refreshes(expand.period, expand.bounds);
+  }
+
+  void operator()(const op::Shrink& shrink) const {
+    counts(1, 1);
+    require(instruction.level == 0 && input_level() == 0, "only level 0 can be shrunk");
+    shrink.shape.validate(parameters);
+    need_key(plan, kToResponseKey, kLowest);
   }
 
  private:
@@ -122,6 +140,11 @@ struct Check {
   void reads_exactly(size_t depth) const {
     require(one_level() && input_level() == instruction.level + depth,
             "an input is at the wrong level");
+  }
+  void refreshes(size_t slots, const std::vector<double>& bounds) const {
+    for (const double bound : bounds)
+      require(bound >= kMinBound && bound <= kMaxBound, "a bootstrap's bound is from 2^-4 to 2^16");
+    BootstrapPlan(parameters, slots).plan_keys(plan, parameters, instruction.level);
   }
   void period(size_t slots) const {
     require(std::has_single_bit(slots) && slots <= parameters.slots(),
@@ -165,24 +188,48 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
   const auto in_chain = [this](size_t level) { return level <= parameters_.levels(); };
   const auto written = [&](size_t id) { return id < levels.size(); };
   require(std::ranges::all_of(levels, in_chain), "an input's level is above the chain's top");
+  if (packet_period() != 0) std::ranges::fill(levels, kPacked);
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const Instruction& instruction = instructions_[index];
     try {
       require(in_chain(instruction.level), "the level is above the chain's top");
       require(!instruction.inputs.empty() && std::ranges::all_of(instruction.inputs, written),
               "it reads no register, or one that is not yet written");
-      std::visit(Check{parameters_, instruction, levels, key_plan_}, instruction.operation);
+      const bool expands = std::holds_alternative<op::Expand>(instruction.operation);
+      const bool shrinks = std::holds_alternative<op::Shrink>(instruction.operation);
+      for (const size_t input : instruction.inputs) {
+        require(expands ? levels[input] == kPacked : in_chain(levels[input]),
+                "it reads a register in a form that it cannot take");
+      }
+      std::visit(Check{parameters_, instruction, levels, key_plan_, packet_period()},
+                 instruction.operation);
       for (const size_t output : instruction.outputs) {
         require(output == levels.size(), "registers are not numbered in the order of writing");
         const bool is_guard = std::holds_alternative<op::Polynomial>(instruction.operation) &&
                               output != instruction.outputs[0];
-        levels.push_back(is_guard ? 0 : instruction.level);
+        const size_t level = is_guard ? 0 : instruction.level;
+        levels.push_back(shrinks ? kShrunk : level);
       }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument("instruction " + std::to_string(index) + ": " + error.what());
     }
   }
   require(std::ranges::all_of(outputs_, written), "an output register is never written");
+  for (const size_t output : outputs_) require(levels[output] != kPacked, "an output is a packet");
+}
+
+size_t Program::packet_period() const {
+  const auto* first =
+      instructions_.empty() ? nullptr : std::get_if<op::Expand>(&instructions_[0].operation);
+  return first == nullptr ? 0 : first->period;
+}
+
+std::optional<OutputShape> Program::shape_of(size_t output) const {
+  for (const Instruction& instruction : instructions_) {
+    const auto* shrink = std::get_if<op::Shrink>(&instruction.operation);
+    if (shrink != nullptr && instruction.outputs[0] == output) return shrink->shape;
+  }
+  return std::nullopt;
 }
 
 }  // namespace fheformer

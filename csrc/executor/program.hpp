@@ -3,9 +3,11 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <variant>
 
 #include "ckks/chebyshev.hpp"
+#include "ckks/compression.hpp"
 #include "ckks/dense.hpp"
 
 namespace fheformer {
@@ -53,12 +55,19 @@ struct Bootstrap {
   size_t period;
   double bound;
 };
+struct Expand {
+  size_t period;
+  std::vector<double> bounds;
+};
+struct Shrink {
+  OutputShape shape;
+};
 
 }  // namespace op
 
 struct Instruction {
   std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwiceReal, op::Lower, op::Multiply,
-               op::Transform, op::Dense, op::Polynomial, op::Bootstrap>
+               op::Transform, op::Dense, op::Polynomial, op::Bootstrap, op::Expand, op::Shrink>
       operation;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
@@ -77,6 +86,10 @@ class Program {
   const std::vector<Instruction>& instructions() const { return instructions_; }
   const std::vector<size_t>& outputs() const { return outputs_; }
   const KeyPlan& key_plan() const { return key_plan_; }
+  // If the program starts with an Expand, its inputs come in packets of this period. Otherwise 0.
+  size_t packet_period() const;
+  // Set for an output register that is shrunk.
+  std::optional<OutputShape> shape_of(size_t output) const;
 
  private:
   Parameters parameters_;

@@ -1,6 +1,7 @@
 #include "rlwe/secret.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <stdexcept>
 
@@ -16,6 +17,14 @@ Secret Secret::generate(const Ring& ring, SecretKind kind, const Primes& primes,
           primes, insecure};
 }
 
+Secret Secret::generate_in_subring(const Ring& ring, size_t degree, const Primes& primes,
+                                   bool insecure) {
+  std::vector<i64> own = SecretRandom().ternary(degree), spread(ring.degree());
+  for (size_t i = 0; i < degree; ++i) spread[i * (ring.degree() / degree)] = own[i];
+  wipe(own.data(), degree * sizeof(i64));
+  return {ring, SecretKind::kDense, std::move(spread), primes, insecure};
+}
+
 Secret::Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients,
                const Primes& primes, bool insecure)
     : ring_(&ring),
@@ -28,6 +37,10 @@ Secret::Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients,
       std::ranges::any_of(coefficients_, [](i64 c) { return c < -1 || c > 1; })) {
     throw std::invalid_argument("a secret needs one coefficient of -1, 0 or 1 per ring degree");
   }
+  size_t exponents = ring.degree();
+  for (size_t i = 0; i < ring.degree(); ++i)
+    exponents |= i * static_cast<size_t>(coefficients_[i] & 1);
+  subring_degree_ = ring.degree() >> std::countr_zero(exponents);
   ring.for_each_prime(primes, [&](size_t prime) {
     ring.to_residues(residues_[prime], coefficients_.data(), ring.degree(), 1, prime);
   });
@@ -61,7 +74,7 @@ Poly Secret::sample(const UniformPoly& a, const Primes& primes) const {
   const size_t degree = ring_->degree();
   double bits = 0;
   for (const size_t prime : primes) bits -= std::log2(ring_->modulus(prime).reciprocal);
-  if (!insecure_) require_secure(kind_, degree, bits);
+  if (!insecure_) require_secure(kind_, subring_degree_, bits);
 
   std::vector<i64> noise = SecretRandom().noise(degree);
   Poly body = ring_->allocate(primes);

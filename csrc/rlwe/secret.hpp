@@ -11,6 +11,9 @@ class Secret {
  public:
   // `insecure` lifts the limit on the moduli of samples, for tests on toy rings.
   static Secret generate(const Ring& ring, SecretKind kind, const Primes& primes, bool insecure);
+  // Dense in X^(N / degree).
+  static Secret generate_in_subring(const Ring& ring, size_t degree, const Primes& primes,
+                                    bool insecure);
   Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients, const Primes& primes,
          bool insecure);
   ~Secret();
@@ -33,6 +36,7 @@ class Secret {
   SecretKind kind_;
   bool insecure_;
   std::vector<i64> coefficients_;
+  size_t subring_degree_;  // of the smallest ring that holds it, which sets its security
   Primes primes_;
   Poly residues_;
 };

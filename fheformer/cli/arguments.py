@@ -74,7 +74,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
     add("--pooling", choices=POOLINGS, help="one embedding for each text, not features per token")
     add("--max-length", type=int, metavar="N", help="the most tokens it will take (default: 128)")
-    add("--epochs", type=int, metavar="N", help="default: enough for 2,000 steps")
+    add("--epochs", type=int, metavar="N", help="default: enough for 1,000 steps")
     add("--batch-size", type=int, metavar="N", default=32, help="default: %(default)s")
     add("--learning-rate", type=float, metavar="X", help="default: 1e-4 at BERT-base's width")
     add("--seed", type=int, metavar="N", default=0, help="default: %(default)s")
@@ -183,6 +183,7 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_TOLERANCE,
         help="the error allowed in each output (default: %(default)s)",
     )
+    add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
     add("--insecure-log-degree", type=int, metavar="N", help="a toy ring, for tests only")
     _add_hub(parser)
 

@@ -41,6 +41,7 @@ def convert(
     tolerance: float | None,
     approximations: Mapping[str, Approximation | str] | None = None,
     insecure_log_degree: int | None = None,
+    large_requests: bool = False,
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets `tolerance`; None accepts the first."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
@@ -60,7 +61,7 @@ def convert(
         budgets = share_out(sensitivity, error, margin)
         try:
             polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
-            plan = schedule(fold_constants(polynomial), insecure_log_degree)
+            plan = schedule(fold_constants(polynomial), insecure_log_degree, not large_requests)
         except ConversionError:
             if passable is None:
                 raise

@@ -23,9 +23,12 @@ def series_depth(degree: int) -> int:
     return degree.bit_length()
 
 
-def guard_depth(degree: int) -> int:
-    """Return log2 of the guard's degree. Series of higher degree diverge sooner."""
-    return max(series_depth(degree) + 2, _MIN_GUARD_DEPTH)
+def guard_depth(degree: int, wide: bool = False) -> int:
+    """Return log2 of the guard's degree. Series of higher degree diverge sooner.
+
+    A `wide` series was fitted as far out as the bluntest guard stays silent, and saves a level.
+    """
+    return max(series_depth(degree) + (1 if wide else 2), _MIN_GUARD_DEPTH)
 
 
 def guard_slack(depth: int) -> float:

@@ -47,7 +47,8 @@ class Op(str, Enum):
     # (x): `scale` times the sum over the last axis, which keeps length 1.
     SUM = "sum"
     # (x in [-1, 1]): the Chebyshev series whose `coefficients[k]` broadcast to x's shape.
-    # `guard_depth`, if given, asks for a sharper guard than the degree's own.
+    # `guard_depth`, if given, asks for a sharper guard than the degree's own, and `wide` allows a
+    # blunter one.
     POLYNOMIAL = "polynomial"
     # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"

@@ -44,6 +44,14 @@ class Code(str, Enum):
     POLYNOMIAL = "polynomial"
     # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
     BOOTSTRAP = "bootstrap"
+    # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
+    # from a bootstrap with their `bounds`, but unbent. Either all inputs come so, first, or none.
+    EXPAND = "expand"
+    # (x): x, which repeats with `period` and stays within `bound`, as a part of a small response.
+    SHRINK = "shrink"
+
+
+REFRESHES = (Code.BOOTSTRAP, Code.EXPAND)
 
 
 @dataclass
@@ -72,7 +80,7 @@ class Instruction:
 
     def input_level(self, level: int) -> int:
         """Return the lowest level that the inputs can have, for a result at `level`."""
-        if self.op is Code.BOOTSTRAP:
+        if self.op in REFRESHES:
             return 0
         return max(level + self.depth, self.attrs.get("guard_depth", 0))
 
@@ -105,7 +113,13 @@ class Program:
 
     @property
     def bootstraps(self) -> int:
-        return sum(instruction.op is Code.BOOTSTRAP for instruction in self.instructions)
+        return sum(instruction.op in REFRESHES for instruction in self.instructions)
+
+    @property
+    def packet_bounds(self) -> list[float]:
+        """Of each input, if they come in packets."""
+        steps = (step for step in self.instructions if step.op is Code.EXPAND)
+        return [bound for step in steps for bound in step.attrs["bounds"]]
 
     def last_uses(self) -> list[list[int]]:
         """Return, for each instruction, the registers that nothing needs after it."""

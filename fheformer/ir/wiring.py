@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,8 @@ class Wiring:
     rows: int  # tokens, padded to a power of two
     sources: np.ndarray = field(repr=False)  # [input ciphertexts, slots]: indices into the source
     levels: list[int]  # of the input ciphertexts
-    outputs: int  # ciphertexts
+    packet_bounds: list[float]  # of the same; empty unless they travel in packets
+    shapes: list[list[Any]]  # the period and the bound of each output ciphertext
     results: np.ndarray = field(repr=False)  # [rows, outputs]: indices into the output slots
     health_limit: float
 
@@ -28,14 +30,15 @@ class Wiring:
 
     def validate(self, tokens: int, width: int) -> None:
         """Raise ValueError unless every index points into its array."""
-        limits = (1 + self.rows * (2 + width), self.outputs * self.slots)
+        limits = (1 + self.rows * (2 + width), len(self.shapes) * self.slots)
         fits = all(
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
             for table, limit in zip((self.sources, self.results), limits, strict=True)
         )
-        if not (
-            fits and tokens <= self.rows <= self.slots and len(self.levels) == len(self.sources)
-        ):
+        counted = len(self.levels) == len(self.sources)
+        counted &= len(self.packet_bounds) in (0, len(self.sources))
+        periodic = all(period > 0 == self.slots % period for period, _ in self.shapes)
+        if not (fits and counted and periodic and tokens <= self.rows <= self.slots):
             raise ValueError("the wiring does not fit the model")
 
     @staticmethod

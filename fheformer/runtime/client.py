@@ -21,6 +21,7 @@ from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.remote.protocol import is_id
 from fheformer.runtime.texts import Texts, as_tokens
+from fheformer.runtime.transport import seal, unseal
 
 if TYPE_CHECKING:
     from fheformer.runtime.remote.client import RemoteClient
@@ -99,10 +100,10 @@ class Client:
         if count > MOST_INPUTS:
             raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
         require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
-        ciphertexts = [
-            list(map(self._secret.encrypt, slots, wiring.levels))
-            for slots in wiring.scatter(embedder.embed(tokens), tokens.attention_mask)
-        ]
+        ciphertexts, degree = [], 1 << self.info.parameters.log_degree
+        for one in tokens.batches(1):  # slots take more memory than their ciphertexts
+            (slots,) = wiring.scatter(embedder.embed(one), one.attention_mask)
+            ciphertexts.append(seal(self._secret, wiring, slots, degree))
         return Request(self.info.parameter_hash, self.key_id, self.info.model_id, ciphertexts)
 
     def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
@@ -110,15 +111,10 @@ class Client:
         Response.require(response, self.info.model_id, self.key_id)
         wiring = self._model.wiring
         try:
-            slots = np.array(
-                [
-                    [self._secret.decrypt(blob, 0, wiring.slots) for blob in group]
-                    for group in response.ciphertexts
-                ]
-            ).reshape(len(response.ciphertexts), wiring.outputs, wiring.slots)
+            opened = (unseal(self._secret, wiring, one) for one in response.ciphertexts)
+            results = [wiring.gather(slots[None])[0] for slots in opened]
         except ValueError as error:
             raise FormatError(f"the response is damaged ({error}): evaluate again") from error
-        results = wiring.gather(slots)
         return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:

@@ -18,6 +18,8 @@ from fheformer.runtime.native import choose_threads, native_parameters
 
 # EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40.
 _BOOTSTRAP_NOISE = 45.0
+_ANGLE = 2 * math.pi / _native.MESSAGE_RATIO
+_SINE_GAIN = (1 + _ANGLE**2 / 8) / _ANGLE  # as in csrc/ckks/bootstrap.cpp, for a bound of 1
 # A folded product's real part doubles its rescale's noise, and the conjugation adds its own.
 _FOLDED_NOISE = math.sqrt(5)
 _BATCH_SLOTS = 1 << 16  # slots of all the inputs that run together
@@ -39,6 +41,8 @@ class Simulator:
         slot = coefficient * math.sqrt(program.slots) * noise
         self._pool *= slot / parameters.scale(0)
         self._bootstrap_noise = _BOOTSTRAP_NOISE * parameters.scale(0) / 2**40
+        # In the pool's units, for a period and a bound of 1.
+        self._shrink_noise = 2 * parameters.scale(0) / parameters.low[0] / math.sqrt(program.slots)
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
@@ -85,6 +89,10 @@ class Simulator:
                 return [x + 1j * inputs[1]]
             case Code.BOOTSTRAP:
                 return [self._bootstrap(one, attrs["period"], attrs["bound"]) for one in inputs]
+            case Code.EXPAND:
+                return list(map(self._expand, inputs, attrs["bounds"]))
+            case Code.SHRINK:
+                return [self._shrink(x, attrs["period"], attrs["bound"])]
             case Code.ROTATE:
                 exact = [np.roll(x, -attrs["steps"], axis=1)]
             case Code.TWICE_REAL:
@@ -145,10 +153,21 @@ class Simulator:
 
     def _bootstrap(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
         """A value far past its bound wraps around, as the sine in EvalMod makes it."""
-        angle = 2 * math.pi / _native.MESSAGE_RATIO
-        mean = x.reshape(len(x), -1, period).mean(axis=1)
-        bent = np.sin(mean * (angle / bound)) * (bound / angle * (1 + angle**2 / 8))
+        bent = np.sin(_period_mean(x, period) * (_ANGLE / bound)) * (_SINE_GAIN * bound)
         return self._add_noise(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
+
+    def _expand(self, x: np.ndarray, bound: float) -> np.ndarray:
+        clipped = x.clip(-_SINE_GAIN * bound, _SINE_GAIN * bound)
+        return self._add_noise(clipped, bound * self._bootstrap_noise)
+
+    def _shrink(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
+        """Nothing wraps here: the guards flag an input long before an output gets that far."""
+        noisy = self._add_noise(_period_mean(x, period), bound * self._shrink_noise * period**0.5)
+        return np.tile(noisy, x.shape[1] // period)
+
+
+def _period_mean(x: np.ndarray, period: int) -> np.ndarray:
+    return x.reshape(len(x), -1, period).mean(axis=1)
 
 
 def _matrix(terms: np.ndarray, diagonals: np.ndarray, inputs: int, slots: int) -> sparse.csr_array:

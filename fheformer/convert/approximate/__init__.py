@@ -71,7 +71,8 @@ def approximate(
     for node in nodes:
         inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
-            built[node] = Tensor(replace(node), hidden.astype(np.float32), keep, node.path)
+            measured = replace(node, peak=float(np.abs(hidden).max()))
+            built[node] = Tensor(measured, hidden.astype(np.float32), keep, node.path)
         elif node in budgets:
             built[node] = _Layer(node, approximations, budgets[node]).build(inputs, keep)
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
@@ -84,7 +85,7 @@ def approximate(
     output = built[graph.output].node
     if output.shape[0] > 1:  # a response holds nothing for the padding
         text = Node(Op.MASK, (), output.shape, path=output.path)
-        output = Node(Op.MULTIPLY, (output, text), output.shape, path=output.path)
+        output = Node(Op.MULTIPLY, (output, text), output.shape, {}, output.path, peak=output.peak)
     return Graph(output, graph.tokens), sites
 
 
@@ -113,10 +114,11 @@ class _Layer:
             return q.derive(Op.SCORES, (keys,), shape, scale=np.array(attrs["scale"]), **heads)
 
         scores = products(k) + offset
-        padding = Node(Op.MASK, (), shape, heads, node.path)
-        visible = Tensor(padding, apply(padding, [], keep), keep, node.path)
         if "denominators" in attrs:
-            return bpmax(scores, visible, attrs, self.budget).derive(Op.MIX, (v,), node.shape)
+            # The values have levels to spare, and one mask for them serves every layer.
+            values = v * _mask(v.shape, {}, keep, node.path)
+            return bpmax(scores, attrs, self.budget).derive(Op.MIX, (values,), node.shape)
+        visible = _mask(shape, heads, keep, node.path)
         # A user's function need not ignore a shift of its rows.
         if self.approximations["softmax"] is softmax and attrs["scale"]:
             slopes, heights = centre_rows(q.samples, scores.samples, keep)
@@ -131,3 +133,8 @@ class _Layer:
         if not math.isfinite(result.node.peak):
             raise ConversionError(f"{name} at {path} overflows on the calibration texts")
         return result
+
+
+def _mask(shape: tuple[int, ...], attrs: dict[str, int], keep: np.ndarray, path: str) -> Tensor:
+    node = Node(Op.MASK, (), shape, attrs, path)
+    return Tensor(node, apply(node, [], keep), keep, path)

@@ -31,7 +31,7 @@ def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
     def exact(samples: np.ndarray) -> np.ndarray:
         return torch_ops.ACTIVATIONS[name](torch.from_numpy(samples)).numpy()
 
-    return x.series(cut_each(series, depths), (centres - radii, centres + radii), exact)
+    return x.series(cut_each(series, depths), (centres - radii, centres + radii), exact, wide=True)
 
 
 def _depths(squared_errors: np.ndarray) -> np.ndarray:

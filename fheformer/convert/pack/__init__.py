@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import repeat
 
 import numpy as np
 
@@ -11,8 +10,12 @@ from fheformer.convert.pack import attention, layout, rows
 from fheformer.convert.pack.builder import Builder
 from fheformer.convert.pack.layout import Axis, Grid, Layout
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.ir.program import Instruction
+from fheformer.ir.program import Code, Instruction
 from fheformer.ir.wiring import Wiring
+
+# An output's bound over its calibrated peak, and the health value's over its limit. A health value
+# that wraps around then lands within its limit once in 2^28 times.
+_OUTPUT_ROOM, _HEALTH_ROOM = 64.0, 2.0**28
 
 
 @dataclass
@@ -29,10 +32,10 @@ class PackedNode:
 class PackedGraph:
     grid: Grid
     nodes: list[PackedNode]  # each after its inputs; the last is the output
-    inputs: list[int]
-    epilogue: list[Instruction]  # sums the health value over the slots, at level 0
-    outputs: list[int]  # besides the last node's
-    wiring: Wiring  # without levels
+    inputs: dict[int, float]  # each register's peak
+    epilogue: list[Instruction]  # sums the health value and shrinks the outputs, at level 0
+    outputs: list[int]
+    wiring: Wiring  # without what the schedule decides
 
 
 def head_width(graph: Graph) -> int:
@@ -52,6 +55,7 @@ class _Packer:
         self.layouts: dict[Node, Layout] = {}
         self.packed: dict[Node, PackedNode] = {}
         self.sources: dict[bytes, int] = {}  # an input ciphertext's wiring, to its register
+        self.peaks: dict[int, float] = {}
         for node in graph.nodes():
             self.builder.path = node.path
             self.layouts[node] = self._layout(node)
@@ -62,19 +66,25 @@ class _Packer:
         builder, grid = self.builder, self.grid
         builder.path = "health"
         guards = self._input(np.zeros(grid.slots))[0] if builder.health is None else builder.health
-        outputs = [builder.window_sum(guards, grid.slots, 1)]
+        # Twice what guards in range can add up to, since their scales are only approximate.
+        limit, last = 2.0 * max(builder.guards, 1) * grid.slots, self.packed[self.output]
+        bound = _OUTPUT_ROOM * min(max(self.output.peak, 1e-3), 1e9)
+        outputs = [(register, last.period, bound) for register in last.registers]
         if self.output.shape[0] > 1:
-            outputs[:0] = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
+            (mask,) = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
+            outputs.append((mask, grid.rows, _OUTPUT_ROOM))
+        health = builder.window_sum(guards, grid.slots, 1)
+        outputs.append((health, 1, _HEALTH_ROOM * limit))
+        shrunk = [builder.emit(Code.SHRINK, [x], period=p, bound=b)[0] for x, p, b in outputs]
 
         index = self.layouts[self.output].index.reshape(-1)
         elements, first_slots = np.unique(index, return_index=True)
         results = first_slots[elements >= 0].reshape(self.output.shape).astype(np.int32)
         sources = np.stack([np.frombuffer(source, np.int32) for source in self.sources])
-        # Twice what guards in range can add up to, since their scales are only approximate.
-        limit = 2.0 * max(builder.guards, 1) * grid.slots
-        nodes, inputs = list(self.packed.values()), list(self.sources.values())
-        wiring = Wiring(grid.rows, sources, [], len(nodes[-1].registers + outputs), results, limit)
-        return PackedGraph(grid, nodes, inputs, builder.take(), outputs, wiring)
+        shapes = [shape for _, *shape in outputs]
+        wiring = Wiring(grid.rows, sources, [], [], shapes, results, limit)
+        nodes = list(self.packed.values())
+        return PackedGraph(grid, nodes, self.peaks, builder.take(), shrunk, wiring)
 
     def _layout(self, node: Node) -> Layout:
         if "head_width" in node.attrs:
@@ -84,10 +94,12 @@ class _Packer:
         source = self.layouts[node.inputs[0]]
         return rows.summed_layout(source) if node.op is Op.SUM else source
 
-    def _input(self, source: np.ndarray) -> list[int]:
+    def _input(self, source: np.ndarray, peak: float = 1.0) -> list[int]:
         """Ask the client for these slots. Every layer's mask comes to the same few ciphertexts."""
         keys = [part.tobytes() for part in source.astype(np.int32).reshape(-1, self.grid.slots)]
-        return [self.sources.setdefault(key, self.builder.register()) for key in keys]
+        registers = [self.sources.setdefault(key, self.builder.register()) for key in keys]
+        self.peaks.update(dict.fromkeys(registers, peak))
+        return registers
 
     def _emit(self, node: Node) -> list[int]:
         builder, attrs, own = self.builder, node.attrs, self.layouts[node]
@@ -95,7 +107,8 @@ class _Packer:
         one, tokens = np.array(1.0), self.grid.rows
         match node.op:
             case Op.INPUT:
-                return self._input((own.index >= 0) * Wiring.hidden_source(own.index, tokens))
+                source = (own.index >= 0) * Wiring.hidden_source(own.index, tokens)
+                return self._input(source, node.peak)
             case Op.MASK:
                 token = own.index % tokens if len(node.shape) == 3 else own.index // node.shape[1]
                 return self._input((own.index >= 0) * Wiring.mask_source(token))
@@ -113,12 +126,13 @@ class _Packer:
                 (shares,) = self._input(Wiring.share_source(row, tokens))
                 return rows.weighted_rows(builder, inputs[0], shares)
             case Op.SUM:
-                source = self.layouts[node.inputs[0]]
-                return rows.last_axis_sum(builder, inputs[0], source, attrs["scale"])
+                terms = self.layouts[node.inputs[0]]
+                return rows.last_axis_sum(builder, inputs[0], terms, attrs["scale"])
             case Op.POLYNOMIAL:
                 tables = np.stack([own.constant(term) for term in attrs["coefficients"]], axis=1)
-                guards = repeat(attrs.get("guard_depth", 0))
-                return list(map(builder.polynomial, inputs[0], tables, guards))
+                guard = attrs.get("guard_depth", 0), attrs.get("wide", False)
+                blocks = zip(inputs[0], tables, strict=True)
+                return [builder.polynomial(x, table, *guard) for x, table in blocks]
             case Op.SCORES:
                 q, k = inputs
                 return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])

@@ -77,12 +77,12 @@ class Builder:
         diagonals = _shortest(list(terms.values()))
         return self.emit(Code.TRANSFORM, inputs, outputs, terms=indices, diagonals=diagonals)
 
-    def polynomial(self, x: int, coefficients: np.ndarray, least_guard: int) -> int:
+    def polynomial(self, x: int, coefficients: np.ndarray, least_guard: int, wide: bool) -> int:
         """Each ciphertext pays only for the highest degree among its own slots."""
         degree = int(np.flatnonzero(coefficients.any(axis=1)).max(initial=1))
         attrs = {
             "coefficients": _shortest(coefficients[: degree + 1]),
-            "guard_depth": max(guard_depth(degree), least_guard),
+            "guard_depth": max(guard_depth(degree, wide), least_guard),
         }
         result, guard = self.emit(Code.POLYNOMIAL, [x], 2, **attrs)
         self.health = guard if self.health is None else self.add(self.health, guard)

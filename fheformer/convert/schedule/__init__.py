@@ -37,8 +37,8 @@ class Plan:
         return self.forecast.work + _KEY_LIMB_PRICE * self.forecast.key_memory_bytes / limb
 
 
-def schedule(graph: Graph, insecure_log_degree: int | None = None) -> Plan:
-    """Return the cheapest plan."""
+def schedule(graph: Graph, insecure_log_degree: int | None = None, packets: bool = True) -> Plan:
+    """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
     try:
@@ -50,7 +50,7 @@ def schedule(graph: Graph, insecure_log_degree: int | None = None) -> Plan:
         raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
 
     plans = (
-        _plan(packed, costs)
+        _plan(packed, costs, packets)
         for packed in _packings(graph, 1 << (log_degree - 1))
         for costs in chains
     )
@@ -76,11 +76,12 @@ def _packings(graph: Graph, slots: int) -> Iterator[PackedGraph]:
         yield pack(graph, max(columns, narrowest))
 
 
-def _plan(packed: PackedGraph, costs: CostModel) -> Plan | None:
+def _plan(packed: PackedGraph, costs: CostModel, packets: bool) -> Plan | None:
     refreshes = place_bootstraps(packed, costs)
     if refreshes is None:
         return None
-    program = assemble(packed, refreshes, costs)
-    return Plan(
-        program, replace(packed.wiring, levels=program.input_levels), forecast(program, costs)
+    program = assemble(packed, refreshes, costs, packets)
+    wiring = replace(
+        packed.wiring, levels=program.input_levels, packet_bounds=program.packet_bounds
     )
+    return Plan(program, wiring, forecast(program, costs))

@@ -122,6 +122,10 @@ class CostModel:
                 return self._series(len(attrs["coefficients"]) - 1, attrs["guard_depth"], low)
             case Code.BOOTSTRAP:
                 return self.bootstrap(attrs["period"], level, inputs)
+            case Code.EXPAND:
+                return self._expansion(attrs["period"], level, inputs)
+            case Code.SHRINK:
+                return basis.combination(1) + basis.switch(False)
         counts = _transform_counts(attrs["terms"].tobytes(), inputs, len(outputs))
         counts = counts._replace(period=attrs["diagonals"].shape[1])
         return self._transform(counts, len(outputs), basis, encodes=True)
@@ -194,11 +198,16 @@ class CostModel:
         return total + within(degree, depth)
 
     def _bootstrap(self, period: int, level: int, inputs: int) -> Cost:
-        lowering, trace, raising = _native.bootstrap_counts(self.parameters, period)
+        total = self._expansion(period, level, inputs)
+        for counts in _native.bootstrap_counts(self.parameters, period)[0]:
+            total += self._transform(Counts(*counts), 1, self._basis(_native.BASE_PRIMES), True)
+        return total
+
+    def _expansion(self, period: int, level: int, inputs: int) -> Cost:
+        """A bootstrap from its coefficients on."""
+        _, trace, raising = _native.bootstrap_counts(self.parameters, period)
         low, high = _native.BASE_PRIMES + level, _native.EVAL_MOD_PRIMES
         total = Cost(key_switches=2)  # to the sparse secret and back
-        for counts in lowering:
-            total += self._transform(Counts(*counts), 1, self._basis(_native.BASE_PRIMES), True)
         raised = self._basis(low, high + len(raising))
         total += Cost(raised.limbs * 8) + raised.switch(False) * trace
         for used, counts in enumerate(raising):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fheformer import _native
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.ir.program import Code, Program
+from fheformer.ir.program import REFRESHES, Code, Program
 from fheformer.runtime.model_info import Forecast
 from fheformer.runtime.native import compile_program
 
@@ -33,11 +33,14 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         for register in dying:
             del sizes[register]
 
-    periods = {step.attrs["period"] for step in program.instructions if step.op is Code.BOOTSTRAP}
+    periods = {step.attrs["period"] for step in program.instructions if step.op in REFRESHES}
     primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
     tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
     limb = 8 * parameters.degree
-    response = parameters.ciphertext_bytes(_native.RESPONSE_PRIMES, False)
+    sent = [base + level for level in program.input_levels]
+    if program.packet_bounds:
+        sent = [1] * -(-len(sent) * program.slots // parameters.degree)
+    shrunk = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
     return Forecast(
         key_specs=specs,
         depth=max(depths[register] for register in program.outputs),
@@ -45,10 +48,8 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         key_switches=sum(cost.key_switches for cost in steps),
         work=sum(cost.time for cost in steps),
         key_bytes=sum(map(parameters.key_bytes, specs)),
-        request_bytes=sum(
-            parameters.ciphertext_bytes(base + level, True) for level in program.input_levels
-        ),
-        response_bytes=response * len(program.outputs),
+        request_bytes=sum(parameters.ciphertext_bytes(primes, True) for primes in sent),
+        response_bytes=sum(parameters.shrunk_bytes(**shape) for shape in shrunk),
         key_memory_bytes=limb * sum(map(parameters.key_limbs, specs)),
         working_memory_bytes=int(limb * (peak + tables)),
         weight_bytes=sum(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import count
 
@@ -19,10 +19,17 @@ from fheformer.runtime.native import describe
 _ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP)
 
 
-def assemble(packed: PackedGraph, refreshes: Collection[Refresh], costs: CostModel) -> Program:
-    """Run everything as low as its users allow, and each weight matrix the cheaper way there."""
-    instructions = _with_bootstraps(packed, set(refreshes))
-    outputs = [*packed.nodes[-1].registers, *packed.outputs]
+def assemble(
+    packed: PackedGraph, refreshes: Collection[Refresh], costs: CostModel, packets: bool = False
+) -> Program:
+    """Run everything as low as its users allow, and each weight matrix the cheaper way there.
+
+    With `packets`, the inputs come on the lowest prime, and the program starts by raising them.
+    """
+    fresh = count(-1, -1)  # the builder's registers are not negative
+    inputs = [next(fresh) if packets else register for register in packed.inputs]
+    instructions = _expansions(packed, inputs) if packets else []
+    instructions += _with_bootstraps(packed, set(refreshes), fresh)
 
     needed: dict[int, int] = defaultdict(int)
     for instruction in reversed(instructions):
@@ -33,19 +40,34 @@ def assemble(packed: PackedGraph, refreshes: Collection[Refresh], costs: CostMod
         for register in instruction.inputs:
             needed[register] = max(needed[register], instruction.input_level(instruction.level))
 
-    writer = _Writer({register: needed[register] for register in packed.inputs})
+    writer = _Writer({register: needed[register] for register in inputs})
     for instruction in instructions:
         writer.append(instruction)
-    outputs = [writer.read(register, 0) for register in outputs]
-    input_levels = [needed[register] for register in packed.inputs]
+    outputs = [writer.read(register, 0) for register in packed.outputs]
+    input_levels = [needed[register] for register in inputs]
     parameters = describe(costs.parameters)
     return Program(parameters, packed.grid.slots, input_levels, writer.instructions, outputs)
 
 
-def _with_bootstraps(packed: PackedGraph, refreshes: set[Refresh]) -> list[Instruction]:
-    by_node = {entry.node: entry for entry in packed.nodes}
+def _bound(peak: float) -> float:
+    """A value past its bound comes back slightly bent, not wrapped: it needs no margin."""
     smallest, largest = _native.BOOTSTRAP_BOUNDS
-    fresh = count(-1, -1)  # the builder's registers are not negative
+    return min(max(peak, smallest), largest)
+
+
+def _expansions(packed: PackedGraph, inputs: list[int]) -> list[Instruction]:
+    registers, bounds = list(packed.inputs), list(map(_bound, packed.inputs.values()))
+    return [
+        Instruction(Code.EXPAND, inputs[pair], registers[pair], attrs, path="request")
+        for pair in (slice(start, start + 2) for start in range(0, len(inputs), 2))
+        for attrs in [{"period": packed.grid.slots, "bounds": bounds[pair]}]
+    ]
+
+
+def _with_bootstraps(
+    packed: PackedGraph, refreshes: set[Refresh], fresh: Iterator[int]
+) -> list[Instruction]:
+    by_node = {entry.node: entry for entry in packed.nodes}
     # A node that emits nothing shares its input's registers, so names are kept per tensor.
     current: dict[Node, list[int]] = {}
     instructions = []
@@ -54,9 +76,7 @@ def _with_bootstraps(packed: PackedGraph, refreshes: set[Refresh]) -> list[Instr
         for source in dict.fromkeys(entry.node.inputs):
             if (entry.node, source) in refreshes:
                 old, current[source] = current[source], [next(fresh) for _ in current[source]]
-                # A value past its bound comes back slightly bent, not wrapped: it needs no margin.
-                bound = min(max(source.peak, smallest), largest)
-                attrs = {"period": by_node[source].period, "bound": bound}
+                attrs = {"period": by_node[source].period, "bound": _bound(source.peak)}
                 instructions += [
                     Instruction(Code.BOOTSTRAP, old[i : i + 2], new, attrs, path=source.path)
                     for i in range(0, len(old), 2)

@@ -149,7 +149,9 @@ class RemoteClient(Client):
     def _has_keys(self, verify: bool = False) -> bool:
         with suppress(FHEFormerError):
             keys = KeyFile.read(self._keys.evaluation, verify=verify)
-            return keys.key_id == self.key_id and keys.fits(self.info)
+            # Keys for a larger model may fit, and still be more than the server takes.
+            small = file_size(self._keys.evaluation) <= self.info.forecast.key_bytes + MAX_HEADER
+            return keys.key_id == self.key_id and keys.fits(self.info) and small
         return False
 
     def _send_keys(self) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 
-from fheformer.errors import FHEFormerError, InputError
+from fheformer.errors import FHEFormerError, FormatError, InputError
 from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
@@ -105,7 +105,11 @@ class Worker(threading.Thread):
         keys = self._loaded.pop(name, None)
         # Room is made first, so that the limit holds while the next set loads.
         self._keep_loaded(list(self._loaded)[max(len(self._loaded) + 1 - self.capacity, 0) :])
-        self._loaded[name] = keys or EvaluationKeys.load(path, "the stored set of keys")
+        try:
+            self._loaded[name] = keys or EvaluationKeys.load(path, "the stored set of keys")
+        except FormatError as error:
+            self._keys.delete(name)
+            raise FormatError("the server's copy of your keys was damaged: ask again") from error
         self._keep_loaded(list(self._loaded))
         server = Server(self._model, self._loaded[name], threads=self._threads)
         return server.evaluate(request, progress=lambda share: self._report(job, share))

@@ -1,0 +1,25 @@
+"""Between one input's slots and the ciphertexts that travel."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.ir.wiring import Wiring
+
+
+def seal(secret: _native.SecretKey, wiring: Wiring, slots: np.ndarray, degree: int) -> list[bytes]:
+    """`slots` is [input ciphertexts, slots], and `degree` the ring's."""
+    if not wiring.packet_bounds:
+        return list(map(secret.encrypt, slots, wiring.levels))
+    each = degree // wiring.slots
+    parts = (slice(start, start + each) for start in range(0, len(slots), each))
+    return [secret.encrypt_packet(slots[part], wiring.packet_bounds[part]) for part in parts]
+
+
+def unseal(secret: _native.SecretKey, wiring: Wiring, blobs: list[bytes]) -> np.ndarray:
+    """Return [output ciphertexts, slots]. Raises ValueError for blobs of the wrong form."""
+    if len(blobs) != len(wiring.shapes):
+        raise ValueError("the number of ciphertexts is wrong")
+    periods = (secret.decrypt_shrunk(b, *s) for b, s in zip(blobs, wiring.shapes, strict=True))
+    return np.stack([np.resize(period, wiring.slots) for period in periods])

@@ -1,0 +1,29 @@
+"""Files that an earlier version wrote. Never rewrite them: for a new format, add a folder.
+
+Each folder is a toy conversion with its keys, a request for TEXT, the response, and the logits.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fheformer import Client, Request, Response, Server
+
+TEXT = "good film"
+FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_stored_files_still_give_their_answer(folder):
+    client = Client.from_pretrained(folder, folder / "secret.key", allow_insecure=True)
+    # A model that bootstraps has keys too large to keep here.
+    keys = folder / "evaluation.keys"
+    keys = keys if keys.exists() else client.generate_keys(progress=False)
+    server = Server.from_pretrained(folder, keys)
+    requests = (Request.load(folder / "request"), client.encrypt(TEXT))
+    responses = [server.evaluate(request, progress=False) for request in requests]
+    for response in (Response.load(folder / "response"), *responses):
+        expected = json.loads((folder / "logits.json").read_text())
+        np.testing.assert_allclose(client.decrypt(response).logits[0], expected, atol=1e-3)
