@@ -43,7 +43,13 @@ def measure(options: argparse.Namespace, task: str) -> list[float]:
         )
         for path, seed in zip(folders, options.seeds, strict=True)
     ]
-    glue = partial(commands.glue, task, data_dir=options.data_dir, max_length=options.max_length)
+    glue = partial(
+        commands.glue,
+        task,
+        data_dir=options.data_dir,
+        max_length=options.max_length,
+        limit=options.limit,
+    )
     reports = [
         remembered(
             folders[0].with_suffix(f".{role}.json"),
@@ -76,6 +82,7 @@ def main() -> None:
     parser.add_argument("--data-dir", help="holds a folder for each task; the default is the hub")
     parser.add_argument("--keep", type=float, default=1.0, help="as for `fheformer distill`")
     parser.add_argument("--max-length", type=int, default=128, help="of the conversions")
+    parser.add_argument("--limit", type=int, help="the examples in the first four columns")
     parser.add_argument("--threads", type=int, help="for the simulation")
     options = parser.parse_args()
 

@@ -17,6 +17,7 @@ from fheformer.cli.main import main
 from fheformer.convert.checkpoint import load_checkpoint
 from fheformer.convert.trace import trace
 from fheformer.distill import BatchLayerNorm, BPMax, load, loop
+from fheformer.distill.augment import Renamer
 from fheformer.distill.network import Network
 from fheformer.ir.graph import Op
 
@@ -150,6 +151,20 @@ def test_pre_norm_and_position_biases_are_distilled_too(data, tmp_path, family):
     model = FHEModel.from_pretrained(tmp_path / "student", **TOY)
     found, plain = model.simulate("a good film").logits, model.reference("a good film")
     np.testing.assert_allclose(found, plain, atol=0.05)
+
+
+def test_renaming_keeps_the_words_that_a_pair_shares():
+    torch.manual_seed(0)
+    words = torch.arange(100, 140).reshape(8, 5)
+    first, common, last = (torch.full((8, 1), token) for token in (0, 3, 2))
+    ids = torch.cat([first, words, common, words, last], dim=1)
+    counts = torch.zeros(140, dtype=torch.long).index_fill(0, words.flatten(), 2)
+    counts[:4] = 50
+    renamed = Renamer(counts)({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    found = renamed["input_ids"]
+    assert torch.equal(found[:, 1:6], found[:, 7:12])
+    assert torch.equal(found[:, ::6], ids[:, ::6])
+    assert 10 < (found[:, 1:6] != words).sum() < 30
 
 
 def test_a_text_on_which_a_student_explodes_is_flagged_and_sets_no_range(trained, tmp_path):

@@ -23,6 +23,8 @@ def render(command: str, report: Report) -> str:
 
 
 def _size(count: float) -> str:
+    if count < 2**20:
+        return f"{count / 2**10:.0f} KiB"
     return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
 
 

@@ -28,6 +28,11 @@ class Texts:
         longest = int(self.lengths[rows].max())
         return {name: table[rows, :longest].long() for name, table in self._tables.items()}
 
+    def counts(self) -> torch.Tensor:
+        """Return how often each token id occurs. Padding counts for nothing."""
+        ids, mask = self._tables["input_ids"], self._tables["attention_mask"]
+        return ids[mask != 0].bincount(minlength=int(ids.max()) + 1)
+
     def first(self, rows: np.ndarray, tokens: int) -> np.ndarray:
         """Return the fewest leading rows that hold this many tokens, or all."""
         return rows[: np.searchsorted(np.cumsum(self.lengths[rows]), tokens) + 1]

@@ -38,7 +38,7 @@ class Job:
     model: torch.nn.Module
     texts: Texts
     rows: np.ndarray  # those to train on
-    loss: Callable[[np.ndarray], torch.Tensor]  # of a batch's rows
+    loss: Callable[[np.ndarray, int], torch.Tensor]  # of a batch's rows, in an epoch
     quality: Callable[[], float]  # on held-out texts; higher is better
     start: Callable[[], None] = lambda: None  # prepares the model, unless the run is resumed
 
@@ -76,7 +76,7 @@ def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bo
             torch.manual_seed(schedule.seed << 32 | step)  # a resumed run then draws the same
             model.train()
             with torch.autocast(device.type, torch.bfloat16, enabled=lowered):
-                loss = job.loss(batches[place])
+                loss = job.loss(batches[place], epoch)
             rate = min((step + 1) / (_WARM_UP * steps), 1.0) * (1 - step / steps)
             state.descend(loss, schedule.learning_rate * rate)
 

@@ -19,9 +19,10 @@ from fheformer.convert.checkpoint import Checkpoint, copy_module, load_checkpoin
 from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.trace import trace
 from fheformer.distill import files
+from fheformer.distill.augment import joined
 from fheformer.distill.batches import Texts
 from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, train
-from fheformer.distill.student import Lesson, joined
+from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.runtime.container import PathLike, user_path

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 
 from fheformer.convert.rewrite import narrow_to_first_token
 from fheformer.distill import pruning
+from fheformer.distill.augment import Renamer, with_swaps
 from fheformer.distill.batches import Batch, Texts
 from fheformer.distill.loop import Job
 from fheformer.distill.losses import prediction_loss, range_loss, state_loss
@@ -19,12 +19,8 @@ from fheformer.distill.warm_start import warm_start
 from fheformer.ir.graph import Graph, Op
 from fheformer.runtime.embedder import Embedder
 from fheformer.runtime.progress import progress_bar
-from fheformer.runtime.texts import Text
 
 _BPMAX = {"power": 5, "offset": 5.0}  # the paper's p and c
-# The share of tokens swapped for others. The teacher answers for any text, so this is more data.
-_SWAPPED = 0.1
-_JOINED = 0.1  # runs of texts, for each text
 _WORST_LOSS = 10.0  # for one text
 _VARIANCE_TEXTS = 64  # the fewest that set the scale of the prediction loss
 _PRUNING_TOKENS, _WARM_TOKENS, _WARM_BATCH_TOKENS = 20_000, 32_000, 768
@@ -43,6 +39,7 @@ class Lesson:
         self.student = Network.from_graph(embedder, pruning.prune(graph, self._kept), _BPMAX)
         # Words that the texts lack would be left behind by a table that moved.
         self.student.to(texts.device).embeddings.get_parameter("words").requires_grad_(False)
+        self._rename = Renamer(texts.counts())
         self._heads = [
             self._kept.heads.get(number, slice(None))
             for number, step in enumerate(self.teacher.steps)
@@ -85,11 +82,12 @@ class Lesson:
         order = np.random.default_rng(0).permutation(len(batches))
         return [self.texts.take(batches[number]) for number in order]
 
-    def _loss(self, rows: np.ndarray, variance: float) -> torch.Tensor:
+    def _loss(self, rows: np.ndarray, epoch: int, variance: float) -> torch.Tensor:
         for module in self.student.modules():
             if isinstance(module, FixedDenominator):
                 module.frozen = True  # as the warm start left it, which a resumed run skips
-        batch = _with_swaps(self.texts.take(rows))
+        batch = self.texts.take(rows)
+        batch = with_swaps(self._rename(batch) if epoch else batch)
         keep = batch["attention_mask"] != 0
         wanted, theirs = self.teacher.run(**batch)
         theirs["attention"] = [
@@ -98,29 +96,3 @@ class Lesson:
         found, ours = self.student.run(**batch)
         predictions = prediction_loss(found, wanted, keep, variance).mean()
         return predictions + state_loss(ours, theirs, keep) + range_loss(ours, keep)
-
-
-def joined(
-    texts: Sequence[Text], lengths: np.ndarray, longest: int, random: np.random.Generator
-) -> list[Text]:
-    """Return runs of the texts, at every length up to `longest` tokens.
-
-    BPMax does not divide by a row's own sum, so it only holds at lengths that it has trained on.
-    """
-    runs: list[Text] = []
-    for wanted in random.integers(longest + 1, size=round(_JOINED * len(texts))):
-        chosen = random.integers(len(texts), size=longest)
-        count = max(2, int(np.searchsorted(np.cumsum(lengths[chosen] - 2), wanted)))
-        parts = [(texts[i], "") if isinstance(texts[i], str) else texts[i] for i in chosen[:count]]
-        first, second = (" ".join(part[side] for part in parts).strip() for side in (0, 1))
-        runs.append((first, second) if second else first)
-    return runs
-
-
-def _with_swaps(batch: Batch) -> Batch:
-    """Swap some inner tokens for those in the same place in the batch's next text."""
-    ids, mask = batch["input_ids"], batch["attention_mask"]
-    inner = mask.roll(-1, dims=1) != 0
-    inner[:, -1] = False
-    chosen = inner & inner.roll(1, dims=0) & (torch.rand(ids.shape, device=ids.device) < _SWAPPED)
-    return {**batch, "input_ids": torch.where(chosen, ids.roll(1, dims=0), ids)}

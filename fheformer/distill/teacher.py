@@ -26,7 +26,7 @@ def fine_tuning(
         wanted = torch.from_numpy(targets[batch]).to(logits.device)
         return (logits[:, 0], wanted.float()) if regresses else (logits, wanted.long())
 
-    def loss(batch: np.ndarray) -> torch.Tensor:
+    def loss(batch: np.ndarray, _: int) -> torch.Tensor:
         return (functional.mse_loss if regresses else functional.cross_entropy)(*outputs(batch))
 
     def quality() -> float:
