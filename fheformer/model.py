@@ -79,7 +79,7 @@ class FHEModel:
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
-        `large_requests` saves the server a few bootstraps, for requests that are 20 times the size.
+        `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
         `insecure_log_degree` picks a toy ring that protects nothing, for tests.
         """
         hub: dict[str, Any] = {
