@@ -19,6 +19,9 @@ BOOTSTRAP_BOUNDS: tuple[float, float]
 def available_kernels() -> list[str]:
     """The kernel sets that this CPU runs, fastest first."""
 
+def modulus_limit(degree: int) -> int:
+    """The most bits of modulus that keep a dense secret of this degree at 128-bit security."""
+
 def chebyshev_series(x: np.ndarray, table: np.ndarray) -> np.ndarray:
     """The sum of table[k] * T_k(x), flat. The table's rows repeat along the flattened x."""
 

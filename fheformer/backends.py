@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,12 @@ from fheformer.runtime.client import Client
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.messages import MOST_INPUTS
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.openfhe_backend import Session
+from fheformer.runtime.openfhe_backend.library import load as load_openfhe
+from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.server import Server
 
-BACKENDS = ("native", "simulate")
+BACKENDS = ("native", "simulate", "openfhe")
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 _SIMULATED_INPUTS = 128  # between two reports of progress
 
@@ -29,15 +33,20 @@ class Runner(Stopwatch):
         super().__init__()
         self.backend = backend
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)
-        self.key_switches: int | None = None  # counted, for one input
+        if backend == "openfhe":
+            load_openfhe(self.threads)  # before any minutes of conversion
+        self.facts: dict[str, Any] = {}  # of a run, where they differ from the forecast
         self._progress = progress
         self._sides: tuple[Client, Server] | None = None
+        self._session: Session | None = None
 
     def run(self, model: FHEModel, tokens: Tokens) -> list[np.ndarray | None]:
         """Return each input's outputs, or None where it is out of range."""
         if self.backend == "simulate":
             with self.timed("evaluate"):
                 return model.simulate(tokens, threads=self.threads).results
+        if self.backend == "openfhe":
+            return list(self._on_openfhe(model, tokens, self._progress))
         size = min(max(1, _REQUEST_BYTES // model.info.forecast.request_bytes), MOST_INPUTS)
         return list(self._encrypted(self._connect(model), tokens, size, self._progress))
 
@@ -45,6 +54,8 @@ class Runner(Stopwatch):
         """Yield what `run` returns as soon as each is known. The caller shows the progress."""
         if self.backend == "simulate":
             return self._simulated(model, tokens)
+        if self.backend == "openfhe":
+            return self._on_openfhe(model, tokens, progress=False)
         return self._encrypted(self._connect(model), tokens, 1, progress=False)
 
     def _connect(self, model: FHEModel) -> tuple[Client, Server]:
@@ -71,5 +82,23 @@ class Runner(Stopwatch):
             with self.timed("decrypt"):
                 results = client.decrypt(response).results
             if server.last_measurement is not None:
-                self.key_switches = server.last_measurement.key_switches
+                self.facts["key_switches"] = server.last_measurement.key_switches
             yield from results
+
+    def _on_openfhe(
+        self, model: FHEModel, tokens: Tokens, progress: bool
+    ) -> Iterator[np.ndarray | None]:
+        client, server = model._client, model._server
+        if self._session is None:
+            with self.timed("keygen"):
+                self._session = Session(server.program, self.threads, self._progress)
+        for one in tokens.batches(1):
+            with self.timed("encrypt"):
+                request = self._session.encrypt(client.input_slots(one))
+            with self.timed("evaluate"):
+                response = self._session.evaluate(request, progress)
+            with self.timed("decrypt"):
+                results = client.wiring.gather(self._session.decrypt(response)[None])
+            self.facts = self._session.facts()
+            shape, normalize = client.wiring.results.shape, model.info.normalize
+            yield from Outputs(results, shape, normalize=normalize).results

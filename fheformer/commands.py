@@ -156,7 +156,7 @@ def _with_measurements(report: dict[str, Any], runner: Runner) -> dict[str, Any]
         "kernel": runner.kernel,
         "threads": runner.threads,
         **report,
-        "key_switches": runner.key_switches or report["key_switches"],
+        **runner.facts,
         "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
         "peak_memory_bytes": peak_memory(),
     }

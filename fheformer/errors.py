@@ -25,6 +25,10 @@ class FormatError(FHEFormerError):
     """A stored model, key or ciphertext is damaged, of the wrong kind, or made for another."""
 
 
+class BackendError(FHEFormerError):
+    """The chosen back end cannot run here, or cannot run this model."""
+
+
 class MemoryLimitError(FHEFormerError):
     """The plan needs more memory than this machine has free."""
 

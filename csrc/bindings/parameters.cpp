@@ -66,6 +66,10 @@ void bind_parameters(py::module_& module) {
     return names;
   });
 
+  module.def(
+      "modulus_limit", [](size_t degree) { return modulus_limit(SecretKind::kDense, degree); },
+      "degree"_a);
+
   py::class_<Parameters>(module, "Parameters")
       .def(py::init<int, std::vector<u64>, std::vector<u64>, std::vector<u64>, bool>(),
            "log_degree"_a, "low"_a, "high"_a, "special"_a, "insecure"_a = false)

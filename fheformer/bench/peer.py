@@ -15,9 +15,9 @@ from pathlib import Path
 
 from fheformer.errors import FHEFormerError, InputError, MemoryLimitError
 from fheformer.runtime.memory import require_memory
+from fheformer.runtime.openfhe_backend.library import REQUIREMENT
 
 PEER = "OpenFHE-Python"
-REQUIREMENT = "openfhe==1.6.1.0.22.4"
 _SCRIPT = Path(__file__).with_name("openfhe_timings.py")
 _BOOTSTRAP_BYTES = 12 << 30
 

@@ -102,8 +102,7 @@ class Client:
         require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
         ciphertexts, degree = [], 1 << self.info.parameters.log_degree
         for one in tokens.batches(1):  # slots take more memory than their ciphertexts
-            (slots,) = wiring.scatter(embedder.embed(one), one.attention_mask)
-            ciphertexts.append(seal(self._secret, wiring, slots, degree))
+            ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(one), degree))
         return Request(self.info.parameter_hash, self.key_id, self.info.model_id, ciphertexts)
 
     def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:

@@ -15,7 +15,7 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
-from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.embedder import Embedder, Tokens
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
 
@@ -30,6 +30,11 @@ class ClientModel:
     info: ModelInfo
     embedder: Embedder
     wiring: Wiring
+
+    def input_slots(self, one: Tokens) -> np.ndarray:
+        """Return [input ciphertexts, slots] for a single input."""
+        (slots,) = self.wiring.scatter(self.embedder.embed(one), one.attention_mask)
+        return slots
 
     def save(self, folder: PathLike) -> None:
         with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:
