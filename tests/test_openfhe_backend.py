@@ -135,7 +135,7 @@ def test_the_chain_is_within_our_security_table(library, secure_folder):
     assert chain.log_qp <= 3523
 
 
-@pytest.mark.parametrize(("primes", "bits", "digits"), [(41, 56, 2), (35, 59, 2), (43, 59, 3)])
+@pytest.mark.parametrize(("primes", "bits", "digits"), [(40, 58, 2), (35, 59, 2), (43, 59, 3)])
 def test_log_qp_bounds_the_modulus_of_real_keys(library, primes, bits, digits):
     chain = Chain(1024, SLOTS, primes, bits, digits, [], insecure=True)
     context = chain.make_context(library)

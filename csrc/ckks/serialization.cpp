@@ -16,13 +16,13 @@ size_t poly_size(const Parameters& parameters, const Primes& primes) {
   return parameters.degree() / 8 * bits;
 }
 
+}  // namespace
+
 Seed read_seed(ConstBytes in) {
   Seed seed;
   std::copy_n(in.begin(), seed.size(), seed.begin());
   return seed;
 }
-
-}  // namespace
 
 void require_size(ConstBytes bytes, size_t expected) {
   if (bytes.size() == expected) return;

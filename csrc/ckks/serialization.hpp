@@ -14,6 +14,7 @@ using ConstBytes = std::span<const std::uint8_t>;
 inline constexpr size_t kResponsePrimes = 2;
 
 void require_size(ConstBytes bytes, size_t expected);
+Seed read_seed(ConstBytes in);
 
 // A key is its seed, then each digit's body.
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis);

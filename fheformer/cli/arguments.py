@@ -9,7 +9,7 @@ from typing import Any
 
 from fheformer import __version__
 from fheformer.backends import BACKENDS
-from fheformer.bench.primitives import PRIMITIVES
+from fheformer.bench import BENCHMARKS
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import DEFAULT_TOLERANCE
 from fheformer.runtime.remote.limits import Limits
@@ -81,9 +81,9 @@ def make_parser() -> argparse.ArgumentParser:
     add("--keep", type=float, metavar="X", default=1.0, help="the share of heads and FFN features")
     _add_hub(distill)
 
-    bench = command("bench", "time our primitives beside OpenFHE's")
-    bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PRIMITIVES))
-    bench.add_argument("--threads", type=int, metavar="N", default=1, help="ours (default: 1)")
+    bench = command("bench", "time primitives or whole models, beside OpenFHE")
+    bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    bench.add_argument("--threads", type=int, metavar="N", help="default: 1; for models, all")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
     return parser
 

@@ -163,18 +163,36 @@ def _distill(report: Report) -> Iterator[str]:
         yield f"Validation  {name}: {metrics}"
 
 
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def _details(row: Report, side: str = "") -> str:
+    if "levels_left" in row:
+        levels = f"{row['levels_left']} levels of {row['scale_bits']} bits"
+        return f"{row['worst_slot_bits']} bits in the worst slot, {levels}"
+    if "phase_seconds" in row:
+        phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
+        costs = [f"{name} {_duration(time)} and {_size(size)}" for (name, time), size in phases]
+    else:
+        memory = _size(row[side + "peak_memory_bytes"])
+        costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
+    return ", ".join([*costs, f"off by {row[side + 'error']:.2g}"])
+
+
 def _bench(report: Report) -> Iterator[str]:
     unit = report["r_seconds"]
-    yield f"{'':<10}{'ours':>11}{'in R':>7}{'OpenFHE':>11}{'speed-up':>10}  worst slot, levels left"
+    yield f"{'':<16}{'threads':>8}{'ours':>11}{'in R':>9}{'peer':>11}{'speed-up':>10}"
     for row in report["rows"]:
         ours, peer = row["seconds"], row["peer_seconds"]
         in_r = f"{ours / unit:.2f}" if unit else "-"
-        theirs, ratio = (f"{peer * 1e3:.0f} ms", f"{peer / ours:.1f}x") if peer else ("-", "-")
-        yield (
-            f"{row['name']:<10}{ours * 1e3:>8.0f} ms{in_r:>7}{theirs:>11}{ratio:>10}  "
-            f"{row['worst_slot_bits']} bits, {row['levels_left']} of {row['scale_bits']} bits"
-        )
-    yield f"Ours: {_threads(report)}. OpenFHE: 1 thread. R is one OpenFHE rotation."
+        theirs, ratio = (_duration(peer), f"{peer / ours:.1f}x") if peer else ("-", "-")
+        times = f"{_duration(ours):>11}{in_r:>9}{theirs:>11}{ratio:>10}"
+        yield f"{row['name']:<16}{row['threads']:>8}{times}  {row['peer'] or ''}".rstrip()
+        yield f"  ours: {_details(row)}"
+        if "peer_error" in row:
+            yield f"  peer: {_details(row, 'peer_')}"
+    yield f"Our kernels are {report['kernel']}. R is one OpenFHE rotation on one thread."
 
 
 _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {

@@ -13,13 +13,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fheformer.runtime.openfhe_backend.chain import BASE_PRIMES, Chain
+from fheformer.runtime.openfhe_backend.chain import BASE_PRIMES, WORD_BITS, Chain
 from fheformer.runtime.openfhe_backend.routes import Routes
 
 Ciphertext: TypeAlias = Any
 
 _NEGLIGIBLE = 2.0**-40  # OpenFHE refuses a plaintext that rounds to zero
-_BOOTSTRAP_RANGE = 2.0  # as far as OpenFHE's sine bends less than its noise
+# Between a bootstrap's bound and its modulus. Each bit more doubles the noise, and quarters the
+# sine's bend.
+_HEADROOM_BITS = 6
 
 
 class Arithmetic:
@@ -74,13 +76,8 @@ class Arithmetic:
             total = term if total is None else context.EvalAdd(total, term)
         return self.lower(total, level)
 
-    def times_integer(self, x: Ciphertext, factor: complex) -> Ciphertext:
-        """Both parts of `factor` are whole, so it is encoded at a scale of 1 and costs no level."""
-        scale = self._context.GetScalingFactorReal(x.GetLevel())
-        product = self._context.EvalMult(x, self.encode(np.array([factor / scale]), self.level(x)))
-        product.SetNoiseScaleDeg(1)
-        product.SetScalingFactor(scale)
-        return product
+    def join(self, real: Ciphertext, imaginary: Ciphertext) -> Ciphertext:
+        return self.add(real, self._times_i(imaginary))
 
     def rotate(self, x: Ciphertext, steps: int) -> Ciphertext:
         self.key_switches += len(self.routes[steps])
@@ -93,15 +90,27 @@ class Arithmetic:
 
     def bootstrap(self, inputs: Sequence[Ciphertext], bound: float, level: int) -> list[Ciphertext]:
         """A second input rides in the imaginary part."""
-        gain = math.ceil(bound / (2 * _BOOTSTRAP_RANGE))
-        parts = [np.array([part / (2 * gain)]) for part in (1, 1j)]
-        joined = self.combine(-1, weighted=zip(inputs, parts, strict=False))
+        joined = self.lower(self.join(*inputs) if len(inputs) == 2 else inputs[0], 0).Clone()
+        # The bootstrap divides by the square of this ratio, and a part is the sum of two halves.
+        joined.SetScalingFactor(joined.GetScalingFactor() * math.sqrt(2))
+        shrinking = math.ceil(math.log2(bound)) + _HEADROOM_BITS
+        self._context.SetCKKSBootCorrectionFactor(
+            max(shrinking, WORD_BITS - self._chain.scale_bits)
+        )
         fresh = self.lower(self._context.EvalBootstrap(joined), level)
         mirror = self.conjugate(fresh)
-        results = [self.times_integer(self.add(fresh, mirror), gain)]
+        results = [self.add(fresh, mirror)]
         if len(inputs) == 2:
-            results.append(self.times_integer(self._context.EvalSub(mirror, fresh), gain * 1j))
+            results.append(self._times_i(self._context.EvalSub(mirror, fresh)))
         return results
+
+    def _times_i(self, x: Ciphertext) -> Ciphertext:
+        """At a scale of 1, i is a monomial, which costs no level."""
+        scale = self._context.GetScalingFactorReal(x.GetLevel())
+        product = self._context.EvalMult(x, self.encode(np.array([1j / scale]), self.level(x)))
+        product.SetNoiseScaleDeg(1)
+        product.SetScalingFactor(scale)
+        return product
 
     def _plain(self, period: np.ndarray, level: int) -> Any:
         """A real number needs no encoding."""

@@ -14,10 +14,9 @@ from fheformer import _native
 from fheformer.errors import BackendError
 from fheformer.ir.program import Code, Program
 
-# OpenFHE's bootstrap takes two primes, and scaling its input into range takes one before.
-BASE_PRIMES = 3
+BASE_PRIMES = 2  # at level 0: what a bootstrap takes, and room for the health value
 _LOG_DEGREE = 17
-_WORD_BITS = 60  # of the first prime and of each special one
+WORD_BITS = 60  # of the first prime and of each special one
 _SCALE_BITS = (59, 58, 57, 56)  # each bit less is a bit of the bootstrap's precision
 _STAGES = 4  # of each of a bootstrap's two transforms; fewer would need more keys
 
@@ -50,13 +49,13 @@ class Chain:
 
     @property
     def specials(self) -> int:
-        digit = _WORD_BITS + (-(-self.primes // self.digits) - 1) * self.scale_bits
-        return digit // _WORD_BITS + 1
+        digit = WORD_BITS + (-(-self.primes // self.digits) - 1) * self.scale_bits
+        return digit // WORD_BITS + 1
 
     @property
     def log_qp(self) -> int:
         """An upper bound. The last bit covers primes that lie just above their power of two."""
-        return _WORD_BITS * (1 + self.specials) + (self.primes - 1) * self.scale_bits + 1
+        return WORD_BITS * (1 + self.specials) + (self.primes - 1) * self.scale_bits + 1
 
     def polynomial_bytes(self, level: int) -> int:
         return 8 * self.degree * (BASE_PRIMES + level)
@@ -86,7 +85,7 @@ class Chain:
         settings.SetBatchSize(self.slots)
         settings.SetCKKSDataType(library.COMPLEX)
         settings.SetMultiplicativeDepth(self.primes - 1)
-        settings.SetFirstModSize(_WORD_BITS)
+        settings.SetFirstModSize(WORD_BITS)
         settings.SetScalingModSize(self.scale_bits)
         settings.SetNumLargeDigits(self.digits)
         settings.SetScalingTechnique(library.FLEXIBLEAUTO)  # a fixed scale loses 7 bits

@@ -49,7 +49,7 @@ def _step(step: Instruction, arithmetic: Arithmetic, inputs: list[Ciphertext]) -
         case Code.ROTATE:
             return [arithmetic.rotate(x, attrs["steps"])]
         case Code.JOIN:
-            return [arithmetic.add(x, arithmetic.times_integer(inputs[1], 1j))]
+            return [arithmetic.join(*inputs)]
         case Code.TWICE_REAL:
             return [arithmetic.add(x, arithmetic.conjugate(x))]
         case Code.LOWER:
