@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import operator
 import os
 import zlib
 from pathlib import Path
@@ -57,14 +58,15 @@ class Journal:
                 f"{' and '.join(changed)}: delete it, or give --resume another path"
             )
         for line_number, line in enumerate(lines[1:], 2):
-            match _decode(line):
-                case [int(number), list() | None as outputs]:
-                    self.answers[number] = None if outputs is None else np.array(outputs)
-                case _:
-                    raise FormatError(
-                        f"line {line_number} of {self.path} is damaged: delete that line, and its "
-                        "example is run again"
-                    )
+            try:
+                number, outputs = _decode(line)
+                values = None if outputs is None else np.array([*outputs], dtype=np.float64)
+                self.answers[operator.index(number)] = values
+            except (TypeError, ValueError, OverflowError) as error:
+                raise FormatError(
+                    f"line {line_number} of {self.path} is damaged: delete that line, and its "
+                    "example is run again"
+                ) from error
         if unfinished:  # the run was killed while it wrote this
             os.truncate(self.path, len(data) - len(unfinished))
 
@@ -94,5 +96,5 @@ def _decode(line: bytes) -> Any:
     checksum, _, text = line.rstrip(b"\r").partition(b" ")
     try:
         return json.loads(text) if int(checksum, 16) == zlib.crc32(text) else None
-    except ValueError:
+    except (ValueError, RecursionError):
         return None

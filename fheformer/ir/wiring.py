@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+
+from fheformer import _native
+from fheformer.ir.program import ParameterSet
 
 
 @dataclass
@@ -20,7 +22,7 @@ class Wiring:
     sources: np.ndarray = field(repr=False)  # [input ciphertexts, slots]: indices into the source
     levels: list[int]  # of the input ciphertexts
     packet_bounds: list[float]  # of the same; empty unless they travel in packets
-    shapes: list[list[Any]]  # the period and the bound of each output ciphertext
+    shapes: list[tuple[int, float]]  # the period and the bound of each output ciphertext
     results: np.ndarray = field(repr=False)  # [rows, outputs]: indices into the output slots
     health_limit: float
 
@@ -28,17 +30,25 @@ class Wiring:
     def slots(self) -> int:
         return int(self.sources.shape[1])
 
-    def validate(self, tokens: int, width: int) -> None:
-        """Raise ValueError unless every index points into its array."""
+    def validate(self, tokens: int, width: int, parameters: ParameterSet) -> None:
+        """Raise ValueError unless every index points into its array, and the ring has room."""
         limits = (1 + self.rows * (2 + width), len(self.shapes) * self.slots)
-        fits = all(
+        smallest, largest = _native.BOOTSTRAP_BOUNDS
+        rules = [
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
             for table, limit in zip((self.sources, self.results), limits, strict=True)
-        )
-        counted = len(self.levels) == len(self.sources)
-        counted &= len(self.packet_bounds) in (0, len(self.sources))
-        periodic = all(period > 0 == self.slots % period for period, _ in self.shapes)
-        if not (fits and counted and periodic and tokens <= self.rows <= self.slots):
+        ]
+        rules += [
+            len(self.levels) == len(self.sources),
+            len(self.packet_bounds) in (0, len(self.sources)),
+            max(self.levels) <= len(parameters.low) - _native.BASE_PRIMES,
+            tokens <= self.rows <= self.slots < 1 << parameters.log_degree,
+            self.slots.bit_count() == 1,
+            len(self.results) == 1 or (len(self.results) == self.rows and len(self.shapes) > 1),
+            *(smallest <= bound <= largest for bound in self.packet_bounds),
+            *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
+        ]
+        if not all(rules):
             raise ValueError("the wiring does not fit the model")
 
     @staticmethod

@@ -11,6 +11,7 @@ from tokenizers import Encoding, Tokenizer
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.pieces import Piece, locate_pieces
+from fheformer.runtime.schema import is_moderate, require_types
 
 MAX_TEXT_BYTES = 1 << 20
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take
@@ -149,7 +150,12 @@ class Embedder:
     ) -> Embedder:
         """Rebuild an Embedder from what `state` returned."""
         try:
-            return cls(tokenizer_json, EmbedderSettings(**meta), arrays)
+            require_types(settings := EmbedderSettings(**meta))
+            if (settings.epsilon or 0) < 0 or settings.truncation_side not in ("left", "right"):
+                raise ValueError("a setting is out of range")
+            if not all(x.dtype.kind == "f" and is_moderate(x) for x in arrays.values()):
+                raise ValueError("a table holds something other than finite numbers")
+            return cls(tokenizer_json, settings, arrays)
         except Exception as error:  # `tokenizers` raises the base class
             raise FormatError(
                 f"the client's tokenizer or embeddings are damaged ({error}); "

@@ -18,6 +18,7 @@ from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.embedder import Embedder, Tokens
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
+from fheformer.runtime.schema import require_types
 
 CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
@@ -53,7 +54,10 @@ class ClientModel:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")
             embedder = Embedder.from_state(tree["settings"], tree["tables"], tokenizer.decode())
             wiring = Wiring(**tree["wiring"])
-            wiring.validate(embedder.max_length, embedder.width)
+            require_types(wiring)
+            wiring.validate(embedder.max_length, embedder.width, info.parameters)
+            if wiring.results.shape[1] != len(info.labels) > 0:
+                raise ValueError("its labels do not match its outputs")
             return cls(info, embedder, wiring)
 
 
@@ -71,6 +75,7 @@ class ServerModel:
             info, tree = _restore(header, list(blobs))
             steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
             program = Program(info.parameters, instructions=steps, **tree)
+            require_types(program)
             compile_program(program)
             return cls(info, program)
 

@@ -10,6 +10,7 @@ from typing import Any
 from fheformer.errors import FormatError
 from fheformer.ir.program import KeySpec, ParameterSet
 from fheformer.runtime.native import native_parameters
+from fheformer.runtime.schema import require_types
 
 
 @dataclass(frozen=True)
@@ -70,14 +71,23 @@ class ModelInfo:
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> ModelInfo:
-        forecast = {**entries["forecast"]}
-        forecast["key_specs"] = [tuple(spec) for spec in forecast["key_specs"]]
+        specs = list(map(tuple, entries["forecast"]["key_specs"]))
         nested = {
             "parameters": parameters_from_json(entries["parameters"]),
-            "forecast": Forecast(**forecast),
+            "forecast": Forecast(**{**entries["forecast"], "key_specs": specs}),
             "self_check": SelfCheck(**entries["self_check"]),
         }
-        return cls(**{**entries, **nested})
+        info = cls(**{**entries, **nested})
+        require_types(info)
+        chain, forecast = native_parameters(info.parameters), info.forecast
+        limbs = sum(map(chain.key_limbs, forecast.key_specs))
+        if len({spec[:3] for spec in forecast.key_specs}) < len(forecast.key_specs):
+            raise ValueError("it lists a key twice")
+        if not (
+            0 < forecast.key_memory_bytes == 8 * chain.degree * limbs and forecast.request_bytes
+        ):
+            raise ValueError("it misstates its sizes")
+        return info
 
     def require_secure(self, allow_insecure: bool) -> None:
         """A client must not be talked into toy parameters by the folder that it was given."""

@@ -81,7 +81,7 @@ class _Packer:
         elements, first_slots = np.unique(index, return_index=True)
         results = first_slots[elements >= 0].reshape(self.output.shape).astype(np.int32)
         sources = np.stack([np.frombuffer(source, np.int32) for source in self.sources])
-        shapes = [shape for _, *shape in outputs]
+        shapes = [output[1:] for output in outputs]
         wiring = Wiring(grid.rows, sources, [], [], shapes, results, limit)
         nodes = list(self.packed.values())
         return PackedGraph(grid, nodes, self.peaks, builder.take(), shrunk, wiring)
