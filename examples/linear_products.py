@@ -60,7 +60,7 @@ def main() -> None:
     print(f"Seconds on {context.threads} threads, with the {context.kernel} kernels")
     print("layer       tokens fast  features fast  folded  GEMMs alone  their bootstraps")
     for name, inputs, outputs, level in LAYERS:
-        pair = seconds(Code.BOOTSTRAP, 2, 2, level, period=SLOTS, bound=1.0)
+        pair = seconds(Code.BOOTSTRAP, 2, 2, level, period=SLOTS, bound=1.0, sparse_rotations=True)
         # The wider layers' plaintexts would take over 10 GiB.
         full = f"{tokens_fast(inputs, outputs, level):.1f}" if inputs == outputs else "-"
         print(

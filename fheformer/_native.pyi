@@ -12,7 +12,7 @@ _Counts: TypeAlias = tuple[int, int, int, int, int]
 
 BASE_PRIMES: int  # primes at level 0
 EVAL_MOD_PRIMES: int
-EVAL_MOD_PRODUCTS: int
+EVAL_MOD_DEGREE: int
 MESSAGE_RATIO: float
 PRODUCT_BITS: int  # of the largest entry that an OfflineProduct can hold
 BOOTSTRAP_BOUNDS: tuple[float, float]
@@ -32,8 +32,8 @@ def dense_counts(
 ) -> _Counts: ...
 def bootstrap_counts(
     parameters: Parameters, period: int
-) -> tuple[list[_Counts], int, list[_Counts]]:
-    """The stages before the modulus is raised, the trace's rotations, and the stages after."""
+) -> tuple[list[_Counts], _Counts, int, list[_Counts]]:
+    """The lowering stages, the head, the trace's other rotations, and the other raising stages."""
 
 class Parameters:
     """A validated modulus chain, within the 128-bit limit unless `insecure`."""
@@ -71,8 +71,8 @@ class Parameters:
     @property
     def special(self) -> list[int]: ...
     def scale(self, level: int) -> float: ...
-    def switch_shape(self, low: int, high: int) -> tuple[int, list[int]]:
-        """The special primes of a key switch on that many primes, and each digit's primes."""
+    def switch_shape(self, low: int, high: int) -> tuple[int, list[int], int]:
+        """Of a key switch on that many primes: special primes, each lift's primes, and digits."""
 
     def ciphertext_bytes(self, primes: int, seeded: bool) -> int: ...
     def shrunk_bytes(self, period: int, bound: float) -> int: ...
@@ -131,8 +131,8 @@ class Executor:
     def __init__(self, context: Context, program: Program, keys: EvaluationKeys) -> None: ...
     def run(
         self, request: Sequence[bytes], progress: Callable[[int], object] | None = None
-    ) -> tuple[list[bytes], list[float], int]:
-        """The outputs, each instruction's seconds, and the number of key switches."""
+    ) -> tuple[list[bytes], list[float], int, dict[int, float]]:
+        """The outputs, and the rest of a `Measurement`: seconds, key switches and loops."""
 
 class OfflineProduct:
     """One party of csrc/ckks/offline_product.hpp, with a new secret. Matrices are int64."""

@@ -11,12 +11,14 @@ from fheformer.errors import InputError
 from fheformer.model import FHEModel
 from fheformer.reports import Stopwatch
 from fheformer.runtime.client import Client
+from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.messages import MOST_INPUTS
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.library import load as load_openfhe
 from fheformer.runtime.outputs import Outputs
+from fheformer.runtime.profile import summarise, write_trace
 from fheformer.runtime.server import Server
 
 BACKENDS = ("native", "simulate", "openfhe")
@@ -57,6 +59,13 @@ class Runner(Stopwatch):
         if self.backend == "openfhe":
             return self._on_openfhe(model, tokens, progress=False)
         return self._encrypted(self._connect(model), tokens, 1, progress=False)
+
+    def profile(self, model: FHEModel, trace: PathLike) -> dict[str, Any]:
+        """Describe the native back end's last input, and write its trace."""
+        measured, program = self._connect(model)[1].last_measurement, model._server.program
+        assert measured is not None
+        write_trace(trace, program, measured)
+        return {**summarise(program, measured), "trace": str(trace)}
 
     def _connect(self, model: FHEModel) -> tuple[Client, Server]:
         if self._sides is None:

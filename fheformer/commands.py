@@ -10,13 +10,13 @@ from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
 from fheformer.deployment import decrypt, encrypt, evaluate, keygen, query, serve
-from fheformer.errors import CheckpointError
+from fheformer.errors import CheckpointError, InputError
 from fheformer.glue.evaluation import Evaluation
 from fheformer.glue.tasks import find_task
 from fheformer.model import FHEModel, Source, check_destination, is_converted
 from fheformer.pipelines.spans import require_contexts
 from fheformer.reports import describe
-from fheformer.runtime.container import PathLike
+from fheformer.runtime.container import PathLike, check_writable
 from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.model_files import load_info
 from fheformer.runtime.native import make_context
@@ -53,14 +53,20 @@ def run(
     threads: int | None = None,
     truncate: bool = False,
     reference: Source | None = None,
+    profile: PathLike | None = None,
     progress: bool = True,
     **conversion: Any,
 ) -> dict[str, Any]:
     """Convert or open `model`, answer `texts`, and compare with the plain model.
 
+    `profile` is a file for the last input's trace, and adds its times to the report.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
     items, runner = as_list(texts), Runner(backend, threads, progress)
+    if profile is not None:
+        if backend != "native":
+            raise InputError("--profile times our own runtime: use it with --backend native")
+        check_writable(profile, flag="--profile")
     with runner.timed("convert"):
         converted = _open(model, progress, conversion)
     report = describe(converted.info)
@@ -82,6 +88,8 @@ def run(
         {**compare(converted.info, *answer), "truncated": bool(cut)}
         for answer, cut in zip(answers, tokens.truncated, strict=True)
     ]
+    if profile is not None:
+        report["profile"] = runner.profile(converted, profile)
     return {"results": results, **_with_measurements(report, runner)}
 
 

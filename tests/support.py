@@ -30,7 +30,7 @@ def run_encrypted(program, inputs):
         packet_bounds=program.packet_bounds,
         shapes=[(attrs["period"], attrs["bound"]) for attrs in shrinks],
     )
-    outputs, _, _ = executor.run(seal(secret, wiring, inputs, 1 << program.parameters.log_degree))
+    outputs, *_ = executor.run(seal(secret, wiring, inputs, 1 << program.parameters.log_degree))
     if shrinks:
         return unseal(secret, wiring, outputs)
     return [secret.decrypt(output, 0, program.slots) for output in outputs]

@@ -17,7 +17,7 @@ STEPS = {
     "rotate": (Code.ROTATE, {"steps": 5}, 1),
     "multiply": (Code.MULTIPLY, {}, 2),
     "polynomial": (Code.POLYNOMIAL, {"coefficients": GELU, "guard_depth": 9}, 1),
-    "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0}, 1),
+    "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0, "sparse_rotations": True}, 1),
     "expand": (Code.EXPAND, {"bounds": [2.0]}, 1),
     "shrink": (Code.SHRINK, {"bound": 500.0}, 1),
 }

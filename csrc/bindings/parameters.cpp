@@ -19,16 +19,16 @@ Gadget gadget_of(const Parameters& parameters, const KeySpec& spec) {
   return key_gadget(parameters, id, basis);
 }
 
-// (special primes, primes in each digit that is not empty)
-std::pair<size_t, std::vector<size_t>> switch_shape(const Parameters& parameters, size_t low,
-                                                    size_t high) {
-  const Gadget gadget =
-      key_gadget(parameters, relinearization_key(parameters, {low, high}), {low, high});
-  std::vector<size_t> digits;
-  for (const Primes& digit : gadget.digits) {
-    if (!digit.empty()) digits.push_back(digit.size());
-  }
-  return {gadget.specials.size(), digits};
+// (special primes, primes in each lift, digits of the key)
+std::tuple<size_t, std::vector<size_t>, size_t> switch_shape(const Parameters& parameters,
+                                                             size_t low, size_t high) {
+  const Route route =
+      key_route(parameters, relinearization_key(parameters, {low, high}), {low, high});
+  std::vector<size_t> lifts(route.lifts.size());
+  std::ranges::transform(route.lifts, lifts.begin(),
+                         [](const Primes& lift) { return lift.size(); });
+  return {route.specials.size(), lifts,
+          route.lift_of.size() - std::ranges::count(route.lift_of, kNoLift)};
 }
 
 std::unique_ptr<Context> make_context(const Parameters& parameters, const std::string& kernel,
@@ -57,7 +57,7 @@ double ntt_seconds(const Context& context) {
 void bind_parameters(py::module_& module) {
   module.attr("BASE_PRIMES") = kBasePrimes;
   module.attr("EVAL_MOD_PRIMES") = kEvalModPrimes;
-  module.attr("EVAL_MOD_PRODUCTS") = kEvalModProducts;
+  module.attr("EVAL_MOD_DEGREE") = kEvalModDegree;
   module.attr("MESSAGE_RATIO") = kMessageRatio;
   module.attr("BOOTSTRAP_BOUNDS") = std::pair(kMinBound, kMaxBound);
   module.def("available_kernels", [] {

@@ -51,6 +51,11 @@ TransformShape transform_shape(const py::handle& source, size_t inputs, size_t o
   return shape;
 }
 
+BootstrapKind bootstrap_kind(const py::dict& attrs) {
+  return {attrs["period"].cast<size_t>(),
+          attrs.attr("get")("sparse_rotations", false).cast<bool>()};
+}
+
 Instruction read_instruction(const py::handle& source, std::vector<py::object>& arrays) {
   Instruction result{{},
                      source.attr("inputs").cast<std::vector<size_t>>(),
@@ -95,10 +100,10 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
   } else if (name == "polynomial") {
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
-    result.operation = op::Bootstrap{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()};
+    result.operation = op::Bootstrap{bootstrap_kind(attrs), attrs["bound"].cast<double>()};
   } else if (name == "expand") {
     result.operation =
-        op::Expand{attrs["period"].cast<size_t>(), attrs["bounds"].cast<std::vector<double>>()};
+        op::Expand{bootstrap_kind(attrs), attrs["bounds"].cast<std::vector<double>>()};
   } else if (name == "shrink") {
     result.operation = op::Shrink{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()}};
   } else {
@@ -157,7 +162,7 @@ py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
   for (size_t i = 0; i < result.outputs.size(); ++i)
     response.append(
         write_output(context, result.outputs[i], program.shape_of(program.outputs()[i])));
-  return py::make_tuple(response, result.seconds, result.key_switches);
+  return py::make_tuple(response, result.seconds, result.key_switches, result.loop_seconds);
 }
 
 // (terms, decompositions, baby rotations, giant rotations, period)
@@ -169,7 +174,7 @@ Counts counts(const TransformShape& shape) {
           shape.period};
 }
 
-std::vector<Counts> counts(const std::vector<DftStage>& stages) {
+std::vector<Counts> counts(std::span<const DftStage> stages) {
   std::vector<Counts> all;
   all.reserve(stages.size());
   for (const DftStage& stage : stages) all.push_back(counts(stage.shape()));
@@ -195,8 +200,9 @@ void bind_program(py::module_& module) {
   module.def(
       "bootstrap_counts",
       [](const Parameters& parameters, size_t period) {
-        const BootstrapPlan plan(parameters, period);
-        return std::tuple(counts(plan.lowering), plan.trace.size(), counts(plan.raising));
+        const BootstrapPlan plan(parameters, {period});
+        return std::tuple(counts(plan.lowering), counts(plan.head), plan.trace.size(),
+                          counts(std::span(plan.raising).subspan(plan.head_stages)));
       },
       "parameters"_a, "period"_a);
 

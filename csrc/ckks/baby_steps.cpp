@@ -5,12 +5,12 @@
 namespace fheformer {
 
 BabySteps::BabySteps(const Evaluator& evaluator, const TransformShape& shape,
-                     std::span<const Ciphertext* const> inputs, Basis basis, Primes specials)
+                     std::span<const Ciphertext* const> inputs, Basis basis, const Route& route)
     : ring_(&evaluator.ring()),
       shape_(&shape),
       inputs_(inputs),
-      primes_(evaluator.parameters().primes(basis)),
-      specials_(std::move(specials)),
+      primes_(route.primes),
+      specials_(route.specials),
       decompositions_(inputs.size()) {
   std::map<std::pair<size_t, i64>, size_t> known;
   for (const Term& term : shape.terms) {
@@ -19,29 +19,27 @@ BabySteps::BabySteps(const Evaluator& evaluator, const TransformShape& shape,
     operand_of_term_.push_back(entry->second);
     if (!is_new) continue;
     operands_.push_back({term.input, nullptr});
-    if (term.baby == 0) continue;
+    if (!shape.switches(term.baby)) continue;
     operands_.back().key =
-        &evaluator.key(rotation_key(evaluator.parameters(), term.baby, basis), basis);
-    if (!decompositions_[term.input]) {
-      decompositions_[term.input] = evaluator.decompose(inputs[term.input]->polys[1], basis);
-    }
+        &evaluator.key(shape.baby_key(evaluator.parameters(), term.baby, basis), basis);
+    if (!decompositions_[term.input])
+      decompositions_[term.input].emplace(*ring_, inputs[term.input]->polys[1], route);
   }
 }
 
 // All the work on one prime, a chunk at a time: rotate into a tile, then multiply the tile out.
 class BabySteps::LimbWorker {
  public:
-  LimbWorker(const BabySteps& steps, size_t prime, const u64* residues)
+  LimbWorker(const BabySteps& steps, size_t prime, std::vector<DigitLimbs> digits,
+             const u64* residues)
       : steps_(steps),
         kernels_(steps.ring_->kernels()),
         prime_(prime),
         q_(steps.ring_->modulus(prime)),
         residues_(residues),
-        run_(steps.ring_->degree() / (2 * steps.shape_->period)) {
+        run_(steps.ring_->degree() / (2 * steps.shape_->period)),
+        digits_(std::move(digits)) {
     std::ranges::fill(special_product_, steps.ring_->product(steps.specials_, prime));
-    for (const auto& decomposition : steps.decompositions_) {
-      digits_.push_back(decomposition ? decomposition->expand(prime) : DigitLimbs{});
-    }
     for (const Operand& operand : steps.operands_) {
       keys_.emplace_back();
       if (operand.key != nullptr) keys_.back().emplace(*steps.ring_, *operand.key, prime);
@@ -60,11 +58,14 @@ class BabySteps::LimbWorker {
     tile_ = scratch.reserve(tile + (by_scalars_ ? kRunsAtOnce * scalars_ : widest * kStride));
     weights_ = tile_ + tile;
     for (const auto& row : steps.rows_) {
-      auto& halves = vectors_.emplace_back();
+      Vectors halves;
       for (const size_t term : row.second) {
         for (size_t half = 0; half < 2; ++half)
           halves[half].push_back(slot(steps.operand_of_term_[term], half));
       }
+      alike_[halves].push_back({vectors_.size(), in_order_.size()});
+      vectors_.push_back(std::move(halves));
+      for (const size_t term : row.second) in_order_.push_back(runs(term));
     }
   }
 
@@ -86,6 +87,7 @@ class BabySteps::LimbWorker {
   // The gap spreads the rows over cache sets.
   static constexpr size_t kStride = kChunk + 8;
   static constexpr size_t kRunsAtOnce = 8;  // a cache line of each term's residues
+  static constexpr size_t kTermsAhead = 16;
 
   // By scalars, each slice of kVectorStep columns has all the operands side by side, so that the
   // rows of the product take turns on one short, contiguous stretch of memory.
@@ -105,10 +107,7 @@ class BabySteps::LimbWorker {
       }
       rotate_operand({chunks[0], chunks[1]}, i, x);
       for (size_t half = 0; half < 2; ++half) {
-        for (size_t slice = 0; slice < kChunk / kVectorStep; ++slice) {
-          kernels_.to_operands(slot(i, half) + slice * slice_size(),
-                               chunks[half] + slice * kVectorStep, kVectorStep);
-        }
+        kernels_.to_operands(slot(i, half), chunks[half], kChunk, slice_size());
       }
     }
   }
@@ -132,29 +131,29 @@ class BabySteps::LimbWorker {
   // Transposes the next runs' weights, so that each run has every row's in order.
   void gather_scalars(size_t first_run) {
     const size_t count = std::min(kRunsAtOnce, 2 * steps_.shape_->period);
-    u64* out = weights_;
-    for (const auto& row : steps_.rows_) {
-      for (const size_t term : row.second) {
-        for (size_t run = 0; run < count; ++run) out[run * scalars_] = runs(term)[first_run + run];
-        ++out;
-      }
+    for (size_t i = 0; i < in_order_.size(); ++i) {
+      if (i + kTermsAhead < in_order_.size())
+        __builtin_prefetch(in_order_[i + kTermsAhead] + first_run);
+      for (size_t run = 0; run < count; ++run)
+        weights_[run * scalars_ + i] = in_order_[i][first_run + run];
     }
-    kernels_.to_operands(weights_, weights_, count * scalars_);
+    kernels_.to_operands(weights_, weights_, count * scalars_, kVectorStep);
   }
 
   void multiply_by_scalars(size_t x) {
-    for (size_t slice = 0; slice < kChunk / kVectorStep; ++slice) {
-      const size_t at = x + slice * kVectorStep;
+    const size_t length = std::min(run_, kChunk);
+    for (size_t at = x; at < x + kChunk; at += length) {
       if (at % (kRunsAtOnce * run_) == 0) gather_scalars(at / run_);
-      for (size_t half = 0; half < 2; ++half) {
-        const u64* scalars = weights_ + at / run_ % kRunsAtOnce * scalars_;
-        for (size_t row = 0; row < limbs_.size(); ++row) {
-          const std::vector<const u64*>& vectors = vectors_[row][half];
-          kernels_.combine_operands(
-              limbs_[row][half] + at,
-              {vectors.data(), scalars, vectors.size(), q_.bits, slice * slice_size()}, kVectorStep,
-              q_);
-          scalars += vectors.size();
+      const u64* scalars = weights_ + at / run_ % kRunsAtOnce * scalars_;
+      for (const auto& [halves, rows] : alike_) {
+        for (size_t half = 0; half < 2; ++half) {
+          targets_.clear();
+          for (const auto& [row, first] : rows)
+            targets_.push_back({limbs_[row][half] + at, scalars + first, &q_});
+          kernels_.combine_each(targets_.data(), targets_.size(),
+                                {halves[half].data(), nullptr, halves[half].size(), q_.bits,
+                                 (at - x) / kVectorStep * slice_size(), slice_size()},
+                                length);
         }
       }
     }
@@ -180,12 +179,16 @@ class BabySteps::LimbWorker {
   const Modulus& q_;
   const u64* residues_;
   size_t run_;
+  std::vector<DigitLimbs> digits_;  // by input
   bool by_scalars_;
   size_t scalars_;                            // of one run, rounded up
-  std::vector<DigitLimbs> digits_;            // by input
   std::vector<std::optional<KeyLimb>> keys_;  // by operand
   std::vector<Vectors> vectors_;              // by row
   std::vector<std::array<u64*, 2>> limbs_;    // of the sums, by row
+  // The rows that read the same operands, each with the place of its first term in `in_order_`.
+  std::map<Vectors, std::vector<std::pair<size_t, size_t>>> alike_;
+  std::vector<const u64*> in_order_;  // the terms' residues, row by row
+  std::vector<SumTarget> targets_;
   std::vector<const u64*> expanded_;
   u64 *tile_, *weights_;
 };
@@ -195,8 +198,24 @@ std::map<BabySteps::Row, Pair> BabySteps::sum(
   const Primes all = primes_ + specials_;
   std::map<Row, Pair> sums;
   for (const auto& row : rows_) sums[row.first] = {ring_->allocate(all), ring_->allocate(all)};
-  ring_->for_each_prime(
-      all, [&](size_t prime) { LimbWorker(*this, prime, residues(prime)).write(sums); });
+  const auto work = [&](const Primes& group) {
+    std::vector<std::vector<DigitLimbs>> converted;  // by input, then by prime
+    converted.reserve(decompositions_.size());
+    for (const auto& decomposition : decompositions_) {
+      converted.push_back(decomposition ? decomposition->convert(group)
+                                        : std::vector<DigitLimbs>(group.size()));
+    }
+    for (size_t i = 0; i < group.size(); ++i) {
+      std::vector<DigitLimbs> digits;
+      for (const auto& decomposition : decompositions_) {
+        digits.push_back(std::move(converted[digits.size()][i]));
+        if (decomposition) decomposition->transform(digits.back(), group[i]);
+      }
+      LimbWorker(*this, group[i], std::move(digits), residues(group[i])).write(sums);
+    }
+  };
+  // With many inputs the products take most of the time, and small groups share it out better.
+  ring_->for_each_group(all, work, inputs_.size() == 1 ? kGroup : 1);
   return sums;
 }
 

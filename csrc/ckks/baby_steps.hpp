@@ -11,7 +11,7 @@ class BabySteps {
   using Row = std::pair<size_t, i64>;  // output, giant
 
   BabySteps(const Evaluator& evaluator, const TransformShape& shape,
-            std::span<const Ciphertext* const> inputs, Basis basis, Primes specials);
+            std::span<const Ciphertext* const> inputs, Basis basis, const Route& route);
 
   // Term i's runs on a prime start at residues(prime) + i * stride(shape).
   static size_t stride(const TransformShape& shape) { return 2 * shape.period + 8; }

@@ -18,7 +18,7 @@ constexpr int kLoweringWidth = 5, kRaisingWidth = 4;
 constexpr double kAmpleScale = 0x1p38;
 
 // Scales with the given product, shared so that every stage adds the same rounding noise.
-std::vector<double> share_scale(const std::vector<DftStage>& stages, double product) {
+std::vector<double> share_scale(std::span<const DftStage> stages, double product) {
   for (const DftStage& stage : stages) product /= stage.rounding_noise();
   const double common = std::pow(product, 1.0 / static_cast<double>(stages.size()));
   std::vector<double> scales;
@@ -27,19 +27,18 @@ std::vector<double> share_scale(const std::vector<DftStage>& stages, double prod
   return scales;
 }
 
-// Reads a ciphertext modulo q0 under the sparse secret on `basis`, where it holds q0 * I more.
-Ciphertext raise(const Evaluator& evaluator, const Ciphertext& x, Basis basis) {
-  const Ring& ring = evaluator.ring();
-  const Primes primes = evaluator.parameters().primes(basis);
+// Reads a ciphertext modulo q0 on `basis`, where it holds q0 * I more. The mask stays on q0, which
+// is all that a switch from the sparse secret reads.
+Ciphertext raise(const Context& context, Ciphertext x, Basis basis) {
+  const Ring& ring = context.ring;
+  const Primes primes = context.parameters.primes(basis);
   const std::vector<Lifted> lifted = Lifted::make(ring, {{x.polys.data(), {0}}});
   Poly body = ring.allocate(primes);
-  ring.for_each_prime(primes, [&](size_t prime) { lifted[0].reduce(body[prime], prime); });
-
-  const SwitchingKey& key = evaluator.key(kFromSparseKey, basis);
-  Pair dense =
-      switch_key(ring, Decomposition(ring, x.polys[1], {{0}}), key, primes, {{&body, nullptr}});
-  divide_and_round(ring, dense, primes, key.gadget.specials);
-  return {std::move(dense), basis, x.scale};
+  ring.for_each_prime(primes, [&](size_t prime) {
+    lifted[0].convert({{{body[prime], prime}}});
+    ring.ntt(prime).forward_sums(body[prime], {});
+  });
+  return {{std::move(body), std::move(x.polys[1])}, basis, x.scale};
 }
 
 }  // namespace
@@ -50,26 +49,34 @@ double sine_gain(double bound) {
   return bound / angle * (1 + angle * angle / 8);
 }
 
-BootstrapPlan::BootstrapPlan(const Parameters& parameters, size_t period) {
+BootstrapPlan::BootstrapPlan(const Parameters& parameters, BootstrapKind kind) {
+  const size_t period = kind.period, slots = parameters.slots();
   if (parameters.high().empty()) throw std::invalid_argument("these parameters cannot bootstrap");
-  if (period < 2 || period > parameters.slots() || !std::has_single_bit(period)) {
+  if (period < 2 || period > slots || !std::has_single_bit(period)) {
     throw std::invalid_argument(
         "a bootstrap's period must be a power of two from 2 to the slot count");
   }
   lowering = dft_stages(period, kLoweringWidth);
   raising = dft_stages(period, kRaisingWidth);
   std::ranges::reverse(raising);
-  for (size_t steps = period; steps < parameters.slots(); steps *= 2)
-    trace.push_back(static_cast<i64>(steps));
+
+  const size_t stride =
+      kind.sparse_rotations ? size_t{1} << dft_stages(slots, kRaisingWidth).back().first : slots;
+  head_stages = period > stride ? 1 : 0;
+  head = {.period = head_stages == 1 ? period : 1, .from_sparse = true};
+  for (size_t steps = 0; steps < slots; steps += stride)
+    head.terms.push_back({0, 0, 0, static_cast<i64>(steps)});
+  for (size_t steps = period; steps < stride; steps *= 2) trace.push_back(static_cast<i64>(steps));
 }
 
 void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const {
   for (const DftStage& stage : lowering) stage.shape().plan_keys(plan, parameters, at_level(0));
   Basis basis = raised(level);
   need_key(plan, kToSparseKey, {1, 0});
-  need_key(plan, kFromSparseKey, basis);
+  head.plan_keys(plan, parameters, basis);
+  basis = basis.below(head_stages);
   for (const i64 steps : trace) need_key(plan, rotation_key(parameters, steps, basis), basis);
-  for (const DftStage& stage : raising) {
+  for (const DftStage& stage : std::span(raising).subspan(head_stages)) {
     stage.shape().plan_keys(plan, parameters, basis);
     basis = basis.below();
   }
@@ -77,11 +84,11 @@ void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_
   need_key(plan, relinearization_key(parameters, basis), basis);
 }
 
-Bootstrapper::Bootstrapper(const Context& context, size_t period)
-    : context_(&context), plan_(context.parameters, period) {
+Bootstrapper::Bootstrapper(const Context& context, BootstrapKind kind)
+    : context_(&context), plan_(context.parameters, kind) {
   const Parameters& parameters = context.parameters;
   for (const DftStage& stage : plan_.lowering)
-    lowering_.push_back(stage.diagonals(context.encoder, false));
+    lowering_.push_back(stage.diagonals(stage.shape(), context.encoder, false));
 
   // The trace and the inverse FFT multiply x * q0 by the slot count, and taking the real part by 2.
   Basis basis = plan_.raised(0);
@@ -90,11 +97,13 @@ Bootstrapper::Bootstrapper(const Context& context, size_t period)
   for (; basis.high > kEvalModPrimes; basis = basis.below()) product *= parameters.top_value(basis);
   const std::vector<double> scales =
       share_scale(plan_.raising, product * eval_mod_input_scale(parameters, basis));
+  if (plan_.head_stages == 0)
+    raising_.emplace_back(context, plan_.head, [](size_t) { return Slots{1}; }, 1, true);
   for (size_t i = 0; i < scales.size(); ++i) {
-    std::vector<Slots> diagonals = plan_.raising[i].diagonals(context.encoder, true);
+    const TransformShape shape = i < plan_.head_stages ? plan_.head : plan_.raising[i].shape();
+    std::vector<Slots> diagonals = plan_.raising[i].diagonals(shape, context.encoder, true);
     raising_.emplace_back(
-        context, plan_.raising[i].shape(), [&](size_t term) { return std::move(diagonals[term]); },
-        scales[i], true);
+        context, shape, [&](size_t term) { return std::move(diagonals[term]); }, scales[i], true);
   }
 }
 
@@ -105,24 +114,40 @@ Ciphertext Bootstrapper::to_coefficients(const Evaluator& evaluator, Ciphertext 
   const Parameters& parameters = context_->parameters;
   const double product =
       scale / x.scale * parameters.top_value({2, 0}) * parameters.top_value({3, 0});
-  const std::vector<double> scales = share_scale(plan_.lowering, product);
-  for (size_t i = 0; i < scales.size(); ++i) {
-    const LinearTransform stage(
+  std::vector<double> scales = share_scale(plan_.lowering, product);
+  const auto encode = [&](size_t i, bool keep) {
+    return LinearTransform(
         *context_, plan_.lowering[i].shape(), [&](size_t term) { return lowering_[i][term]; },
-        scales[i]);
+        scales[i], keep);
+  };
+  // The last stage has the longest diagonals by far. At a power of two, a few encodings of it serve
+  // every bound.
+  const size_t last = scales.size() - 1;
+  const LinearTransform* kept = nullptr;
+  if (last > 0) {
+    const double bits = std::round(std::log2(scales[last]));
+    scales = share_scale(std::span(plan_.lowering).first(last), product / std::exp2(bits));
+    scales.push_back(std::exp2(bits));
+    if (!last_lowering_.contains(bits)) last_lowering_.emplace(bits, encode(last, true));
+    kept = &last_lowering_.at(bits);
+  }
+  for (size_t i = 0; i < scales.size(); ++i) {
     const bool rescale = i + 1 == scales.size() ||
                          (x.basis.low == kBasePrimes &&
                           x.scale * scales[i] / parameters.top_value(x.basis) > kAmpleScale);
-    x = stage.apply(evaluator, x, x.basis, rescale);
+    x = i == last && kept != nullptr ? kept->apply(evaluator, x, x.basis, rescale)
+                                     : encode(i, false).apply(evaluator, x, x.basis, rescale);
   }
   if (x.basis.low > 1) evaluator.rescale(x);
   return x;
 }
 
 // Leaves (x_re + i x_im) / (2 kEvalModRange) in the slots, where the coefficients are x * q0.
-Ciphertext Bootstrapper::to_slots(const Evaluator& evaluator, Ciphertext x) const {
+Ciphertext Bootstrapper::to_slots(const Evaluator& evaluator, const Ciphertext& raised) const {
+  Ciphertext x = raising_[0].apply(evaluator, raised, raised.basis, plan_.head_stages == 1);
   for (const i64 steps : plan_.trace) x = evaluator.add(x, evaluator.rotate(x, steps));
-  for (const LinearTransform& stage : raising_) x = stage.apply(evaluator, x, x.basis, true);
+  for (const LinearTransform& stage : std::span(raising_).subspan(1))
+    x = stage.apply(evaluator, x, x.basis, true);
   x.scale = eval_mod_input_scale(context_->parameters, x.basis);
   return x;
 }
@@ -149,8 +174,9 @@ std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,
                                              const Ciphertext& coefficients,
                                              std::span<const double> bounds, size_t level) const {
   const Parameters& parameters = context_->parameters;
-  const Ciphertext sparse = evaluator.switch_with(kToSparseKey, coefficients, coefficients.basis);
-  const Ciphertext x = to_slots(evaluator, raise(evaluator, sparse, plan_.raised(level)));
+  Ciphertext sparse = evaluator.switch_with(kToSparseKey, coefficients, coefficients.basis);
+  const Ciphertext x =
+      to_slots(evaluator, raise(*context_, std::move(sparse), plan_.raised(level)));
 
   const Ciphertext mirror = evaluator.conjugate(x);
   std::vector<Ciphertext> parts;

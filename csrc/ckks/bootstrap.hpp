@@ -17,14 +17,26 @@ inline constexpr double kMinBound = 0x1p-4, kMaxBound = 0x1p16;
 // A coefficient of x * q0 comes out of a bootstrap as this times sin(2 pi x).
 double sine_gain(double bound);
 
-// The transforms of a bootstrap for slots that repeat with `period` (2 or more).
+struct BootstrapKind {
+  size_t period;  // of the slots: 2 or more
+  // Whether the longest rotations come straight from the sparse secret. That is faster and needs
+  // smaller keys, but other ones, so stored programs that do not ask for it keep theirs.
+  bool sparse_rotations = true;
+  friend auto operator<=>(const BootstrapKind&, const BootstrapKind&) = default;
+};
+
+// The transforms of a bootstrap.
 class BootstrapPlan {
  public:
-  BootstrapPlan(const Parameters& parameters, size_t period);
+  BootstrapPlan(const Parameters& parameters, BootstrapKind kind);
 
   std::vector<DftStage> lowering;  // slots to coefficients, in order of use
   std::vector<DftStage> raising;   // coefficients to slots, in order of use
-  std::vector<i64> trace;          // rotations that cancel all but the period's subring
+  // Leaves the sparse secret. It takes over the trace's longest rotations, and the first
+  // `head_stages` of `raising`: none or one.
+  TransformShape head;
+  size_t head_stages = 0;
+  std::vector<i64> trace;  // with the head, these cancel all but the period's subring
 
   // What the modulus is raised to, for a result at `level`.
   Basis raised(size_t level) const {
@@ -35,7 +47,7 @@ class BootstrapPlan {
 
 class Bootstrapper {
  public:
-  Bootstrapper(const Context& context, size_t period);
+  Bootstrapper(const Context& context, BootstrapKind kind);
 
   // Refreshes one or two ciphertexts of real slots in [-bound, bound] to `level`.
   std::vector<Ciphertext> refresh(const Evaluator& evaluator,
@@ -47,12 +59,13 @@ class Bootstrapper {
 
  private:
   Ciphertext to_coefficients(const Evaluator& evaluator, Ciphertext x, double scale) const;
-  Ciphertext to_slots(const Evaluator& evaluator, Ciphertext x) const;
+  Ciphertext to_slots(const Evaluator& evaluator, const Ciphertext& raised) const;
 
   const Context* context_;
   BootstrapPlan plan_;
   std::vector<std::vector<Slots>> lowering_;  // encoded per call, since the bound sets their scale
-  std::vector<LinearTransform> raising_;
+  mutable std::map<double, LinearTransform> last_lowering_;  // by the bits of its scale
+  std::vector<LinearTransform> raising_;                     // the head first
 };
 
 }  // namespace fheformer

@@ -15,8 +15,8 @@ TransformShape DftStage::shape() const {
   return result;
 }
 
-std::vector<Slots> DftStage::diagonals(const Encoder& encoder, bool inverse) const {
-  const TransformShape planned = shape();
+std::vector<Slots> DftStage::diagonals(const TransformShape& planned, const Encoder& encoder,
+                                       bool inverse) const {
   std::vector<Slots> result(planned.terms.size(), Slots(planned.period));
   for (size_t i = 0; i < result.size(); ++i) {
     const Term& term = planned.terms[i];

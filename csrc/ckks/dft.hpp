@@ -15,8 +15,9 @@ struct DftStage {
   bool cyclic;  // its span is the ciphertext's whole period, so opposite offsets coincide
 
   TransformShape shape() const;
-  // One for each term of shape().
-  std::vector<Slots> diagonals(const Encoder& encoder, bool inverse) const;
+  // One for each term of `planned`: shape(), or for a cyclic stage any offsets modulo its span.
+  std::vector<Slots> diagonals(const TransformShape& planned, const Encoder& encoder,
+                               bool inverse) const;
   // Rounding the diagonals adds a relative error of about this over their scale.
   double rounding_noise() const;
 };

@@ -8,12 +8,11 @@
 namespace fheformer {
 namespace {
 
-constexpr size_t kDegree = 15;
 constexpr size_t kDoublings = 3;
 
 // cos(2 pi K u / 8) as a series in w = T_2(u), by interpolation at Chebyshev nodes.
 Series cosine_series() {
-  constexpr size_t kNodes = kDegree + 1;
+  constexpr size_t kNodes = kEvalModDegree + 1;
   constexpr double kFrequency = 2 * std::numbers::pi * kEvalModRange / (1 << kDoublings);
   Series series(kNodes, Slots(1));
   for (size_t node = 0; node < kNodes; ++node) {

@@ -149,14 +149,16 @@ Ciphertext Evaluator::evaluate(const Expression& expression, Basis basis, double
     rescale(result);
     return result;
   }
-  const SwitchingKey& relinearize = key(relinearization_key(parameters(), basis), basis);
+  const KeyId id = relinearization_key(parameters(), basis);
+  const SwitchingKey& relinearize = key(id, basis);
+  const Route route = key_route(parameters(), id, basis);
   std::vector<Poly> polys = expand(expression, basis, scale);
-  Pair result = switch_key(ring(), decompose(polys[2], basis), relinearize,
-                           parameters().primes(basis), {{polys.data(), &polys[1]}});
+  Pair result = switch_key(ring(), Decomposition(ring(), polys[2], route), relinearize,
+                           {{polys.data(), &polys[1]}});
   polys.clear();
   // Dividing by P and by the top prime together saves a pass of NTTs.
   divide_and_round(ring(), result, parameters().primes(basis.below()),
-                   relinearize.gadget.specials + Primes{parameters().top(basis)});
+                   route.specials + Primes{parameters().top(basis)});
   return {std::move(result), basis.below(), scale / parameters().top_value(basis)};
 }
 
@@ -190,16 +192,11 @@ Ciphertext Evaluator::join(const Ciphertext& real, const Ciphertext& imaginary, 
 
 Ciphertext Evaluator::switch_with(KeyId id, const Ciphertext& x, Basis basis) const {
   require_primes(x, basis);
-  const Gadget gadget = key_gadget(parameters(), id, basis);
-  const Primes primes = parameters().primes(basis);
-  Pair result = switch_key(ring(), Decomposition(ring(), x.polys[1], gadget.digits), key(id, basis),
-                           primes, {{x.polys.data(), nullptr}});
-  divide_and_round(ring(), result, primes, gadget.specials);
+  const Route route = key_route(parameters(), id, basis);
+  Pair result = switch_key(ring(), Decomposition(ring(), x.polys[1], route), key(id, basis),
+                           {{x.polys.data(), nullptr}});
+  divide_and_round(ring(), result, route.primes, route.specials);
   return {std::move(result), basis, x.scale};
-}
-
-Decomposition Evaluator::decompose(const Poly& poly, Basis basis) const {
-  return {ring(), poly, parameters().gadget(basis, parameters().special_count(basis)).digits};
 }
 
 }  // namespace fheformer

@@ -59,8 +59,6 @@ class Evaluator {
   // Switches x's mask with the key `id`, then applies its automorphism.
   Ciphertext switch_with(KeyId id, const Ciphertext& x, Basis basis) const;
 
-  Decomposition decompose(const Poly& poly, Basis basis) const;
-
  private:
   // The coefficients of 1, s and, if there are products, s^2.
   std::vector<Poly> expand(const Expression& expression, Basis basis, double scale) const;

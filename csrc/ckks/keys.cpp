@@ -23,31 +23,42 @@ KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis) {
   return {KeyKind::kAutomorphism, galois, parameters.special_count(basis)};
 }
 
+KeyId from_sparse_key(const Parameters& parameters, i64 steps) {
+  return {KeyKind::kFromSparse, rotation_key(parameters, steps, {}).galois, 1};
+}
+
 void need_key(KeyPlan& plan, KeyId id, Basis basis) {
   Basis& largest = plan[id];
   largest = {std::max(largest.low, basis.low), std::max(largest.high, basis.high)};
 }
 
 Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
-  bool valid = basis.low >= 1 && parameters.full().contains(basis);
+  bool valid = basis.low >= 1 && parameters.full().contains(basis) && id.galois % 2 == 1 &&
+               id.galois < 2 * parameters.degree();
   switch (id.kind) {
     case KeyKind::kToSparse:
     case KeyKind::kToResponse:
       valid = (id == kToSparseKey || id == kToResponseKey) && basis == Basis{1, 0};
       break;
     case KeyKind::kFromSparse:
-      valid = valid && id == kFromSparseKey;
+      valid = valid && id.specials == 1;
       break;
     case KeyKind::kRelinearize:
       valid = valid && id == relinearization_key(parameters, basis);
       break;
     default:
-      valid = valid && id.kind == KeyKind::kAutomorphism && id.galois % 2 == 1 &&
-              id.galois < 2 * parameters.degree() && id.specials == parameters.special_count(basis);
+      valid = valid && id.kind == KeyKind::kAutomorphism &&
+              id.specials == parameters.special_count(basis);
   }
   if (!valid) throw std::invalid_argument("a key's description does not fit the parameters");
   if (id.specials == 1) return {{parameters.primes(basis)}, parameters.specials(1)};
   return parameters.gadget(basis, id.specials);
+}
+
+Route key_route(const Parameters& parameters, KeyId id, Basis basis) {
+  const Gadget gadget = key_gadget(parameters, id, basis);
+  if (id.specials == 1) return {gadget.digits[0], {{0}}, {0}, gadget.specials};
+  return cheapest_route(gadget, parameters.all_primes());
 }
 
 void EvaluationKeys::insert(KeyId id, Basis basis, SwitchingKey key) {

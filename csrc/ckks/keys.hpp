@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ckks/context.hpp"
+#include "rlwe/route.hpp"
 
 namespace fheformer {
 
@@ -29,14 +30,17 @@ KeyId relinearization_key(const Parameters& parameters, Basis basis);
 KeyId conjugation_key(const Parameters& parameters, Basis basis);
 // Rotating by `steps` moves slot j + steps to slot j.
 KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis);
+// Leaves the sparse secret and rotates, in one switch.
+KeyId from_sparse_key(const Parameters& parameters, i64 steps);
 inline constexpr KeyId kToSparseKey{KeyKind::kToSparse, 1, 1};
-inline constexpr KeyId kFromSparseKey{KeyKind::kFromSparse, 1, 1};
 inline constexpr KeyId kToResponseKey{KeyKind::kToResponse, 1, 1};
 
 void need_key(KeyPlan& plan, KeyId id, Basis basis);
 
 // Throws unless `id` on `basis` is a key that these parameters can have.
 Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis);
+// Every relinearisation, rotation and conjugation on one basis takes the same route.
+Route key_route(const Parameters& parameters, KeyId id, Basis basis);
 
 class EvaluationKeys {
  public:

@@ -25,26 +25,20 @@ double cost(const TransformShape& shape) {
          kKeyCost * static_cast<double>(keys.size());
 }
 
-void add_into(const Ring& ring, Pair& sum, const Pair& addend, const Primes& primes) {
-  ring.for_each_prime(primes, [&](size_t prime) {
-    for (size_t half = 0; half < 2; ++half) {
-      ring.kernels().add(sum[half][prime], sum[half][prime], addend[half][prime], ring.degree(),
-                         ring.modulus(prime));
-    }
-  });
-}
-
-// Rotates a pair that lives modulo QP. Only its mask has to come down to Q.
-Pair rotate_extended(const Evaluator& evaluator, Pair pair, i64 steps, Basis basis) {
-  const SwitchingKey& key =
-      evaluator.key(rotation_key(evaluator.parameters(), steps, basis), basis);
-  const Primes primes = evaluator.parameters().primes(basis);
-  divide_and_round(evaluator.ring(), {&pair[1], 1}, primes, key.gadget.specials);
-  return switch_key(evaluator.ring(), evaluator.decompose(pair[1], basis), key, primes,
-                    {{pair.data(), nullptr}, true});
+// Rotates a pair that lives modulo QP. Only its mask has to come down to Q. The result takes
+// over `sum`, if there is one, and adds to it.
+Pair rotate_extended(const Ring& ring, Pair pair, const SwitchingKey& key, const Route& route,
+                     Pair* sum) {
+  divide_and_round(ring, {&pair[1], 1}, route.primes, route.specials);
+  return switch_key(ring, Decomposition(ring, pair[1], route), key,
+                    {{pair.data(), nullptr}, true, sum});
 }
 
 }  // namespace
+
+KeyId TransformShape::baby_key(const Parameters& parameters, i64 baby, Basis basis) const {
+  return from_sparse ? from_sparse_key(parameters, baby) : rotation_key(parameters, baby, basis);
+}
 
 void TransformShape::split_offsets() {
   i64 stride = 0;
@@ -72,7 +66,7 @@ TransformShape::Rotations TransformShape::count_rotations() const {
   std::set<std::pair<size_t, i64>> babies;
   std::vector<i64> lowest(outputs), highest(outputs);
   for (const Term& term : terms) {
-    if (term.baby != 0) babies.emplace(term.input, term.baby);
+    if (switches(term.baby)) babies.emplace(term.input, term.baby);
     lowest[term.output] = std::min(lowest[term.output], term.giant);
     highest[term.output] = std::max(highest[term.output], term.giant);
   }
@@ -86,10 +80,10 @@ TransformShape::Rotations TransformShape::count_rotations() const {
 void TransformShape::plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const {
   std::set<i64> rotations;
   for (const Term& term : terms) {
-    if (term.baby != 0) rotations.insert(term.baby);
+    if (switches(term.baby)) rotations.insert(term.baby);
     if (term.giant != 0) rotations.insert(term.giant > 0 ? giant_step : -giant_step);
   }
-  for (const i64 steps : rotations) need_key(plan, rotation_key(parameters, steps, basis), basis);
+  for (const i64 steps : rotations) need_key(plan, baby_key(parameters, steps, basis), basis);
 }
 
 LinearTransform::LinearTransform(const Context& context, TransformShape shape,
@@ -130,22 +124,21 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
     }
   }
   const TransformShape::Rotations count = shape_.count_rotations();
-  const Primes specials =
-      parameters.specials(count.babies + count.giants == 0 ? 0 : parameters.special_count(basis));
-  const Primes extended = parameters.primes(basis) + specials;
+  Route route = key_route(parameters, shape_.baby_key(parameters, 0, basis), basis);
+  if (count.babies + count.giants == 0) route.specials.clear();
   std::map<BabySteps::Row, Pair> sums =
-      BabySteps(evaluator, shape_, inputs, basis, specials).sum([this](size_t prime) {
+      BabySteps(evaluator, shape_, inputs, basis, route).sum([this](size_t prime) {
         return residues(prime);
       });
 
   // Horner's rule: each sum moves one step towards giant 0 and joins the sum that is there.
   const auto move_inwards = [&](auto entry, i64 direction) {
     const auto [output, giant] = entry->first;
-    Pair moved =
-        rotate_extended(evaluator, std::move(entry->second), direction * shape_.giant_step, basis);
-    sums.erase(entry);
     const BabySteps::Row next{output, giant - direction};
-    if (sums.contains(next)) add_into(context_->ring, moved, sums[next], extended);
+    const KeyId id = rotation_key(parameters, direction * shape_.giant_step, basis);
+    Pair moved = rotate_extended(context_->ring, std::move(entry->second), evaluator.key(id, basis),
+                                 route, sums.contains(next) ? &sums[next] : nullptr);
+    sums.erase(entry);
     sums[next] = std::move(moved);
   };
   const Basis result = rescale ? basis.below() : basis;
@@ -159,7 +152,7 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
     while (last()->first.second > 0) move_inwards(last(), 1);
     Pair total = std::move(sums.extract(sums.begin()).mapped());
     divide_and_round(context_->ring, total, parameters.primes(result),
-                     rescale ? specials + Primes{parameters.top(basis)} : specials);
+                     route.specials + (rescale ? Primes{parameters.top(basis)} : Primes{}));
     outputs.push_back({std::move(total), result, scale});
   }
   return outputs;

@@ -26,6 +26,12 @@ struct TransformShape {
   i64 giant_step = 0;
   size_t period = 1;  // of every diagonal
   std::vector<Term> terms = {};
+  // The input is under the sparse secret, with its mask on q0 alone, so that each baby step is a
+  // switch of one small digit. The step by 0 is a switch too, and there are no giant steps.
+  bool from_sparse = false;
+
+  bool switches(i64 baby) const { return from_sparse || baby != 0; }
+  KeyId baby_key(const Parameters& parameters, i64 baby, Basis basis) const;
 
   // Sets `giant` and `baby` from each term's `baby`, read as its whole offset, for the least cost.
   // The giant step is a power-of-two multiple of the offsets' common stride, or there is none.

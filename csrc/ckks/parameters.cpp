@@ -21,8 +21,6 @@ constexpr int kBottomBits = 40, kLoweringBits = 47, kEvalModBits = 50, kRaiseSta
 // The widest that the FMA kernels transform without intermediate reductions.
 constexpr int kSpecialBits = 48;
 constexpr size_t kMaxSpecials = 11;
-// A digit this far under P adds less noise than the division by P does.
-constexpr double kDigitSlackBits = 4;
 
 void require(bool condition, const std::string& rule) {
   if (!condition) throw std::invalid_argument("invalid CKKS parameters: " + rule);

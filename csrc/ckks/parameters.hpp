@@ -61,7 +61,7 @@ class Parameters {
   // The scale of every program value at `level`: a product of two rescales to the next one down.
   double scale(size_t level) const { return scales_.at(level); }
 
-  // How many special primes a key switch on `basis` uses, and the first `count` of them.
+  // How many special primes a key for `basis` has, and the first `count` of them.
   size_t special_count(Basis basis) const;
   Primes specials(size_t count) const;
   // Digits are cut from the whole chain, so a key for a larger basis serves a smaller one.

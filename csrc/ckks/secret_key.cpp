@@ -129,19 +129,20 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
       Secret::generate(ring, SecretKind::kSparse, every_prime(parameters), parameters.insecure());
 
   const auto make = [&](KeyId id, const Gadget& gadget) {
+    const auto moved_back = [&] {
+      return secret_.conjugated(inverse_galois(id.galois, ring.degree()), gadget.primes());
+    };
     switch (id.kind) {
       case KeyKind::kRelinearize:
         return make_switching_key(ring, secret_.squared(gadget.primes()), secret_, gadget);
       case KeyKind::kToSparse:
         return make_switching_key(ring, secret_.residues(), sparse, gadget);
       case KeyKind::kFromSparse:
-        return make_switching_key(ring, sparse.residues(), secret_, gadget);
+        return make_switching_key(ring, sparse.residues(), moved_back(), gadget);
       case KeyKind::kToResponse:
         return make_switching_key(ring, secret_.residues(), response_, gadget);
       default:
-        const u64 inverse = inverse_galois(id.galois, ring.degree());
-        return make_switching_key(ring, secret_.residues(),
-                                  secret_.conjugated(inverse, gadget.primes()), gadget);
+        return make_switching_key(ring, secret_.residues(), moved_back(), gadget);
     }
   };
   EvaluationKeys keys(parameters);

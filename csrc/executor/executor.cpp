@@ -18,7 +18,7 @@ Outputs only(Ciphertext result) {
 // One instruction. Every output has exactly its level's scale.
 struct Step {
   const Evaluator& evaluator;
-  std::map<size_t, Bootstrapper>& bootstrappers;
+  std::map<BootstrapKind, Bootstrapper>& bootstrappers;
   const Instruction& instruction;
   std::vector<const Ciphertext*> inputs;
 
@@ -84,12 +84,12 @@ struct Step {
   }
 
   Outputs operator()(const op::Bootstrap& bootstrap) const {
-    return bootstrapper(bootstrap.period)
+    return bootstrapper(bootstrap.kind)
         .refresh(evaluator, inputs, bootstrap.bound, instruction.level);
   }
 
   Outputs operator()(const op::Expand& expand) const {
-    return bootstrapper(expand.period)
+    return bootstrapper(expand.kind)
         .expand(evaluator, *inputs[0], expand.bounds, instruction.level);
   }
 
@@ -98,8 +98,8 @@ struct Step {
   }
 
  private:
-  const Bootstrapper& bootstrapper(size_t period) const {
-    return bootstrappers.try_emplace(period, evaluator.context(), period).first->second;
+  const Bootstrapper& bootstrapper(BootstrapKind kind) const {
+    return bootstrappers.try_emplace(kind, evaluator.context(), kind).first->second;
   }
   Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
   double scale() const { return evaluator.parameters().scale(instruction.level); }
@@ -142,6 +142,7 @@ Executor::Result Executor::run(std::vector<Ciphertext> inputs,
   registers.resize(last_use_.size());
 
   Result result;
+  context_->ring.threads().take_loop_seconds();
   for (const Instruction& instruction : program_->instructions()) {
     const auto start = std::chrono::steady_clock::now();
     Step step{evaluator, bootstrappers_, instruction, {}};
@@ -157,6 +158,7 @@ Executor::Result Executor::run(std::vector<Ciphertext> inputs,
     if (progress) progress(result.seconds.size());
   }
 
+  result.loop_seconds = context_->ring.threads().take_loop_seconds();
   for (const size_t output : program_->outputs()) {
     const Ciphertext& value = registers[output];
     const Primes primes = context_->parameters.primes(value.basis);

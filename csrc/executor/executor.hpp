@@ -13,6 +13,7 @@ class Executor {
     std::vector<Ciphertext> outputs;
     std::vector<double> seconds;  // by instruction
     size_t key_switches = 0;
+    std::map<size_t, double> loop_seconds;  // as ThreadPool counts them
   };
 
   // All three must outlive this. Throws if the keys do not cover the program.
@@ -30,7 +31,7 @@ class Executor {
   const EvaluationKeys* keys_;
   std::vector<size_t> last_use_;  // by register
   std::mutex running_;
-  std::map<size_t, Bootstrapper> bootstrappers_;  // by period; built on first use
+  std::map<BootstrapKind, Bootstrapper> bootstrappers_;  // by period; built on first use
 };
 
 }  // namespace fheformer

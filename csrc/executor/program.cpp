@@ -101,17 +101,17 @@ struct Check {
   void operator()(const op::Bootstrap& bootstrap) const {
     counts(std::min<size_t>(instruction.inputs.size(), 2), instruction.inputs.size());
     require(one_level(), "the inputs are at different levels");
-    refreshes(bootstrap.period, {bootstrap.bound});
+    refreshes(bootstrap.kind, {bootstrap.bound});
   }
 
   void operator()(const op::Expand& expand) const {
     const std::vector<size_t>& inputs = instruction.inputs;
     counts(expand.bounds.size(), std::min<size_t>(expand.bounds.size(), 2));
     require(inputs.size() <= 2, "it expands one input or two");
-    require(expand.period == packet_period && inputs[0] % 2 == 0 &&
+    require(expand.kind.period == packet_period && inputs[0] % 2 == 0 &&
                 inputs.back() == inputs[0] + inputs.size() - 1,
             "it reads a pair of inputs that no packet holds");
-    refreshes(expand.period, expand.bounds);
+    refreshes(expand.kind, expand.bounds);
   }
 
   void operator()(const op::Shrink& shrink) const {
@@ -141,10 +141,10 @@ struct Check {
     require(one_level() && input_level() == instruction.level + depth,
             "an input is at the wrong level");
   }
-  void refreshes(size_t slots, const std::vector<double>& bounds) const {
+  void refreshes(BootstrapKind kind, const std::vector<double>& bounds) const {
     for (const double bound : bounds)
       require(bound >= kMinBound && bound <= kMaxBound, "a bootstrap's bound is from 2^-4 to 2^16");
-    BootstrapPlan(parameters, slots).plan_keys(plan, parameters, instruction.level);
+    BootstrapPlan(parameters, kind).plan_keys(plan, parameters, instruction.level);
   }
   void period(size_t slots) const {
     require(std::has_single_bit(slots) && slots <= parameters.slots(),
@@ -221,7 +221,7 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
 size_t Program::packet_period() const {
   const auto* first =
       instructions_.empty() ? nullptr : std::get_if<op::Expand>(&instructions_[0].operation);
-  return first == nullptr ? 0 : first->period;
+  return first == nullptr ? 0 : first->kind.period;
 }
 
 std::optional<OutputShape> Program::shape_of(size_t output) const {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <variant>
 
+#include "ckks/bootstrap.hpp"
 #include "ckks/chebyshev.hpp"
 #include "ckks/compression.hpp"
 #include "ckks/dense.hpp"
@@ -52,11 +53,11 @@ struct Polynomial {
   }
 };
 struct Bootstrap {
-  size_t period;
+  BootstrapKind kind;
   double bound;
 };
 struct Expand {
-  size_t period;
+  BootstrapKind kind;
   std::vector<double> bounds;
 };
 struct Shrink {

@@ -35,9 +35,11 @@ std::vector<Lifted> Lifted::make(const Ring& ring, const std::vector<Request>& r
     const auto [which, index] = limbs[task];
     const size_t prime = lifted[which].source_[index];
     u64* term = lifted[which].terms_[index].get();
-    const u64 factor = ring.modulus(prime).invert(lifted[which].cofactor(index, prime));
+    const Modulus& q = ring.modulus(prime);
+    const u64 factor = q.invert(q.multiply(lifted[which].cofactor(index, prime),
+                                           ring.product(requests[which].divisors, prime)));
     ring.ntt(prime).inverse(term, (*requests[which].poly)[prime], factor);
-    ring.kernels().to_operands(term, term, ring.degree());
+    ring.kernels().to_operands(term, term, ring.degree(), kVectorStep);
   });
 
   constexpr size_t kParts = 8;
@@ -57,22 +59,25 @@ std::vector<Lifted> Lifted::make(const Ring& ring, const std::vector<Request>& r
   return lifted;
 }
 
-void Lifted::reduce(u64* out, size_t prime, u64 factor, Addend addend) const {
-  const Modulus& q = ring_->modulus(prime);
+void Lifted::convert(std::span<const Target> targets) const {
   const size_t count = source_.size();
   std::array<const u64*, kMaxTerms> vectors{};
-  std::array<u64, kMaxTerms> scalars{};
+  for (size_t i = 0; i <= count; ++i) vectors[i] = terms_[i].get();
   int bits = 0;
-  for (size_t i = 0; i < count; ++i) {
-    vectors[i] = terms_[i].get();
-    scalars[i] = q.multiply(cofactor(i, prime), factor);
-    bits = std::max(bits, ring_->modulus(source_[i]).bits);
-  }
-  vectors[count] = terms_[count].get();
-  scalars[count] = q.multiply(q.negate(ring_->product(source_, prime)), factor);
+  for (const size_t prime : source_) bits = std::max(bits, ring_->modulus(prime).bits);
 
-  ring_->kernels().to_operands(scalars.data(), scalars.data(), kMaxTerms);
-  ring_->ntt(prime).forward(out, {vectors.data(), scalars.data(), count + 1, bits}, addend);
+  std::vector<std::array<u64, kMaxTerms>> scalars(targets.size());
+  std::vector<SumTarget> sums;
+  for (const auto& [out, prime, factor] : targets) {
+    const Modulus& q = ring_->modulus(prime);
+    u64* own = scalars[sums.size()].data();
+    for (size_t i = 0; i < count; ++i) own[i] = q.multiply(cofactor(i, prime), factor);
+    own[count] = q.multiply(q.negate(ring_->product(source_, prime)), factor);
+    ring_->kernels().to_operands(own, own, kMaxTerms, kVectorStep);
+    sums.push_back({out, own, &q});
+  }
+  ring_->kernels().sum_each(sums.data(), sums.size(), {vectors.data(), nullptr, count + 1, bits},
+                            ring_->degree());
 }
 
 void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kept,
@@ -85,14 +90,26 @@ void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kep
     for (const size_t prime : dropped) poly.release(prime);
   }
 
-  ring.threads().for_each(polys.size() * kept.size(), [&](size_t task) {
-    const size_t which = task / kept.size(), prime = kept[task % kept.size()];
-    const Modulus& q = ring.modulus(prime);
-    const u64 inverse = q.invert(ring.product(dropped, prime));
-    Limb quotient = ring.limb();
-    remainders[which].reduce(quotient.get(), prime, q.negate(inverse),
-                             {polys[which][prime], inverse});
-    polys[which].replace(prime, std::move(quotient));
+  // Both polynomials of a prime follow each other, while its twiddles are in cache.
+  ring.for_each_group(kept, [&](const Primes& group) {
+    std::vector<u64> inverses;
+    for (const size_t prime : group)
+      inverses.push_back(ring.modulus(prime).invert(ring.product(dropped, prime)));
+    std::vector<Poly> quotients;
+    for (const Lifted& remainder : remainders) {
+      quotients.push_back(ring.allocate(group));
+      std::vector<Lifted::Target> targets;
+      for (size_t i = 0; i < group.size(); ++i)
+        targets.push_back(
+            {quotients.back()[group[i]], group[i], ring.modulus(group[i]).negate(inverses[i])});
+      remainder.convert(targets);
+    }
+    for (size_t i = 0; i < group.size(); ++i) {
+      for (size_t which = 0, prime = group[i]; which < polys.size(); ++which) {
+        ring.ntt(prime).forward_sums(quotients[which][prime], {polys[which][prime], inverses[i]});
+        polys[which].take(prime, quotients[which]);
+      }
+    }
   });
 }
 

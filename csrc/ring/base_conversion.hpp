@@ -14,12 +14,18 @@ class Lifted {
   struct Request {
     const Poly* poly;
     Primes source;
+    Primes divisors = {};  // the polynomial is first divided by these, modulo Q
   };
   // Lifts all of `requests` in one parallel pass.
   static std::vector<Lifted> make(const Ring& ring, const std::vector<Request>& requests);
 
-  // Writes factor * x + addend for `prime`, in the NTT domain.
-  void reduce(u64* out, size_t prime, u64 factor = 1, Addend addend = {}) const;
+  // factor * x modulo `prime`, as sums that only that prime's `Ntt::forward_sums` can read.
+  struct Target {
+    u64* out;
+    size_t prime;
+    u64 factor = 1;
+  };
+  void convert(std::span<const Target> targets) const;
 
  private:
   Lifted(const Ring& ring, Primes source);

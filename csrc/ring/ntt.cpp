@@ -19,8 +19,8 @@ void Ntt::forward(u64* out, const u64* in) const {
   kernels_->forward(out, in, size_, twiddles(forward_), q_);
 }
 
-void Ntt::forward(u64* out, ScaledTerms terms, Addend addend) const {
-  kernels_->forward_combination(out, terms, addend, size_, twiddles(forward_), q_);
+void Ntt::forward_sums(u64* data, Addend addend) const {
+  kernels_->forward_sums(data, addend, size_, twiddles(forward_), q_);
 }
 
 void Ntt::inverse(u64* out, const u64* in, u64 factor) const {
@@ -40,17 +40,19 @@ AlignedWords Ntt::make_table(u64 root) const {
     tree[reverse_bits(i, bits)] = power;
   }
 
-  AlignedWords table(size_ * words);
+  AlignedWords table(vectors * (words + lanes - 1) + kVectorStep);
   u64* out = table.data();
   for (size_t node = 0; node < vectors; ++node, out += words) {
-    kernels_->write_twiddle(out, 1, tree[node], q_);
+    kernels_->write_twiddle(out, tree[node], q_);
   }
+  std::vector<u64> factor(words);
   // Each lane of a transposed square continues the tree below its own node.
   for (size_t first = vectors; first < 2 * vectors; first += lanes) {
-    for (size_t index = 1; index < lanes; ++index, out += lanes * words) {
+    for (size_t index = 1; index < lanes; ++index) {
       const size_t row = std::bit_floor(index);
       for (size_t lane = 0; lane < lanes; ++lane) {
-        kernels_->write_twiddle(out + lane, lanes, tree[(first + lane) * row + index - row], q_);
+        kernels_->write_twiddle(factor.data(), tree[(first + lane) * row + index - row], q_);
+        *out++ = factor.back();
       }
     }
   }

@@ -13,8 +13,8 @@ class Ntt {
   Ntt(const KernelSet& kernels, const Modulus& q, size_t size, u64 root);
 
   void forward(u64* out, const u64* in) const;
-  // For a size of 4 * lanes^2 or more; see KernelSet::forward_combination.
-  void forward(u64* out, ScaledTerms terms, Addend addend) const;
+  // For a size of 4 * lanes^2 or more; see KernelSet::forward_sums.
+  void forward_sums(u64* data, Addend addend) const;
   void inverse(u64* out, const u64* in, u64 factor = 1) const;
 
  private:

@@ -32,18 +32,33 @@ const Ntt& Ring::ntt(size_t prime, size_t size) const {
   return *lazy.ntt;
 }
 
-const std::vector<std::uint32_t>& Ring::automorphism(u64 galois) const {
+RunPermutation Ring::automorphism(u64 galois) const {
   const std::scoped_lock lock(automorphisms_mutex_);
-  std::vector<std::uint32_t>& table = automorphisms_[galois];
-  if (table.empty()) {
-    const int bits = std::countr_zero(degree_);
-    table.resize(degree_);
-    for (size_t p = 0; p < degree_; ++p) {
-      const u64 exponent = ((2 * reverse_bits(p, bits) + 1) * galois) & (2 * degree_ - 1);
-      table[p] = static_cast<std::uint32_t>(reverse_bits(exponent / 2, bits));
-    }
+  Automorphism& table = automorphisms_[galois];
+  const int bits = std::countr_zero(degree_);
+  const auto source = [&](size_t p) {
+    return reverse_bits((((2 * reverse_bits(p, bits) + 1) * galois) & (2 * degree_ - 1)) / 2, bits);
+  };
+  for (size_t p = 8 * table.firsts.size(); p < degree_; p += 8) {
+    table.firsts.push_back(static_cast<std::uint32_t>(source(p)));
+    for (size_t k = 0; k < 8; ++k) table.patterns[table.firsts.back() % 8][k] = source(p + k) % 8;
   }
-  return table;
+  return {table.firsts.data(), table.patterns};
+}
+
+void Ring::for_each_group(const Primes& primes, const std::function<void(const Primes&)>& task,
+                          size_t most) const {
+  const size_t round = most * threads_->size();
+  const size_t count =
+      std::min(primes.size(), (primes.size() + round - 1) / round * threads_->size());
+  threads_->for_each(
+      count,
+      [&](size_t first) {
+        Primes group;
+        for (size_t i = first; i < primes.size(); i += count) group.push_back(primes[i]);
+        task(group);
+      },
+      primes.size());
 }
 
 Poly Ring::allocate(const Primes& primes) const {

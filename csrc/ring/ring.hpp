@@ -17,6 +17,7 @@ using Primes = std::vector<size_t>;
 
 // Fused loops walk a limb in chunks of this many residues, which keeps their temporaries in L1.
 inline constexpr size_t kChunk = 512;
+inline constexpr size_t kGroup = 9;
 
 // A polynomial's limbs, in the NTT domain unless stated, looked up by the index of their prime.
 // An operation may use any subset of them, so dropping a level copies nothing.
@@ -26,7 +27,7 @@ class Poly {
   const u64* operator[](size_t prime) const { return limbs_[prime].get(); }
   bool has(size_t prime) const { return prime < limbs_.size() && limbs_[prime] != nullptr; }
   void release(size_t prime) { limbs_[prime].reset(); }
-  void replace(size_t prime, Limb limb) { limbs_[prime] = std::move(limb); }
+  void take(size_t prime, Poly& other) { limbs_[prime] = std::move(other.limbs_[prime]); }
 
  private:
   friend class Ring;
@@ -50,9 +51,9 @@ class Ring {
   // repeat N / size times from position r * N / size on.
   const Ntt& ntt(size_t prime, size_t size) const;
 
-  // X -> X^galois in the NTT domain is out[p] = in[table[p]]. It maps each aligned block of a
-  // power-of-two length onto one such block.
-  const std::vector<std::uint32_t>& automorphism(u64 galois) const;
+  // X -> X^galois in the NTT domain. It maps each aligned block of a power-of-two length onto one
+  // such block.
+  RunPermutation automorphism(u64 galois) const;
 
   // Both have unspecified contents.
   Limb limb() const { return pool_->take(); }
@@ -70,7 +71,16 @@ class Ring {
     threads_->for_each(primes.size(), [&](size_t i) { task(primes[i]); });
   }
 
+  // Calls task(group) for even shares of `primes`, in parallel. A base conversion reads its source
+  // once for a whole group, which must be small enough for the results to stay in cache.
+  void for_each_group(const Primes& primes, const std::function<void(const Primes&)>& task,
+                      size_t most = kGroup) const;
+
  private:
+  struct Automorphism {
+    alignas(64) u64 patterns[8][8];
+    std::vector<std::uint32_t> firsts;
+  };
   struct LazyNtt {
     std::once_flag built;
     std::unique_ptr<Ntt> ntt;
@@ -83,7 +93,7 @@ class Ring {
   std::unique_ptr<ThreadPool, ThreadPool::Delete> threads_;
   mutable std::vector<LazyNtt> ntts_;  // by prime, then by log size
   mutable std::mutex automorphisms_mutex_;
-  mutable std::map<u64, std::vector<std::uint32_t>> automorphisms_;
+  mutable std::map<u64, Automorphism> automorphisms_;
 };
 
 Primes operator+(Primes first, const Primes& second);

@@ -38,12 +38,13 @@ void ThreadPool::stop() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task) {
+void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task, size_t shares) {
   if (inside_task || count == 1 || inherited()) {
     for (size_t i = 0; i < count; ++i) task(i);
     return;
   }
   const std::scoped_lock one_caller(caller_);
+  const auto start = std::chrono::steady_clock::now();
   std::unique_lock lock(state_);
   task_ = &task;
   count_ = count;
@@ -57,7 +58,15 @@ void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task)
   lock.lock();
   idle_.wait(lock, [this] { return helping_ == 0; });
   task_ = nullptr;
+  loop_seconds_[std::max(count, shares)] +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+std::map<size_t, double> ThreadPool::take_loop_seconds() {
+  if (inherited()) return {};
+  const std::scoped_lock lock(state_);
+  return std::exchange(loop_seconds_, {});
 }
 
 void ThreadPool::drain() {

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <exception>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -34,7 +35,11 @@ class ThreadPool {
   size_t size() const { return workers_.size() + 1; }
 
   // Runs task(0) ... task(count - 1) and rethrows the first exception. Nested calls run inline.
-  void for_each(size_t count, const std::function<void(size_t)>& task);
+  // `shares` is how many tasks the loop would have with threads to spare, if that is more.
+  void for_each(size_t count, const std::function<void(size_t)>& task, size_t shares = 0);
+
+  // The time in loops since the last call, by their number of shares.
+  std::map<size_t, double> take_loop_seconds();
 
  private:
   bool inherited() const { return getpid() != process_; }
@@ -50,6 +55,7 @@ class ThreadPool {
   const std::function<void(size_t)>* task_ = nullptr;  // null between loops
   size_t count_ = 0;
   std::atomic<size_t> next_ = 0, generation_ = 0, helping_ = 0;
+  std::map<size_t, double> loop_seconds_;
   std::exception_ptr error_;
   bool stopping_ = false;
 };

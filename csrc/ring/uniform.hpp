@@ -12,7 +12,8 @@ class UniformPoly {
 
   // Residues start ... start + n - 1 of the limb for `prime`; both are multiples of 32.
   // Each depends on its position alone, so any part can be made in any order.
-  void fill(u64* out, size_t start, size_t n, size_t prime, const Modulus& q) const;
+  void fill(u64* out, size_t start, size_t n, size_t prime, const Modulus& q,
+            Upcoming upcoming = {}) const;
 
  private:
   AesKey key_;

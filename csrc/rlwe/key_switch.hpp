@@ -1,4 +1,4 @@
-// Hybrid key switching, one target limb at a time.
+// Hybrid key switching, a few target limbs at a time.
 //
 // A limb's digits are converted, transformed and multiplied by the key while they are in cache;
 // the whole extended decomposition never exists in memory. Results are P times too large and live
@@ -8,7 +8,7 @@
 #include <array>
 
 #include "ring/base_conversion.hpp"
-#include "rlwe/switching_key.hpp"
+#include "rlwe/route.hpp"
 
 namespace fheformer {
 
@@ -20,21 +20,26 @@ inline constexpr size_t kMaxDigits = 31;
 // A polynomial's digits on one prime.
 struct DigitLimbs {
   std::vector<const u64*> limbs;  // by digit; null for a digit that is empty
-  std::vector<Limb> storage;
+  std::vector<Limb> converted;
+  Limb divided;  // the polynomial's own limb, over the unused special primes
 };
 
 class Decomposition {
  public:
-  // `digits` are subsets, possibly empty, of the key's digits. `poly` must outlive this.
-  Decomposition(const Ring& ring, const Poly& poly, std::vector<Primes> digits);
+  // `poly` must outlive this.
+  Decomposition(const Ring& ring, const Poly& poly, Route route);
 
-  DigitLimbs expand(size_t prime) const;
+  const Route& route() const { return route_; }
+
+  // The digits on each of `group`. They are ready after `transform`, which leaves them in cache.
+  std::vector<DigitLimbs> convert(const Primes& group) const;
+  void transform(const DigitLimbs& digits, size_t prime) const;
 
  private:
   const Ring* ring_;
   const Poly* poly_;
-  std::vector<Primes> digits_;
-  std::vector<Lifted> lifted_;  // one per digit that is not empty
+  Route route_;
+  std::vector<Lifted> lifted_;
 };
 
 // One key on one prime. Hoisting is using several of these on the same DigitLimbs.
@@ -54,16 +59,17 @@ class KeyLimb {
   const SwitchingKey* key_;
   size_t prime_;
   std::vector<UniformPoly> masks_;
-  const std::uint32_t* permutation_;  // null for the identity
+  RunPermutation permutation_;  // null for the identity
 };
 
 struct Addends {
   std::array<const Poly*, 2> polys{};
   bool extended = false;  // already P times too large and modulo QP, like the result
+  Pair* after = nullptr;  // modulo QP, added after the automorphism; the result takes its memory
 };
 
-// automorphism(decomposition * key + P * addends), on `primes` and the key's special primes.
+// automorphism(decomposition * key + P * addends), on the route's primes and special primes.
 Pair switch_key(const Ring& ring, const Decomposition& decomposition, const SwitchingKey& key,
-                const Primes& primes, const Addends& addends);
+                const Addends& addends);
 
 }  // namespace fheformer

@@ -5,6 +5,8 @@
 
 #ifdef FHEFORMER_X86
 #include <cpuid.h>
+#elif defined(FHEFORMER_ARM) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace fheformer {
@@ -81,7 +83,7 @@ void aes_block(const AesKey& key, const u64* in, u64* out) {
 }
 
 bool counter_mode_portable(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                           const Modulus& q) {
+                           const Modulus& q, Upcoming /*upcoming*/) {
   bool excess = false;
   for (size_t x = 0; x < n; x += 2) {
     const u64 block[2] = {counter + x / 2, stream};
@@ -104,6 +106,10 @@ std::vector<CounterMode> available_counter_modes() {
     }
     modes.push_back(counter_mode_aesni);
   }
+#elif defined(FHEFORMER_ARM) && defined(__linux__)
+  if ((getauxval(AT_HWCAP) & HWCAP_AES) != 0) modes.push_back(counter_mode_arm);
+#elif defined(FHEFORMER_ARM) && defined(__APPLE__)
+  modes.push_back(counter_mode_arm);
 #endif
   modes.push_back(counter_mode_portable);
   return modes;

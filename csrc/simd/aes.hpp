@@ -19,17 +19,25 @@ struct AesKey {
 // Encrypts the block whose halves are the little-endian words in[0] and in[1].
 void aes_block(const AesKey& key, const u64* in, u64* out);
 
+// Two runs of n words that the caller reads next, or nulls. AES leaves the memory idle, so it
+// fetches them as it goes.
+struct Upcoming {
+  const u64 *first = nullptr, *second = nullptr;
+};
+
 // Fills n words (a multiple of 32) from the blocks (counter, stream), (counter + 1, stream), ...
 // and cuts each to q's bit length. Returns whether any of them is q or more.
 using CounterMode = bool (*)(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                             const Modulus& q);
+                             const Modulus& q, Upcoming upcoming);
 
 bool counter_mode_portable(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                           const Modulus& q);
+                           const Modulus& q, Upcoming upcoming);
 bool counter_mode_aesni(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                        const Modulus& q);
+                        const Modulus& q, Upcoming upcoming);
 bool counter_mode_vaes(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                       const Modulus& q);
+                       const Modulus& q, Upcoming upcoming);
+bool counter_mode_arm(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                      const Modulus& q, Upcoming upcoming);
 
 // The versions that this CPU can run, fastest first.
 std::vector<CounterMode> available_counter_modes();

@@ -6,8 +6,8 @@
 namespace fheformer::simd {
 
 template <class Rounds>
-bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                  const Modulus& q) {
+bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream, const Modulus& q,
+                  Upcoming upcoming) {
   using Vec = typename Rounds::Vec;
   constexpr size_t kWords = sizeof(Vec) / sizeof(u64);
   constexpr size_t kInFlight = 8;  // covers the latency of a round
@@ -21,6 +21,10 @@ bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream
     step[word] = kWords / 2;
   }
   for (size_t x = 0; x < n; x += kInFlight * kWords) {
+    for (size_t word = 0; upcoming.first != nullptr && word < kInFlight * kWords; word += 8) {
+      __builtin_prefetch(upcoming.first + x + word, 0, 2);
+      __builtin_prefetch(upcoming.second + x + word, 0, 2);
+    }
     Vec blocks[kInFlight];
     for (Vec& block : blocks) {
       block = next ^ Rounds::round_key(key.words);

@@ -1,9 +1,7 @@
 // The kernel set for AVX-512 IFMA (Ice Lake, Zen 4 and later).
 #include <immintrin.h>
 
-#include "simd/ifma_word.hpp"
-#include "simd/integer_lanes.hpp"
-#include "simd/vector_kernel.hpp"
+#include "simd/ifma_lanes.hpp"
 
 namespace fheformer {
 namespace {
@@ -17,10 +15,12 @@ struct HardwareIfma {
   static U64x8 high(U64x8 sum, U64x8 a, U64x8 b) {
     return U64x8(_mm512_madd52hi_epu64(__m512i(sum), __m512i(a), __m512i(b)));
   }
+  static U64x8 shuffle(U64x8 x, U64x8 order) {
+    return U64x8(_mm512_maskz_permutexvar_epi64(0xff, __m512i(order), __m512i(x)));
+  }
 };
 
-constexpr KernelSet kIfma =
-    simd::make_kernel_set<simd::IntegerLanes<simd::IfmaWord<HardwareIfma>>>("avx512-ifma");
+constexpr KernelSet kIfma = simd::make_ifma_kernel_set<HardwareIfma>("avx512-ifma");
 
 }  // namespace
 

@@ -13,6 +13,8 @@ std::vector<const KernelSet*> available_kernels() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     sets.push_back(&avx2_kernels());
   }
+#elif defined(FHEFORMER_ARM)
+  sets.push_back(&neon_kernels());
 #endif
   sets.push_back(&portable_kernels());
   return sets;

@@ -1,4 +1,4 @@
-// Eight lanes of 52-bit multiply-adds. Everything but those two instructions is in the compiler's
+// Eight lanes of 52-bit multiply-adds. Everything but three instructions is in the compiler's
 // generic vector syntax, so a test can supply them in software and run this code on any CPU.
 #pragma once
 
@@ -9,7 +9,7 @@ namespace fheformer::simd {
 using U64x8 = u64 __attribute__((vector_size(64)));
 
 // `Instructions::low(s, a, b)` and `high(s, a, b)` add to s the low or the high 52 bits of the
-// product of the low 52 bits of a and b.
+// product of the low 52 bits of a and b. Lane k of `shuffle(x, order)` is x[order[k]].
 template <class Instructions>
 struct IfmaWord {
   using Vec = U64x8;
@@ -18,13 +18,15 @@ struct IfmaWord {
     Vec low, high;
   };
   static constexpr size_t kWidth = 8;
-  static constexpr int kBits = 52;
+  static constexpr int kBits = 52, kPassStages = 3;
   static constexpr u64 kMask = (u64{1} << kBits) - 1;
 
-  static Vec high(Vec a, Vec b) { return Instructions::high(Vec{}, a, b); }
-  static Vec low_difference(Vec a, Vec b, Vec c, Vec d) {
-    return Instructions::low(Instructions::low(Vec{}, a, b), c, Vec{} - d) & kMask;
+  static Vec add_high(Vec sum, Vec a, Vec b) { return Instructions::high(sum, a, b); }
+  // sum + a * b - c * d, in 52 bits.
+  static Vec low_difference(Vec sum, Vec a, Vec b, Vec c, Vec d) {
+    return Instructions::low(Instructions::low(sum, a, b), c, Vec{} - d) & kMask;
   }
+  static Vec shuffle(Vec x, Vec order) { return Instructions::shuffle(x, order); }
   static Real to_real(Vec x) { return __builtin_convertvector(x, Real); }
   static Vec from_real(Real x) { return __builtin_convertvector(x, Vec); }
 
@@ -43,7 +45,8 @@ struct IfmaWord {
   }
   static Sum join(Vec x) { return {x, Vec{}}; }
   static Vec upper(Sum sum) { return sum.high + (sum.low >> kBits); }
-  static Vec lower(Sum sum) { return sum.low & kMask; }
+  // Only its low 52 bits count, unless the sum was just folded.
+  static Vec lower(Sum sum) { return sum.low; }
 
  private:
   // Lane `lane` of the result, as an index into two vectors laid end to end.

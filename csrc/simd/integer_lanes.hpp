@@ -14,20 +14,23 @@ struct IntegerLanes : Word {
   struct Twiddle {
     Vec value, quotient;
   };
-  static constexpr size_t kTwiddleWords = 2;
+  static constexpr size_t kTwiddleWords = 2, kGrownSums = 0;
   static constexpr int kDroppedBits = 64 - Word::kBits;
 
   explicit IntegerLanes(const Modulus& modulus) : q(Vec{} + modulus.value), twice_q(q + q) {}
 
-  static void write_twiddle(u64* out, size_t stride, u64 factor, const Modulus& modulus) {
+  static void write_twiddle(u64* out, u64 factor, const Modulus& modulus) {
     out[0] = factor;
-    out[stride] = modulus.factor(factor).quotient >> kDroppedBits;
+    out[1] = modulus.factor(factor).quotient >> kDroppedBits;
   }
   static Twiddle spread(ShoupFactor factor) {
     return {Vec{} + factor.value, Vec{} + (factor.quotient >> kDroppedBits)};
   }
   static Twiddle broadcast_twiddle(const u64* at) { return {Vec{} + at[0], Vec{} + at[1]}; }
-  static Twiddle load_twiddle(const u64* at) { return {load(at), load(at + Word::kWidth)}; }
+  // The quotient determines the factor, and one product is cheaper than reading it.
+  Twiddle load_twiddle(const u64* at) const {
+    return {Word::add_high(Vec{} + 1, load(at), q), load(at)};
+  }
 
   static Vec load(const u64* at) {
     Vec value;
@@ -48,7 +51,7 @@ struct IntegerLanes : Word {
   }
   // Any kBits-bit x, to [0, 2q).
   Vec multiply(Vec x, Twiddle w) const {
-    return Word::low_difference(x, w.value, Word::high(x, w.quotient), q);
+    return Word::low_difference(Vec{}, x, w.value, Word::add_high(Vec{}, x, w.quotient), q);
   }
   void forward_butterfly(Vec& x, Vec& y, Twiddle w) const {
     const Vec left = below(x, twice_q), right = multiply(y, w);
@@ -60,6 +63,7 @@ struct IntegerLanes : Word {
     x = below(x + y, twice_q);
     y = multiply(difference, w);
   }
+  static Vec enter(Vec x) { return x; }
   static Vec settle(Vec x) { return x; }
   static Vec settle_if_wide(Vec x) { return x; }
 
@@ -73,10 +77,13 @@ struct IntegerLanes : Word {
           capacity_(Word::capacity(operand_bits + modulus.bits)) {}
     size_t capacity() const { return capacity_; }
     static Sum zero() { return Word::join(Vec{}); }
-    void fold(Sum& sum) const {
-      sum = Word::join(lanes_.multiply(Word::upper(sum), radix_) +
-                       lanes_.multiply(Word::lower(sum), one_));
+    // Two of Shoup's products, by the radix and by 1, with their quotients joined. Under 4q.
+    Vec folded(Vec upper, Vec lower) const {
+      const Vec quotient =
+          Word::add_high(Word::add_high(Vec{}, upper, radix_.quotient), lower, one_.quotient);
+      return Word::low_difference(lower, upper, radix_.value, quotient, lanes_.q);
     }
+    void fold(Sum& sum) const { sum = Word::join(folded(Word::upper(sum), Word::lower(sum))); }
     static Vec value(Sum folded) { return Word::lower(folded); }
     void store(u64* at, Sum folded) const { lanes_.store(at, Word::lower(folded)); }
 

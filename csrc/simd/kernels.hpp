@@ -16,8 +16,9 @@ inline constexpr size_t kVectorStep = 32;
 
 // Powers of a root of unity in bit-reversed order, spelled by `KernelSet::write_twiddle`.
 struct Twiddles {
-  const u64* uniform;   // entry i, for i < n / lanes: one factor for a whole vector
-  const u64* per_lane;  // for each square of lanes x lanes values: lanes - 1 vectors of factors
+  const u64* uniform;  // entry i, for i < n / lanes: one factor for a whole vector
+  // For each square of lanes x lanes values, lanes - 1 vectors: only the last word of each factor.
+  const u64* per_lane;
 };
 
 // Sum over i < count of left[i][x] * right[i][x].
@@ -35,6 +36,7 @@ struct ScaledTerms {
   size_t count;
   int vector_bits;
   size_t offset = 0;
+  size_t stride = kVectorStep;  // in the vectors, from one kVectorStep of x to the next
 };
 
 // factor * residues[x], or nothing if `residues` is null.
@@ -43,12 +45,25 @@ struct Addend {
   u64 factor = 1;
 };
 
+// One of several sums over the same vectors. Its scalars are in operand form.
+struct SumTarget {
+  u64* out;
+  const u64* scalars;
+  const Modulus* q;
+};
+
+// Maps each aligned run of eight values onto another. Run r comes from the one that holds
+// firsts[r], in the order patterns[firsts[r] % 8].
+struct RunPermutation {
+  const std::uint32_t* firsts;
+  const u64 (*patterns)[8];
+};
+
 struct KernelSet {
   const char* name;
   size_t lanes;
   size_t twiddle_words;
-  // Writes word k of the factor to out[k * stride].
-  void (*write_twiddle)(u64* out, size_t stride, u64 factor, const Modulus& q);
+  void (*write_twiddle)(u64* out, u64 factor, const Modulus& q);
 
   // Negacyclic NTT to bit-reversed order, and back times `factor` (which includes 1/n).
   // n >= 4 * lanes^2, or n = 2 with one lane; out may equal in.
@@ -62,19 +77,23 @@ struct KernelSet {
   void (*dot)(u64* out, VectorTerms terms, size_t n, const Modulus& q);
   void (*combine)(u64* out, ScaledTerms terms, size_t n, const Modulus& q);
 
-  void (*to_operands)(u64* out, const u64* in, size_t n);
-  // As `combine`, with vectors and scalars in operand form.
-  void (*combine_operands)(u64* out, ScaledTerms terms, size_t n, const Modulus& q);
-  // The forward NTT of `combine_operands`, plus the addend, with no reduction between the steps.
-  // Here out must differ from every input.
-  void (*forward_combination)(u64* out, ScaledTerms terms, Addend addend, size_t n,
-                              Twiddles twiddles, const Modulus& q);
+  // `stride` is from one kVectorStep of the output to the next.
+  void (*to_operands)(u64* out, const u64* in, size_t n, size_t stride);
+  // As `combine` for each target, in operand form and in one pass over the vectors. No output may
+  // equal an input. `combine_each` leaves residues, and `sum_each` what only `forward_sums` reads.
+  void (*combine_each)(const SumTarget* targets, size_t count, ScaledTerms terms, size_t n);
+  void (*sum_each)(const SumTarget* targets, size_t count, ScaledTerms terms, size_t n);
+  // The forward NTT of such sums in place, plus the addend.
+  void (*forward_sums)(u64* data, Addend addend, size_t n, Twiddles twiddles, const Modulus& q);
+  // Reads the firsts modulo n, a power of two. Here too, out must differ from in.
+  void (*permute)(u64* out, const u64* in, RunPermutation permutation, size_t n);
   // round(sum of weights[i] * vectors[i][x]), with vectors and result in operand form.
   void (*rounded_sum)(u64* out, const u64* const* vectors, const double* weights, size_t count,
                       size_t n);
 };
 
 const KernelSet& portable_kernels();
+const KernelSet& neon_kernels();
 const KernelSet& avx2_kernels();
 const KernelSet& avx512_ifma_kernels();
 

@@ -9,10 +9,10 @@ struct ScalarWord {
   using Vec = u64;
   using Sum = u128;
   static constexpr size_t kWidth = 1;
-  static constexpr int kBits = 64;
+  static constexpr int kBits = 64, kPassStages = 2;
 
-  static u64 high(u64 a, u64 b) { return static_cast<u64>((u128{a} * b) >> 64); }
-  static u64 low_difference(u64 a, u64 b, u64 c, u64 d) { return a * b - c * d; }
+  static u64 add_high(u64 sum, u64 a, u64 b) { return sum + static_cast<u64>((u128{a} * b) >> 64); }
+  static u64 low_difference(u64 sum, u64 a, u64 b, u64 c, u64 d) { return sum + a * b - c * d; }
   static void transpose(u64* /*square*/) {}
   static double to_real(u64 x) { return static_cast<double>(static_cast<i64>(x)); }
   static u64 from_real(double x) { return static_cast<u64>(static_cast<i64>(x)); }

@@ -50,10 +50,14 @@ void dot(u64* out, VectorTerms terms, size_t n, const Modulus& q) {
   });
 }
 
+[[gnu::always_inline]] inline size_t place(const ScaledTerms& terms, size_t x) {
+  return terms.offset + x / kVectorStep * terms.stride + x % kVectorStep;
+}
+
 template <class Lanes, bool kOperands, bool kLazy = false>
 void combine(u64* out, ScaledTerms terms, size_t n, const Modulus& q) {
   const auto add_term = [terms](auto* sums, size_t i, size_t x) {
-    const u64* vector = terms.vectors[i] + terms.offset + x;
+    const u64* vector = terms.vectors[i] + place(terms, x);
     const auto spread = Lanes::broadcast_lazy(terms.scalars + i);
     const auto scalar = kOperands ? spread : Lanes::from_residue(spread);
     for (size_t k = 0; k < kSums; ++k) {
@@ -64,18 +68,49 @@ void combine(u64* out, ScaledTerms terms, size_t n, const Modulus& q) {
   accumulate<Lanes, kLazy>(out, terms.count, terms.vector_bits, n, q, add_term);
 }
 
-template <class Lanes>
-void forward_combination(u64* out, ScaledTerms terms, Addend addend, size_t n, Twiddles twiddles,
-                         const Modulus& q) {
-  combine<Lanes, true, true>(out, terms, n, q);
-  Ntt<Lanes> ntt(twiddles, n, q);
-  ntt.set_addend(addend);
-  ntt.template forward<true>(out, out, n);
+// The targets share the fetching, so that the memory works while each of them computes.
+[[gnu::always_inline]] inline void fetch_share(const ScaledTerms& terms, size_t x, size_t n,
+                                               size_t target, size_t targets) {
+  constexpr size_t kAhead = 2 * kVectorStep;
+  if (terms.stride != kVectorStep || x + kAhead >= n) return;
+  for (size_t i = target; i < terms.count; i += targets) {
+    for (size_t word = 0; word < kVectorStep; word += 8)
+      __builtin_prefetch(terms.vectors[i] + terms.offset + x + kAhead + word);
+  }
+}
+
+template <class Lanes, bool kLazy>
+void combine_each(const SumTarget* targets, size_t count, ScaledTerms terms, size_t n) {
+  for (size_t x = 0; x < n; x += kVectorStep) {
+    for (size_t t = 0; t < count; ++t) {
+      fetch_share(terms, x, n, t, count);
+      combine<Lanes, true, kLazy>(
+          targets[t].out + x,
+          {terms.vectors, targets[t].scalars, terms.count, terms.vector_bits, place(terms, x)},
+          kVectorStep, *targets[t].q);
+    }
+  }
 }
 
 template <class Lanes>
-void to_operands(u64* out, const u64* in, size_t n) {
-  for (size_t x = 0; x < n; x += Lanes::kWidth) Lanes::store_lazy(out + x, Lanes::load(in + x));
+void permute(u64* out, const u64* in, RunPermutation permutation, size_t n) {
+  for (size_t x = 0; x < n; x += 8) {
+    const size_t first = permutation.firsts[x / 8];
+    const u64 *run = in + (first & (n - 8)), *pattern = permutation.patterns[first % 8];
+    if constexpr (Lanes::kWidth == 8) {
+      Lanes::store_lazy(out + x, Lanes::shuffle(Lanes::load(run), Lanes::load(pattern)));
+    } else {
+      for (size_t k = 0; k < 8; ++k) out[x + k] = run[pattern[k]];
+    }
+  }
+}
+
+template <class Lanes>
+void to_operands(u64* out, const u64* in, size_t n, size_t stride) {
+  for (size_t x = 0; x < n; x += kVectorStep, out += stride) {
+    for (size_t k = 0; k < kVectorStep; k += Lanes::kWidth)
+      Lanes::store_lazy(out + k, Lanes::load(in + x + k));
+  }
 }
 
 // Separate multiplications and additions in a fixed order, so that every set rounds alike.
@@ -123,8 +158,10 @@ constexpr KernelSet make_kernel_set(const char* name) {
           dot<Lanes>,
           combine<Lanes, false>,
           to_operands<Lanes>,
-          combine<Lanes, true>,
-          forward_combination<Lanes>,
+          combine_each<Lanes, false>,
+          combine_each<Lanes, true>,
+          forward_sums<Lanes>,
+          permute<Lanes>,
           rounded_sum<Lanes>};
 }
 

@@ -10,13 +10,16 @@ namespace fheformer::test {
 namespace {
 
 TEST(bootstraps_refresh_full_and_sparse_slots) {
-  InsecureRing toy(4, true);
-  for (const size_t period : {2, 16, 64, 512}) {
+  // The head has four rotations here, so at period 512 it is half a trace and half a stage.
+  InsecureRing toy(4, true, 11);
+  for (const BootstrapKind kind :
+       {BootstrapKind{2}, {64}, {512}, {1024}, {16, false}, {1024, false}}) {
+    const size_t period = kind.period;
     KeyPlan plan;
-    BootstrapPlan(toy.parameters, period).plan_keys(plan, toy.parameters, 4);
+    BootstrapPlan(toy.parameters, kind).plan_keys(plan, toy.parameters, 4);
     const EvaluationKeys keys = toy.secret.make_keys(plan);
     const Evaluator evaluator(toy.context, keys);
-    const Bootstrapper bootstrapper(toy.context, period);
+    const Bootstrapper bootstrapper(toy.context, kind);
     for (const auto& [count, bound, level] :
          {std::tuple(1U, 1.0, 4U), {2, 300.0, 2}, {2, 0.1, 0}}) {
       const Slots values[] = {toy.random_slots(period, bound), toy.random_slots(period, bound)};
@@ -41,7 +44,7 @@ Program sample_program(const Parameters& parameters) {
           {1},
           {{op::Rotate{3}, {0}, {1}, 1},
            {op::Multiply{}, {1, 1}, {2}, 0},
-           {op::Bootstrap{64, 1}, {2}, {3}, 7},
+           {op::Bootstrap{{64}, 1}, {2}, {3}, 7},
            {op::Polynomial{{series, 1}, 7}, {3}, {4, 5}, 1},
            {op::AddPlain{{one, 1}}, {4}, {6}, 1}},
           {6, 5}};
@@ -89,13 +92,13 @@ TEST(malformed_programs_and_short_keys_are_refused) {
   CHECK(refused({op::Multiply{}, {0}, {2}, 1}));
   CHECK(refused({op::AddPlain{{table, 6}}, {0}, {2}, 2}));
   CHECK(refused({op::Polynomial{{table, 1}, 1}, {0}, {2, 3}, 0}));
-  CHECK(refused({op::Bootstrap{48, 1}, {0}, {2}, 1}));
-  CHECK(refused({op::Bootstrap{64, NAN}, {0}, {2}, 1}));
-  CHECK(refused({op::Bootstrap{64, 1}, {0}, {2}, 8}));
+  CHECK(refused({op::Bootstrap{{48}, 1}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{{64}, NAN}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{{64}, 1}, {0}, {2}, 8}));
 
   const Program program = sample_program(toy.parameters);
   KeyPlan plan = program.key_plan();
-  --plan.at(kFromSparseKey).low;
+  --plan.at(from_sparse_key(toy.parameters, 0)).low;
   const EvaluationKeys keys = toy.secret.make_keys(plan);
   CHECK(rejects([&] { Executor(toy.context, program, keys); }));
 }

@@ -13,7 +13,7 @@ namespace {
 
 using Words = std::vector<u64>;
 
-constexpr int kPrimeBits[] = {28, 40, 43, 47, 48, 49, 50};
+constexpr int kPrimeBits[] = {28, 40, 43, 46, 47, 48, 49, 50};
 enum class Fill : std::uint8_t { kRandom, kLargest, kExtremes };
 constexpr Fill kFills[] = {Fill::kRandom, Fill::kLargest, Fill::kExtremes};
 
@@ -67,10 +67,12 @@ void check_ntt(const Modulus& q, size_t n, std::mt19937_64& random) {
 
       // NTT(factor * input) + factor * input, in one fused call.
       Words operand(n), scalars(kVectorStep, factor), sum(n);
-      kernels->to_operands(operand.data(), input.data(), n);
-      kernels->to_operands(scalars.data(), scalars.data(), kVectorStep);
+      kernels->to_operands(operand.data(), input.data(), n, kVectorStep);
+      kernels->to_operands(scalars.data(), scalars.data(), kVectorStep, kVectorStep);
       const u64* vector = operand.data();
-      ntt.forward(output.data(), {&vector, scalars.data(), 1, q.bits}, {input.data(), factor});
+      const SumTarget target{output.data(), scalars.data(), &q};
+      kernels->sum_each(&target, 1, {&vector, nullptr, 1, q.bits}, n);
+      ntt.forward_sums(output.data(), {input.data(), factor});
       portable.forward(sum.data(), expected.data());
       std::ranges::transform(sum, expected, sum.begin(), [&](u64 a, u64 b) { return q.add(a, b); });
       CHECK(output == sum, kernels->name, q.bits, n);
@@ -84,7 +86,7 @@ TEST(ntt_evaluates_at_the_roots_and_inverts) {
     for (size_t n = 2; n <= 8192; n *= 2) check_ntt(prime_of(bits), n, random);
   }
   // The lazy ranges are tightest at the largest sizes.
-  for (const int bits : {48, 50}) {
+  for (const int bits : {46, 48, 50}) {
     for (const int log_size : {16, 17}) check_ntt(prime_of(bits), size_t{1} << log_size, random);
   }
 }
@@ -115,16 +117,20 @@ void check_sums(const Modulus& q, size_t count, int vector_bits, Fill fill,
     CHECK(out == combined, kernels->name, q.bits, count, vector_bits);
 
     std::vector<Words> operands = wide;
-    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), n);
-    kernels->to_operands(scalar_operands.data(), scalars.data(), scalars.size());
-    std::ranges::fill(out, 1);
-    for (size_t offset = 0; offset < n; offset += kVectorStep) {
-      kernels->combine_operands(
-          out.data() + offset,
-          {pointers(operands).data(), scalar_operands.data(), count, vector_bits, offset},
-          kVectorStep, q);
+    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), n, kVectorStep);
+    kernels->to_operands(scalar_operands.data(), scalars.data(), scalars.size(), kVectorStep);
+    for (const size_t rows : {1, 3, 37}) {
+      std::vector<Words> outs(rows, Words(n, 1));
+      std::vector<SumTarget> targets(rows, {nullptr, scalar_operands.data(), &q});
+      for (size_t offset = 0; offset < n; offset += kVectorStep) {
+        for (size_t row = 0; row < rows; ++row) targets[row].out = outs[row].data() + offset;
+        kernels->combine_each(targets.data(), rows,
+                              {pointers(operands).data(), nullptr, count, vector_bits, offset},
+                              kVectorStep);
+      }
+      CHECK(std::ranges::count(outs, combined) == std::ssize(outs), kernels->name, q.bits, count,
+            vector_bits, rows);
     }
-    CHECK(out == combined, kernels->name, q.bits, count, vector_bits);
   }
 }
 
@@ -172,11 +178,12 @@ TEST(rounded_sums_round_alike) {
   }
   for (const KernelSet* kernels : kernels_under_test()) {
     std::vector<Words> operands = vectors;
-    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), 256);
+    for (Words& words : operands)
+      kernels->to_operands(words.data(), words.data(), 256, kVectorStep);
     Words out(256), wanted(256);
     kernels->rounded_sum(out.data(), pointers(operands).data(), weights.data(), weights.size(),
                          256);
-    kernels->to_operands(wanted.data(), expected.data(), 256);
+    kernels->to_operands(wanted.data(), expected.data(), 256, kVectorStep);
     CHECK(out == wanted, kernels->name);
   }
 }

@@ -35,11 +35,11 @@ TEST(aes_matches_fips_197_in_every_version) {  // appendix C.1
     const Modulus q(prime);
     std::vector<u64> expected(64), out(64);
     const bool excess =
-        counter_mode_portable(expected.data(), 64, AesKey(seed), plain[0], plain[1], q);
+        counter_mode_portable(expected.data(), 64, AesKey(seed), plain[0], plain[1], q, {});
     CHECK(expected[1] == cipher[1] % (u64{1} << 50));
     CHECK(excess == (std::ranges::max(expected) >= prime));
     for (const CounterMode mode : available_counter_modes()) {
-      CHECK(mode(out.data(), 64, AesKey(seed), plain[0], plain[1], q) == excess);
+      CHECK(mode(out.data(), 64, AesKey(seed), plain[0], plain[1], q, {}) == excess);
       CHECK(out == expected);
     }
   }

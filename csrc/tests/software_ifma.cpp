@@ -1,8 +1,6 @@
-// The IFMA kernel set with its two instructions in software, as Intel's manual defines them, so
+// The IFMA kernel set with its three instructions in software, as Intel's manual defines them, so
 // that its code is tested on every machine.
-#include "simd/ifma_word.hpp"
-#include "simd/integer_lanes.hpp"
-#include "simd/vector_kernel.hpp"
+#include "simd/ifma_lanes.hpp"
 #include "tests/check.hpp"
 
 namespace fheformer::test {
@@ -20,10 +18,13 @@ struct SoftwareIfma {
   }
   static U64x8 low(U64x8 sum, U64x8 a, U64x8 b) { return add_half(sum, a, b, 0); }
   static U64x8 high(U64x8 sum, U64x8 a, U64x8 b) { return add_half(sum, a, b, 52); }
+  static U64x8 shuffle(U64x8 x, U64x8 order) {
+    for (int lane = 0; lane < 8; ++lane) order[lane] = x[order[lane]];
+    return order;
+  }
 };
 
-constexpr KernelSet kSoftwareIfma =
-    simd::make_kernel_set<simd::IntegerLanes<simd::IfmaWord<SoftwareIfma>>>("software-ifma");
+constexpr KernelSet kSoftwareIfma = simd::make_ifma_kernel_set<SoftwareIfma>("software-ifma");
 
 }  // namespace
 

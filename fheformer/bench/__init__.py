@@ -1,48 +1,116 @@
-"""Our times beside OpenFHE's, in one run."""
+"""Our times beside other libraries', in one run."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 
-from fheformer.bench.models import backends
+from fheformer.bench.compiled_peers import lattigo, poulpy
+from fheformer.bench.models import MODELS, Runs
 from fheformer.bench.offline import offline_product
-from fheformer.bench.peer import PEER, PeerUnavailableError, find_peer
+from fheformer.bench.openfhe_peer import openfhe
+from fheformer.bench.peer import NotTimedError, Peer
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.errors import InputError
+from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.native import choose_kernel, choose_threads
 
-QUICK = {**PRIMITIVES, "offline-product": offline_product}
-BENCHMARKS = {**QUICK, "backends": backends}
+Row = dict[str, Any]
+
+QUICK = (*PRIMITIVES, "offline-product")
+BENCHMARKS = (*QUICK, *MODELS, "threads", "backends")
+# What each times. The fastest comes first, and so gives the headline.
+PEERS = {
+    "poulpy": ("bootstrap",),
+    "openfhe": ("rotate", "multiply", "bootstrap"),
+    "lattigo": ("rotate", "multiply", "bootstrap"),
+}
 
 
 def bench(
-    names: Sequence[str] = (), *, threads: int | None = None, peer_python: str | None = None
+    names: Sequence[str] = (),
+    *,
+    threads: int | None = None,
+    peers: Sequence[str] | None = None,
+    peer_python: str | None = None,
+    models: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Run the named benchmarks, or the quick ones. Where a peer cannot run, `notes` says why.
+    """Run the named benchmarks, or the quick ones, with a row for each peer that has them.
 
-    Without `threads`, the quick ones use one thread and whole models every core.
+    Without `threads`, the quick ones use one thread and whole models every core. `models` is a
+    folder that keeps their conversions for later runs. `notes` says what could not run, and why.
     `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
     """
-    if unknown := [name for name in names if name not in BENCHMARKS]:
-        raise InputError(f"no benchmark {', '.join(unknown)}: choose from {', '.join(BENCHMARKS)}")
+    names, peers = list(dict.fromkeys(names or QUICK)), list(PEERS if peers is None else peers)
+    for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"no {kind} {', '.join(unknown)}: choose from {', '.join(known)}")
     kernel, most = choose_kernel(), choose_threads(threads)
-    names = list(dict.fromkeys(names or QUICK))
     notes: list[str] = []
-    peer_seconds: dict[str, float] = {}
-    try:
-        peer = find_peer(peer_python)
-        # The peer's bootstrap goes last, since it is the one that may not fit in memory.
-        for name in sorted({"rotate", *names} & set(PRIMITIVES), reverse=True):
-            peer_seconds[name] = peer.time(name)
-    except PeerUnavailableError as error:
-        notes.append(str(error))
+    theirs, unit = _time_peers(peers, peer_python, names, notes)
 
-    rows = []
-    for name in names:
-        used = 1 if threads is None and name in QUICK else most
-        theirs = {"peer": PEER if name in peer_seconds else None}
-        row = {"name": name, "threads": used, **theirs, "peer_seconds": peer_seconds.get(name)}
-        rows.append({**row, **BENCHMARKS[name](used)})
-    notes += [row.pop("note") for row in rows if "note" in row]
-    return {"rows": rows, "r_seconds": peer_seconds.get("rotate"), "kernel": kernel, "notes": notes}
+    rows: list[Row] = []
+    with closing(Runs(None if models is None else user_path(models))) as runs:
+        for name in names:
+            used = 1 if threads is None and name in QUICK else most
+            row = {"name": name, "threads": used, "peer": None, "peer_seconds": None}
+            with _noted(notes):
+                row.update(_ours(name, used, runs))
+                with _noted(notes):
+                    row.update(_our_other_way(name, used, runs))
+                beside = theirs.get(_operation(name), {}).items()
+                rows += [{**row, "peer": peer, "peer_seconds": t} for peer, t in beside] or [row]
+    return {"rows": rows, "r_seconds": unit, "kernel": kernel, "notes": notes}
+
+
+def _operation(name: str) -> str:
+    return name.removesuffix("-avx2")
+
+
+def _ours(name: str, threads: int, runs: Runs) -> Row:
+    if name in QUICK:
+        return PRIMITIVES.get(name, offline_product)(threads)
+    return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)
+
+
+def _our_other_way(name: str, threads: int, runs: Runs) -> Row:
+    if name == "threads":
+        peer, row = "bert-base on one thread", runs.measure("bert-base", 1)
+    elif name == "backends":
+        peer, row = "--backend openfhe", runs.measure("two-layer", threads, "openfhe")
+    else:
+        return {}
+    return {"peer": peer, **{f"peer_{key}": value for key, value in row.items()}}
+
+
+def _time_peers(
+    peers: list[str], python: str | None, names: list[str], notes: list[str]
+) -> tuple[dict[str, dict[str, float]], float | None]:
+    """Return the seconds by operation and peer, and R."""
+    finders: dict[str, Callable[[], Peer]] = {
+        "poulpy": poulpy,
+        "openfhe": partial(openfhe, python),
+        "lattigo": lattigo,
+    }
+    seconds: dict[str, dict[str, float]] = {}
+    unit = None
+    for name in dict.fromkeys(peers):
+        wanted = {*map(_operation, names), *["rotate"] * (name == "openfhe")}
+        if not (operations := [each for each in PEERS[name] if each in wanted]):
+            continue
+        with _noted(notes):
+            peer = finders[name]()
+            for operation in operations:  # a bootstrap goes last, as it may not fit in memory
+                seconds.setdefault(operation, {})[peer.name] = time = peer.time(operation)
+                unit = time if (name, operation) == ("openfhe", "rotate") else unit
+    return seconds, unit
+
+
+@contextmanager
+def _noted(notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except NotTimedError as error:
+        notes.append(str(error))

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fheformer import _native
+from fheformer.bench.peer import NotTimedError
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.native import compile_program, describe, make_context
+from fheformer.runtime.native import choose_kernel, compile_program, describe
 
 _LOG_DEGREE = 16
 _DEEP_LEVELS, _DEEP_BITS = 22, 48  # the peer's 22 levels; log Q = 1190 against its 1160
-_BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS = 10, 36
+_BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS = 14, 36
 
 
 def _measure(
@@ -24,7 +26,10 @@ def _measure(
     expect: Callable[[np.ndarray], np.ndarray],
     repeats: int,
     threads: int,
+    kernel: str | None,
 ) -> dict[str, Any]:
+    if kernel not in (None, *_native.available_kernels()):
+        raise NotTimedError(f"The {kernel} kernels were not timed: this CPU lacks them")
     levels = [instruction.input_level(instruction.level)] * len(instruction.inputs)
     chain = describe(parameters)
     program = compile_program(
@@ -32,19 +37,20 @@ def _measure(
     )
     limbs = sum(map(parameters.key_limbs, program.key_specs()))
     require_memory(8 * parameters.degree * (limbs + 1500), "this benchmark")
-    context = make_context(chain, threads)
+    context = _native.Context(parameters, kernel or choose_kernel(), threads)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, program, secret.make_keys(program.key_specs()))
 
     values = np.random.default_rng(0).uniform(-1, 1, parameters.slots)
     times, worst = [], 0.0
     for _ in range(repeats + 1):
-        (answer,), (seconds,), _ = executor.run([secret.encrypt(values, n) for n in levels])
+        (answer,), (seconds,), *_ = executor.run([secret.encrypt(values, n) for n in levels])
         error = secret.decrypt(answer, instruction.level, parameters.slots) - expect(values)
         times.append(seconds)
         worst = max(worst, float(np.abs(error).max()))
     return {
         "seconds": statistics.median(times[1:]),  # the first run builds tables
+        "kernel": context.kernel,
         "log_q": round(float(np.log2(parameters.low).sum())),
         "log_qp": chain.log_qp,
         "levels_left": instruction.level,
@@ -57,23 +63,29 @@ def _deep_parameters() -> _native.Parameters:
     return _native.Parameters.choose(_LOG_DEGREE, _DEEP_LEVELS, _DEEP_BITS, bootstraps=False)
 
 
-def _rotate(threads: int) -> dict[str, Any]:
+def _rotate(threads: int, kernel: str | None = None) -> dict[str, Any]:
     step = Instruction(Code.ROTATE, [0], [1], {"steps": 1}, _DEEP_LEVELS)
-    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 41, threads)
+    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 41, threads, kernel)
 
 
-def _multiply(threads: int) -> dict[str, Any]:
+def _multiply(threads: int, kernel: str | None = None) -> dict[str, Any]:
     """With relinearisation and rescaling."""
     step = Instruction(Code.MULTIPLY, [0, 1], [2], {}, _DEEP_LEVELS - 1)
-    return _measure(_deep_parameters(), step, np.square, 41, threads)
+    return _measure(_deep_parameters(), step, np.square, 41, threads, kernel)
 
 
-def _bootstrap(threads: int) -> dict[str, Any]:
+def _bootstrap(threads: int, kernel: str | None = None) -> dict[str, Any]:
     """Of all 32,768 slots, real."""
     parameters = _native.Parameters.choose(_LOG_DEGREE, _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS)
-    attrs = {"period": parameters.slots, "bound": 1.0}
+    attrs = {"period": parameters.slots, "bound": 1.0, "sparse_rotations": True}
     step = Instruction(Code.BOOTSTRAP, [0], [1], attrs, _BOOTSTRAP_LEVELS)
-    return _measure(parameters, step, lambda x: x, 5, threads)
+    return _measure(parameters, step, lambda x: x, 5, threads, kernel)
 
 
-PRIMITIVES = {"bootstrap": _bootstrap, "rotate": _rotate, "multiply": _multiply}
+PRIMITIVES: dict[str, Callable[[int], dict[str, Any]]] = {
+    "bootstrap": _bootstrap,
+    "rotate": _rotate,
+    "multiply": _multiply,
+    "bootstrap-avx2": partial(_bootstrap, kernel="avx2"),
+    "rotate-avx2": partial(_rotate, kernel="avx2"),
+}

@@ -9,7 +9,7 @@ from typing import Any
 
 from fheformer import __version__
 from fheformer.backends import BACKENDS
-from fheformer.bench import BENCHMARKS
+from fheformer.bench import BENCHMARKS, PEERS
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import DEFAULT_TOLERANCE
 from fheformer.runtime.remote.limits import Limits
@@ -36,6 +36,13 @@ def make_parser() -> argparse.ArgumentParser:
     run = command("run", "answer under encryption in one process, beside the plain model")
     run.add_argument("model", metavar="MODEL", help=_MODEL)
     _add_texts(run)
+    run.add_argument(
+        "--profile",
+        nargs="?",
+        const="trace.json",
+        metavar="FILE",
+        help="show where the time goes, and write a trace for Perfetto (default: %(const)s)",
+    )
     _add_comparison(run, backend="native")
     _add_conversion(run)
 
@@ -81,9 +88,11 @@ def make_parser() -> argparse.ArgumentParser:
     add("--keep", type=float, metavar="X", default=1.0, help="the share of heads and FFN features")
     _add_hub(distill)
 
-    bench = command("bench", "time primitives or whole models, beside OpenFHE")
+    bench = command("bench", "time primitives or whole models, beside other libraries")
     bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     bench.add_argument("--threads", type=int, metavar="N", help="default: 1; for models, all")
+    bench.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can run")
+    bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
     return parser
 

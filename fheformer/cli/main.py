@@ -13,6 +13,7 @@ from fheformer import commands
 from fheformer.cli.arguments import make_parser
 from fheformer.cli.render import render
 from fheformer.errors import FHEFormerError, InputError
+from fheformer.runtime.container import check_writable
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.texts import as_list
 
@@ -48,6 +49,8 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
         text, pair, path = (options.pop(name) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
             raise InputError("--text-pair goes with --text: in a file, use a text_pair column")
+        if path is not None and options.get("profile") is not None:
+            check_writable(options["profile"], [path], "--profile")
         options["texts"] = as_list(text, pair) if path is None else read_texts(path)
     if command == "glue":
         del options["truncate"]

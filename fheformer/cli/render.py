@@ -69,6 +69,21 @@ def _run(report: Report) -> Iterator[str]:
         yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
     yield from _plan(report)
     yield from _spent(report)
+    if "profile" in report:
+        yield from _profile(report["profile"])
+
+
+def _profile(profile: Report) -> Iterator[str]:
+    for title in ("layer", "operation"):
+        yield ""
+        yield f"By {title}"
+        for name, seconds in profile[f"by_{title}"].items():
+            yield f"  {name:<44}{seconds:>9.2f} s{seconds / profile['seconds']:>7.1%}"
+    cores = (f"{time:.1f} s on {n}" for n, time in profile["predicted_seconds_by_cores"].items())
+    yield ""
+    yield f"Cores       {', '.join(cores)} (predicted)"
+    yield f"Critical    {profile['critical_path_seconds']:.1f} s in the longest chain of steps"
+    yield f"Trace       {profile['trace']}, which ui.perfetto.dev opens"
 
 
 def _keygen(report: Report) -> Iterator[str]:
@@ -177,19 +192,22 @@ def _details(row: Report, side: str = "") -> str:
     else:
         memory = _size(row[side + "peak_memory_bytes"])
         costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
-    return ", ".join([*costs, f"off by {row[side + 'error']:.2g}"])
+    error = row[side + "error"]
+    return ", ".join(costs if error is None else [*costs, f"off by {error:.2g}"])
 
 
 def _bench(report: Report) -> Iterator[str]:
     unit = report["r_seconds"]
     yield f"{'':<16}{'threads':>8}{'ours':>11}{'in R':>9}{'peer':>11}{'speed-up':>10}"
+    lasts = {row["name"]: row for row in report["rows"]}
     for row in report["rows"]:
         ours, peer = row["seconds"], row["peer_seconds"]
         in_r = f"{ours / unit:.2f}" if unit else "-"
         theirs, ratio = (_duration(peer), f"{peer / ours:.1f}x") if peer else ("-", "-")
         times = f"{_duration(ours):>11}{in_r:>9}{theirs:>11}{ratio:>10}"
         yield f"{row['name']:<16}{row['threads']:>8}{times}  {row['peer'] or ''}".rstrip()
-        yield f"  ours: {_details(row)}"
+        if row is lasts[row["name"]]:
+            yield f"  ours: {_details(row)}"
         if "peer_error" in row:
             yield f"  peer: {_details(row, 'peer_')}"
     yield f"Our kernels are {report['kernel']}. R is one OpenFHE rotation on one thread."

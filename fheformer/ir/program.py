@@ -43,6 +43,7 @@ class Code(str, Enum):
     # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"
     # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
+    # `sparse_rotations`, if there and true, picks the faster method (csrc/ckks/bootstrap.hpp).
     BOOTSTRAP = "bootstrap"
     # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
     # from a bootstrap with their `bounds`, but unbent. Either all inputs come so, first, or none.

@@ -90,15 +90,15 @@ def atomic_file(path: PathLike, mode: int = 0o666, force: bool = False) -> Itera
         ) from error
 
 
-def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), flag: str = "-o") -> None:
     """Refuse an output before the work that would fill it."""
     target = user_path(path).absolute()
     _spare_secret_key(target)
     if any(os.path.realpath(user_path(other)) == os.path.realpath(target) for other in inputs):
-        raise InputError(f"{path} is one of the inputs: choose another path with -o")
+        raise InputError(f"{path} is one of the inputs: choose another path with {flag}")
     parent = next((folder for folder in target.parents if os.path.lexists(folder)), target)
     if os.path.isdir(target) or not os.path.isdir(parent) or not os.access(parent, os.W_OK):
-        raise InputError(f"cannot write a file at {path}: choose another path with -o")
+        raise InputError(f"cannot write a file at {path}: choose another path with {flag}")
 
 
 def _spare_secret_key(path: PathLike) -> None:

@@ -28,6 +28,9 @@ def require_memory(needed: int, purpose: str) -> None:
 
 def peak_memory() -> int:
     """Return the most bytes that this process has had in memory."""
+    # Linux's other figure starts from the peak of the process that started this one.
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0])
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 

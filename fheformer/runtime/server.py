@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from fheformer import _native
 from fheformer.errors import FormatError
 from fheformer.runtime.container import PathLike
@@ -12,15 +10,8 @@ from fheformer.runtime.memory import require_memory
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import compile_program, make_context
+from fheformer.runtime.profile import Measurement
 from fheformer.runtime.progress import Progress, progress_bar
-
-
-@dataclass(frozen=True)
-class Measurement:
-    """Of one input's evaluation."""
-
-    seconds: list[float]  # by instruction
-    key_switches: int
 
 
 class Server:
@@ -61,11 +52,13 @@ class Server:
         with progress_bar("Evaluating", self._work * len(request.ciphertexts), progress) as advance:
             for group in request.ciphertexts:
                 try:
-                    answer, seconds, key_switches = self._executor.run(
+                    answer, seconds, key_switches, loops = self._executor.run(
                         group, lambda done: advance(len(answers) * len(self._work) + done)
                     )
                 except ValueError as error:
                     raise FormatError(f"the request is damaged ({error}): encrypt again") from error
                 answers.append(answer)
-                self.last_measurement = Measurement(seconds, key_switches)
+                self.last_measurement = Measurement(
+                    seconds, key_switches, self._context.threads, loops
+                )
         return Response(request.parameter_hash, request.key_id, request.model_id, answers)

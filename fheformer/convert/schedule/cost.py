@@ -22,6 +22,7 @@ _SCALAR_TERM = 0.07
 _VECTOR_TERM = 0.22
 _PASS = 0.4  # reducing and writing one limb
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
+_LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
 
 
@@ -54,15 +55,15 @@ class _Basis:
     """The parts of a key switch on one set of primes."""
 
     def __init__(self, parameters: _native.Parameters, low: int, high: int) -> None:
-        self.specials, self.digits = parameters.switch_shape(low, high)
+        self.specials, self.lifts, digits = parameters.switch_shape(low, high)
         self.limbs = low + high
         self.extended = self.limbs + self.specials
-        self.product = self.extended * (len(self.digits) * _KEY_DIGIT + 2 * _PASS)
+        self.product = self.extended * (digits * _KEY_DIGIT + 2 * _PASS)
         self.join = Cost(2 * self.limbs * (_PASS + 2 * _VECTOR_TERM))
 
     @cached_property
     def decompose(self) -> float:
-        return sum(size * _LIFT + (self.extended - size) * _reduce(size) for size in self.digits)
+        return sum(size * _LIFT + (self.extended - size) * _reduce(size) for size in self.lifts)
 
     def divide(self, specials: int, rescale: bool) -> float:
         """Of one polynomial."""
@@ -76,8 +77,9 @@ class _Basis:
     def twice_real(self) -> Cost:
         return self.switch(False) + Cost(2 * self.limbs * _PASS)
 
-    def products(self, count: int) -> Cost:
-        return self.switch(True) + Cost(self.limbs * (3 * _PASS + 4 * count * _VECTOR_TERM))
+    def products(self, count: int, weighted: int = 0) -> Cost:
+        terms = 4 * count + 2 * weighted
+        return self.switch(True) + Cost(self.limbs * (3 * _PASS + terms * _VECTOR_TERM))
 
     def combination(self, terms: int) -> Cost:
         """A weighted sum of ciphertexts, rescaled."""
@@ -138,10 +140,11 @@ class CostModel:
 
     def kept_limbs(self, period: int) -> float:
         """Return the memory of the tables that bootstraps of one period keep between calls."""
-        lowering, _, raising = _native.bootstrap_counts(self.parameters, period)
+        lowering, head, _, raising = _native.bootstrap_counts(self.parameters, period)
         primes = sum(map(len, (self.parameters.low, self.parameters.high, self.parameters.special)))
-        sizes = [[self._size(Counts(*c)) for c in stages] for stages in (lowering, raising)]
-        return sum(sizes[0]) + sum(sizes[1]) * (primes + 1)
+        tables = sum(self._size(Counts(*counts)) for counts in (head, *raising)) * (primes + 1)
+        sizes = [self._size(Counts(*counts)) for counts in lowering]
+        return tables + sum(sizes) + sizes[-1] * _LOWERING_ENCODINGS * (2 * _native.BASE_PRIMES + 1)
 
     def _size(self, counts: Counts) -> float:
         """The plaintexts on one prime, in limbs."""
@@ -176,46 +179,55 @@ class CostModel:
         before, after = basis.switch(False) + basis.join, self._basis(low - 1).twice_real()
         return before * sources + product + after * results
 
-    def _series_cost(self, degree: int, guard_depth: int, low: int) -> Cost:
+    def _series_cost(self, degree: int, guard_depth: int, low: int, high: int = 0) -> Cost:
+        def below(primes: int) -> _Basis:
+            return self._basis(low, high - primes) if high else self._basis(low - primes)
+
         depth = series_depth(degree)
         babies = 1 << max(depth // 2, 1)
         powers = {k for k in range(2, degree + 1) if k <= babies or k.bit_count() == 1}
-        total = Cost(scratch=2 * low * (len(powers) + depth + 4))
+        total = Cost(scratch=2 * (low + high) * (len(powers) + depth + 4))
         for power in powers:
-            total += self._basis(low - (power - 1).bit_length() + 1).products(1)
+            total += below((power - 1).bit_length() - 1).products(1)
         for remaining in range(guard_depth - depth + 1):
             total += self._basis(_native.BASE_PRIMES + remaining + 1).products(1)
 
         def within(degree: int, depth: int) -> Cost:
-            basis, inner, products = self._basis(low - depth + 1), Cost(), 0
+            basis, inner, products = below(depth - 1), Cost(), 0
             while degree > min(babies, 1 << (depth - 1)):
                 split = 1 << (degree.bit_length() - 1)
                 if degree > split:
                     inner, products = inner + within(degree - split, depth - 1), products + 1
                 degree = split - 1
-            return inner + (basis.products(products) if products else basis.combination(degree))
+            return inner + (
+                basis.products(products, degree) if products else basis.combination(degree)
+            )
 
         return total + within(degree, depth)
 
     def _bootstrap(self, period: int, level: int, inputs: int) -> Cost:
         total = self._expansion(period, level, inputs)
-        for counts in _native.bootstrap_counts(self.parameters, period)[0]:
-            total += self._transform(Counts(*counts), 1, self._basis(_native.BASE_PRIMES), True)
-        return total
+        *first, last = _native.bootstrap_counts(self.parameters, period)[0]
+        base = self._basis(_native.BASE_PRIMES)
+        for counts in first:
+            total += self._transform(Counts(*counts), 1, base, encodes=True)
+        return total + self._transform(Counts(*last), 1, base, encodes=False)
 
     def _expansion(self, period: int, level: int, inputs: int) -> Cost:
         """A bootstrap from its coefficients on."""
-        _, trace, raising = _native.bootstrap_counts(self.parameters, period)
+        _, head, trace, raising = _native.bootstrap_counts(self.parameters, period)
         low, high = _native.BASE_PRIMES + level, _native.EVAL_MOD_PRIMES
-        total = Cost(key_switches=2)  # to the sparse secret and back
-        raised = self._basis(low, high + len(raising))
-        total += Cost(raised.limbs * 8) + raised.switch(False) * trace
+        raised, steps = self._basis(low, high + len(raising)), Counts(*head).babies
+        each = 4 * _reduce(1) + steps * (_KEY_DIGIT + 2 * _PASS + 2 * _VECTOR_TERM)
+        total = Cost((raised.limbs + 1) * each, 1 + steps) + raised.switch(False) * trace
         for used, counts in enumerate(raising):
             basis = self._basis(low, high + len(raising) - used)
             total += self._transform(Counts(*counts), 1, basis, False)
-        average = self._basis(low, high // 2 + 1)
-        eval_mod = average.products(2) * _native.EVAL_MOD_PRODUCTS + average.combination(3) * 3
-        eval_mod += Cost(scratch=28 * raised.limbs)
+
+        eval_mod = self._basis(low, high).products(1)
+        eval_mod += self._series(_native.EVAL_MOD_DEGREE, 0, low, high - 1)
+        for left in range(1, high - series_depth(_native.EVAL_MOD_DEGREE)):
+            eval_mod += self._basis(low, left).products(1)
         return total + self._basis(low, high).switch(False) + eval_mod * inputs
 
 

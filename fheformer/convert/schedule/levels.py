@@ -55,12 +55,16 @@ def _bound(peak: float) -> float:
     return min(max(peak, smallest), largest)
 
 
+def _kind(period: int) -> dict[str, int]:
+    return {"period": period, "sparse_rotations": True}
+
+
 def _expansions(packed: PackedGraph, inputs: list[int]) -> list[Instruction]:
     registers, bounds = list(packed.inputs), list(map(_bound, packed.inputs.values()))
     return [
         Instruction(Code.EXPAND, inputs[pair], registers[pair], attrs, path="request")
         for pair in (slice(start, start + 2) for start in range(0, len(inputs), 2))
-        for attrs in [{"period": packed.grid.slots, "bounds": bounds[pair]}]
+        for attrs in [{**_kind(packed.grid.slots), "bounds": bounds[pair]}]
     ]
 
 
@@ -76,7 +80,7 @@ def _with_bootstraps(
         for source in dict.fromkeys(entry.node.inputs):
             if (entry.node, source) in refreshes:
                 old, current[source] = current[source], [next(fresh) for _ in current[source]]
-                attrs = {"period": by_node[source].period, "bound": _bound(source.peak)}
+                attrs = {**_kind(by_node[source].period), "bound": _bound(source.peak)}
                 instructions += [
                     Instruction(Code.BOOTSTRAP, old[i : i + 2], new, attrs, path=source.path)
                     for i in range(0, len(old), 2)

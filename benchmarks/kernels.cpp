@@ -1,0 +1,117 @@
+// Each kernel's time on one limb of N = 2^16, and whole operations, on one thread.
+// Usage: kernel_benchmark [KERNEL_SET [PART_OF_A_NAME]]
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <string>
+
+#include "ckks/bootstrap.hpp"
+#include "ckks/dense.hpp"
+#include "ckks/secret_key.hpp"
+
+namespace fheformer {
+namespace {
+
+struct Bench {
+  const KernelSet& kernels;
+  std::string wanted;
+
+  bool wants(const std::string& name) const { return name.find(wanted) != std::string::npos; }
+
+  template <class Work>
+  void time(const std::string& name, size_t repeats, const Work& work) const {
+    if (!wants(name)) return;
+    std::vector<double> times(repeats + 1);
+    for (double& time : times) {
+      const auto start = std::chrono::steady_clock::now();
+      work();
+      time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+    std::ranges::sort(times);
+    std::printf("%-40s median %10.3f ms, least %10.3f ms\n", name.c_str(), 1e3 * times[repeats / 2],
+                1e3 * times[0]);
+  }
+
+  void limbs(const Context& context) const {
+    const Ring& ring = context.ring;
+    const Primes specials = context.parameters.specials(8);
+    const size_t n = ring.degree();
+    const UniformPoly uniform({}, 0);
+    Poly source = ring.allocate(specials);
+    for (const size_t prime : specials)
+      uniform.fill(source[prime], 0, n, prime, ring.modulus(prime));
+    const Limb limb = ring.limb();
+    for (const size_t prime : {size_t{0}, specials[0], context.parameters.low().size()}) {
+      const Modulus& q = ring.modulus(prime);
+      const std::string bits = ", " + std::to_string(q.bits) + " bits";
+      u64* data = limb.get();
+      time("limb: expand a seed" + bits, 200, [&] { uniform.fill(data, 0, n, prime, q); });
+      uniform.fill(data, 0, n, prime, q);
+      time("limb: forward NTT" + bits, 200, [&] { ring.ntt(prime).forward(data, data); });
+      time("limb: inverse NTT" + bits, 200, [&] { ring.ntt(prime).inverse(data, data); });
+      const std::vector<const u64*> terms(64, data);
+      for (const size_t count : {4, 64}) {
+        time("limb: " + std::to_string(count) + " products, cached" + bits, 50, [&] {
+          for (size_t x = 0; x < n; x += kChunk)
+            kernels.dot(data + kChunk, {terms.data(), terms.data(), count}, kChunk, q);
+        });
+      }
+    }
+  }
+
+  void rotation() const {
+    const Context context(Parameters::choose(16, 22, 48, false, false), kernels, 1);
+    const SecretKey secret(context);
+    const Ciphertext x = secret.encrypt({0.5}, 22);
+    const EvaluationKeys keys =
+        secret.make_keys({{rotation_key(context.parameters, 1, x.basis), x.basis}});
+    time("rotation, 22 levels", 30, [&] { Evaluator(context, keys).rotate(x, 1); });
+  }
+
+  // On the chain that BERT-base runs on.
+  void bootstrap(const Context& context) const {
+    const SecretKey secret(context);
+    KeyPlan plan;
+    BootstrapPlan(context.parameters, {context.parameters.slots()})
+        .plan_keys(plan, context.parameters, 13);
+    const EvaluationKeys keys = secret.make_keys(plan);
+    const Bootstrapper bootstrapper(context, {context.parameters.slots()});
+    const Ciphertext x = secret.encrypt({0.5}, 0);
+    const Ciphertext* inputs[] = {&x};
+    time("bootstrap to level 13", 3,
+         [&] { bootstrapper.refresh(Evaluator(context, keys), inputs, 1, 13); });
+  }
+
+  void dense(const Context& context, size_t outputs, size_t inputs, size_t level) const {
+    const std::vector<float> weights(outputs * inputs, 0.01F);
+    const DenseLayer layer{weights, outputs, inputs, 256, false, true};
+    const SecretKey secret(context);
+    const Ciphertext x = secret.encrypt({0.5}, level);
+    KeyPlan plan;
+    layer.plan_keys(plan, context.parameters, x.basis);
+    const EvaluationKeys keys = secret.make_keys(plan);
+    const std::vector blocks(inputs / layer.columns, &x);
+    time("matrix, " + std::to_string(inputs) + " to " + std::to_string(outputs), 1,
+         [&] { layer.apply(Evaluator(context, keys), blocks, x.basis, 0x1p40); });
+  }
+};
+
+}  // namespace
+}  // namespace fheformer
+
+int main(int argc, char** argv) try {
+  using namespace fheformer;
+  const Bench bench{select_kernels(argc > 1 ? argv[1] : ""), argc > 2 ? argv[2] : ""};
+  const Context context(Parameters::choose(16, 16, 40, true, false), bench.kernels, 1);
+  bench.limbs(context);
+  if (bench.wants("rotation")) bench.rotation();
+  if (bench.wants("bootstrap")) bench.bootstrap(context);
+  if (bench.wants("matrix")) {
+    bench.dense(context, 768, 768, 4);
+    bench.dense(context, 3072, 768, 9);
+    bench.dense(context, 768, 3072, 1);
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,64 @@
+#include "rlwe/route.hpp"
+
+#include <cmath>
+
+namespace fheformer {
+namespace {
+
+// In forward NTTs of one limb.
+constexpr double kInverseCost = 1.4, kConversionTermCost = 0.05, kKeyDigitCost = 0.8;
+
+double bits(const Primes& primes, const std::vector<u64>& values) {
+  double total = 0;
+  for (const size_t prime : primes) total += std::log2(static_cast<double>(values[prime]));
+  return total;
+}
+
+double conversion_cost(size_t sources, size_t targets) {
+  const auto terms = static_cast<double>(sources);
+  return kInverseCost * terms + static_cast<double>(targets) * (1 + kConversionTermCost * terms);
+}
+
+double cost(const Route& route) {
+  const size_t all = route.primes.size() + route.specials.size();
+  double total = 2 * conversion_cost(route.specials.size(), route.primes.size());
+  for (const Primes& lift : route.lifts) total += conversion_cost(lift.size(), all - lift.size());
+  for (const size_t lift : route.lift_of)
+    total += lift == kNoLift ? 0 : kKeyDigitCost * static_cast<double>(all);
+  return total;
+}
+
+// Each digit joins the first lift that has room for it. Returns whether all have stayed in bounds.
+bool gather_digits(Route& route, const Gadget& gadget, const std::vector<u64>& values) {
+  const double budget = bits(route.specials, values) - kDigitSlackBits;
+  bool fits = true;
+  for (const Primes& digit : gadget.digits) {
+    route.lift_of.push_back(kNoLift);
+    if (digit.empty()) continue;
+    const double room = budget - bits(digit, values);
+    size_t lift = 0;
+    while (lift < route.lifts.size() && bits(route.lifts[lift], values) > room) ++lift;
+    if (lift == route.lifts.size()) route.lifts.emplace_back();
+    route.lifts[lift] = route.lifts[lift] + digit;
+    route.lift_of.back() = lift;
+    route.primes = route.primes + digit;
+    fits = fits && room >= 0;
+  }
+  return fits;
+}
+
+}  // namespace
+
+Route cheapest_route(const Gadget& gadget, const std::vector<u64>& values) {
+  const Primes& specials = gadget.specials;
+  Route best{{}, {}, {}, specials};
+  gather_digits(best, gadget, values);
+  for (auto end = specials.end() - 1; end > specials.begin(); --end) {
+    Route route{{}, {}, {}, {specials.begin(), end}, {end, specials.end()}};
+    if (!gather_digits(route, gadget, values)) break;
+    if (cost(route) < cost(best)) best = std::move(route);
+  }
+  return best;
+}
+
+}  // namespace fheformer

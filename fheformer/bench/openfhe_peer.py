@@ -1,0 +1,62 @@
+"""Finding a Python in which OpenFHE-Python loads.
+
+Its wheel claims every Python but holds one binary, for CPython 3.10 on x86-64 Linux.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fheformer.bench.peer import TIMERS, NotTimedError, Peer, cache, call
+from fheformer.errors import InputError
+from fheformer.runtime.openfhe_backend.library import REQUIREMENT
+
+_NAME = "OpenFHE-Python"
+
+
+def openfhe(python: str | None) -> Peer:
+    """Use an installed OpenFHE, or install one into the user's cache for a Python 3.10."""
+    if python is not None and not _is_python_310(python) and not _loads(python):
+        raise InputError(f"--peer-python {python} is not a Python 3.10: give the path of one")
+    packages = str(cache("openfhe"))
+    for candidate in [python] if python else _pythons():
+        if _loads(candidate):
+            return _peer(candidate)
+        if not _is_python_310(candidate):
+            continue
+        if not _loads(candidate, packages):
+            print(f"Installing {REQUIREMENT} into {packages}", file=sys.stderr)
+            call([candidate, "-m", "pip", "install", "-U", "--target", packages, REQUIREMENT])
+        if _loads(candidate, packages):
+            return _peer(candidate, packages)
+    raise NotTimedError(
+        f"{_NAME} was not timed. It needs CPython 3.10 on x86-64 Linux: install {REQUIREMENT} "
+        "there, and pass --peer-python"
+    )
+
+
+def _peer(python: str, packages: str = "") -> Peer:
+    command = [python, str(TIMERS / "openfhe_timings.py")]
+    return Peer(_NAME, command, 12, {"OMP_NUM_THREADS": "1", "PYTHONPATH": packages})
+
+
+def _loads(python: str, packages: str = "") -> bool:
+    return call([python, "-c", "import openfhe"], {"PYTHONPATH": packages}).returncode == 0
+
+
+def _is_python_310(python: str) -> bool:
+    check = "import sys; sys.exit(sys.version_info[:2] != (3, 10))"
+    return call([python, "-c", check]).returncode == 0
+
+
+def _pythons() -> Iterator[str]:
+    yield sys.executable
+    if found := shutil.which("python3.10"):
+        yield found
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    yield from map(str, pyenv.glob("versions/3.10*/bin/python"))
+    yield from map(str, Path.home().glob(".local/share/uv/python/cpython-3.10*/bin/python"))

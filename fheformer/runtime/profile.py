@@ -1,0 +1,82 @@
+"""Where one evaluation's time went, and what more cores would make of it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from fheformer.ir.program import Program
+from fheformer.runtime.container import PathLike, atomic_file
+
+_CORES = (1, 2, 4, 16, 64)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Of one input's evaluation."""
+
+    seconds: list[float]  # by instruction
+    key_switches: int
+    threads: int
+    loop_seconds: dict[int, float]  # in parallel loops, by their number of tasks
+
+    def seconds_on(self, cores: int) -> float:
+        """Predict the time, if a loop's tasks are alike and the memory keeps up."""
+        loops = self.loop_seconds
+        rounds = (-(tasks // -cores) / -(tasks // -self.threads) * loops[tasks] for tasks in loops)
+        return sum(self.seconds) - sum(loops.values()) + sum(rounds)
+
+
+def summarise(program: Program, measured: Measurement) -> dict[str, Any]:
+    steps, seconds = program.instructions, measured.seconds
+    by_operation = _totals((step.op.value for step in steps), seconds)
+    return {
+        "seconds": sum(seconds),
+        "by_layer": _totals((_layer(step.path) for step in steps), seconds),
+        "by_operation": dict(sorted(by_operation.items(), key=lambda entry: -entry[1])),
+        "critical_path_seconds": _critical_path(program, seconds),
+        "predicted_seconds_by_cores": {str(cores): measured.seconds_on(cores) for cores in _CORES},
+    }
+
+
+def write_trace(path: PathLike, program: Program, measured: Measurement) -> None:
+    """In the Trace Event Format, which Perfetto opens: layers above their instructions."""
+    ends = [round(1e6 * end) for end in accumulate(measured.seconds)]
+    events: list[dict[str, Any]] = []
+    layer: dict[str, Any] = {"name": None}
+    for step, start, end in zip(program.instructions, [0, *ends], ends, strict=False):
+        event = {"ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": end - start}
+        if layer["name"] != _layer(step.path):
+            events.append(layer := {**event, "name": _layer(step.path), "cat": "layer"})
+        layer["dur"] = end - layer["ts"]
+        details = {"module": step.path, "level": step.level, "ciphertexts": len(step.inputs)}
+        events.append({**event, "name": step.op.value, "cat": "operation", "args": details})
+    with atomic_file(path) as stream:
+        stream.write(json.dumps({"traceEvents": events}).encode())
+
+
+def _layer(path: str) -> str:
+    """A module's path up to its first number."""
+    found = re.match(r"(.*?\.)?\d+(?=\.|$)", path)
+    return found[0] if found else path or "model"
+
+
+def _totals(names: Iterable[str], seconds: Sequence[float]) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for name, time in zip(names, seconds, strict=True):
+        totals[name] += time
+    return dict(totals)
+
+
+def _critical_path(program: Program, seconds: Sequence[float]) -> float:
+    """The slowest chain of instructions in which each needs the one before."""
+    ready: dict[int, float] = defaultdict(float)
+    for step, time in zip(program.instructions, seconds, strict=True):
+        done = time + max(ready[register] for register in step.inputs)
+        ready.update(dict.fromkeys(step.outputs, done))
+    return max(ready.values())
