@@ -65,7 +65,7 @@ struct Bench {
     const Ciphertext x = secret.encrypt({0.5}, 22);
     const EvaluationKeys keys =
         secret.make_keys({{rotation_key(context.parameters, 1, x.basis), x.basis}});
-    time("rotation, 22 levels", 30, [&] { Evaluator(context, keys).rotate(x, 1); });
+    time("rotation, 22 levels", 60, [&] { Evaluator(context, keys).rotate(x, 1); });
   }
 
   // On the chain that BERT-base runs on.
@@ -82,17 +82,21 @@ struct Bench {
          [&] { bootstrapper.refresh(Evaluator(context, keys), inputs, 1, 13); });
   }
 
-  void dense(const Context& context, size_t outputs, size_t inputs, size_t level) const {
+  void dense(const Context& context, size_t outputs, size_t inputs, size_t level,
+             size_t tokens = 128) const {
+    const std::string name = "matrix, " + std::to_string(tokens) + " tokens, " +
+                             std::to_string(inputs) + " to " + std::to_string(outputs);
+    if (!wants(name)) return;
     const std::vector<float> weights(outputs * inputs, 0.01F);
-    const DenseLayer layer{weights, outputs, inputs, 256, false, true};
+    const DenseLayer layer{weights, outputs, inputs, context.parameters.slots() / tokens,
+                           false,   true};
     const SecretKey secret(context);
     const Ciphertext x = secret.encrypt({0.5}, level);
     KeyPlan plan;
     layer.plan_keys(plan, context.parameters, x.basis);
     const EvaluationKeys keys = secret.make_keys(plan);
-    const std::vector blocks(inputs / layer.columns, &x);
-    time("matrix, " + std::to_string(inputs) + " to " + std::to_string(outputs), 1,
-         [&] { layer.apply(Evaluator(context, keys), blocks, x.basis, 0x1p40); });
+    const std::vector blocks((inputs + layer.columns - 1) / layer.columns, &x);
+    time(name, 2, [&] { layer.apply(Evaluator(context, keys), blocks, x.basis, 0x1p40); });
   }
 };
 
@@ -106,11 +110,10 @@ int main(int argc, char** argv) try {
   bench.limbs(context);
   if (bench.wants("rotation")) bench.rotation();
   if (bench.wants("bootstrap")) bench.bootstrap(context);
-  if (bench.wants("matrix")) {
-    bench.dense(context, 768, 768, 4);
-    bench.dense(context, 3072, 768, 9);
-    bench.dense(context, 768, 3072, 1);
-  }
+  bench.dense(context, 768, 768, 4);
+  bench.dense(context, 3072, 768, 9);
+  bench.dense(context, 768, 3072, 1);
+  bench.dense(context, 3072, 768, 9, 32);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

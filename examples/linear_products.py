@@ -44,7 +44,8 @@ def tokens_fast(inputs: int, outputs: int, level: int) -> float:
 
 def features_fast(inputs: int, outputs: int, level: int, folded: bool) -> float:
     weights = random.normal(size=(outputs, inputs)).astype(np.float32)
-    attrs = {"weights": weights, "columns": COLUMNS, "cyclic": False, "folded": folded}
+    attrs = {"weights": weights, "columns": COLUMNS, "cyclic": False}
+    attrs |= {"folded": folded, "tight": True}
     return seconds(Code.DENSE, inputs // COLUMNS, outputs // COLUMNS, level, **attrs)
 
 

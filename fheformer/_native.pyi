@@ -84,8 +84,8 @@ class Context:
     """Tables, memory and threads for one set of parameters. An empty `kernel` is the fastest."""
 
     def __init__(self, parameters: Parameters, kernel: str, threads: int) -> None: ...
-    def ntt_seconds(self) -> float:
-        """The time of one limb's NTT on one thread, measured now."""
+    def division_seconds(self) -> float:
+        """The time, measured now, of dividing a pair on the low primes by all special ones."""
 
     @property
     def kernel(self) -> str: ...

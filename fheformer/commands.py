@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import statistics
 import sys
 from typing import Any
 
 from fheformer.backends import Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
+from fheformer.convert.schedule.cost import CostModel
 from fheformer.deployment import decrypt, encrypt, evaluate, keygen, query, serve
 from fheformer.errors import CheckpointError, InputError
 from fheformer.glue.evaluation import Evaluation
@@ -19,7 +21,7 @@ from fheformer.reports import describe
 from fheformer.runtime.container import PathLike, check_writable
 from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.model_files import load_info
-from fheformer.runtime.native import make_context
+from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.texts import Texts, as_list
 from fheformer.training import distill
@@ -40,8 +42,7 @@ __all__ = [
 ]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
-_SERIAL_SHARE = 0.08  # of an evaluation, which more threads do not shorten
-_TIMINGS = 256  # two seconds in all, which outlasts most stalls of a shared machine
+_TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
 _INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 
 
@@ -66,7 +67,9 @@ def run(
     if profile is not None:
         if backend != "native":
             raise InputError("--profile times our own runtime: use it with --backend native")
-        check_writable(profile, flag="--profile")
+        calibration = conversion.get("calibration")
+        inputs = [calibration] if isinstance(calibration, str | os.PathLike) else []
+        check_writable(profile, inputs, "--profile")
     with runner.timed("convert"):
         converted = _open(model, progress, conversion)
     report = describe(converted.info)
@@ -137,14 +140,14 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     info = load_info(folder)
     context, forecast = make_context(info.parameters, threads), info.forecast
     memory = forecast.key_memory_bytes + forecast.working_memory_bytes + forecast.weight_bytes
-    unit = min(context.ntt_seconds() for _ in range(_TIMINGS))
-    share = _SERIAL_SHARE + (1 - _SERIAL_SHARE) / context.threads
+    division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
+    unit = division / CostModel(native_parameters(info.parameters)).division()
     return {
         **describe(info),
         "kernel": context.kernel,
         "threads": context.threads,
         "predicted": {
-            "evaluate_seconds": forecast.work * unit * share,
+            "evaluate_seconds": forecast.work * unit,
             "memory_bytes": memory + _INTERPRETER_BYTES,
         },
     }

@@ -1,6 +1,7 @@
 """Damaged, mismatched and half-written files."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -120,3 +121,11 @@ def test_a_tilde_is_the_home_folder(toy_folder, toy_sides, tmp_path, monkeypatch
     toy_sides[0].save_secret_key("~/secret.key")
     assert (tmp_path / "secret.key").is_file()
     Client.from_pretrained(toy_folder, "~/secret.key", allow_insecure=True)
+
+
+@pytest.mark.parametrize("labels", [[], ["only"] * 9])
+def test_a_classifier_needs_a_label_for_each_output(toy_folder, tmp_path, labels):
+    model = ClientModel.load(toy_folder)
+    replace(model, info=replace(model.info, labels=labels)).save(tmp_path)
+    with pytest.raises(FormatError, match="labels do not match"):
+        ClientModel.load(tmp_path)

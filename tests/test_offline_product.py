@@ -64,9 +64,8 @@ def test_bad_input_is_refused():
             call()
 
 
-def test_bench_reports_each_phase(monkeypatch, capsys):
-    monkeypatch.setattr("fheformer.bench.peer.Peer.time", lambda *_: 0.25)
-    assert main(["bench", "offline-product"]) == 0
+def test_bench_reports_each_phase(capsys):
+    assert main(["bench", "offline-product", "--peers"]) == 0
     printed = capsys.readouterr().out
     assert re.search(r"setup .* MiB, offline .* MiB, online .* ms and 576 KiB", printed)
     assert float(re.search(r"off by (\S+)", printed)[1]) < 1e-3

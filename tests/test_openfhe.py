@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from fheformer import _native
-from fheformer.bench.peer import PeerUnavailableError, find_peer
+from fheformer.bench.openfhe_peer import openfhe
+from fheformer.bench.peer import NotTimedError, call
 from fheformer.cli.main import main
 
 DEGREE = 1024
@@ -31,8 +32,8 @@ def peer():
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         pytest.skip("OpenFHE-Python's wheel is for x86-64 Linux")
     try:
-        return find_peer(None)
-    except PeerUnavailableError as error:
+        return openfhe(None)
+    except NotTimedError as error:
         pytest.skip(str(error))
 
 
@@ -73,7 +74,7 @@ def secret_coefficients(q, residues):
 
 def test_every_kernel_set_decrypts_what_openfhe_encrypted_and_rotated(peer):
     values = np.random.default_rng(0).uniform(-1, 1, DEGREE // 2)
-    done = peer.run("-c", MAKE, json.dumps(values.tolist()))
+    done = call([peer.command[0], "-c", MAKE, json.dumps(values.tolist())], peer.environment)
     assert done.returncode == 0, done.stderr
     ciphertext, secret = (list(limbs(tree)) for tree in json.loads(done.stdout))
     lowest = [*ciphertext[:2], *ciphertext[3:5]]  # of the body, then of the mask
@@ -91,7 +92,7 @@ def test_every_kernel_set_decrypts_what_openfhe_encrypted_and_rotated(peer):
 
 
 def test_bench_runs_beside_the_peer(peer, capsys):
-    assert main(["bench", "rotate", "--json"]) == 0
+    assert main(["bench", "rotate", "--peers", "openfhe", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     (row,) = report["rows"]
     assert (row["name"], row["peer"], row["peer_seconds"]) == (

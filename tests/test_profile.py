@@ -47,6 +47,9 @@ def test_a_profile_that_cannot_be_made_is_refused_at_once(toy_folder, tmp_path, 
     assert "cannot write" in capsys.readouterr().err
     assert run(toy_folder, "--profile", tmp_path / "trace.json", "--backend", "simulate") == 1
     assert "--backend native" in capsys.readouterr().err
+    (texts := tmp_path / "texts.txt").write_text("good film\n")
+    assert run(toy_folder, "--profile", texts, "--calibration", texts) == 1
+    assert "one of the inputs" in capsys.readouterr().err
 
 
 def test_the_prediction_counts_rounds_of_tasks():

@@ -42,6 +42,22 @@ def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(name, slots):
     assert 0.5 < real.std() / simulated.std() < 2
 
 
+@pytest.mark.parametrize("tight", [False, True])
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3), (5, 5), (6, 19), (19, 1)], ids=str)
+def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, tight):
+    random, (results, blocks) = np.random.default_rng(0), (-(-size // 8) for size in shape)
+    weights = random.normal(size=shape).astype(np.float32)
+    attrs = {"weights": weights, "columns": 8, "cyclic": False, "folded": True, "tight": tight}
+    outputs = list(range(blocks, blocks + results))
+    step = Instruction(Code.DENSE, list(range(blocks)), outputs, attrs)
+    parameters = describe(_native.Parameters.choose(10, 2, 40, bootstraps=False, insecure=True))
+    rows = random.uniform(-1, 1, (4, 8 * blocks))
+    inputs = [block.ravel() for block in np.hsplit(rows, blocks)]
+    found = run_encrypted(Program(parameters, 32, [1] * blocks, [step], outputs), inputs)
+    found = np.hstack([block.reshape(4, 8) for block in found])[:, : shape[0]]
+    np.testing.assert_allclose(found, rows[:, : shape[1]] @ weights.T, atol=1e-5)
+
+
 def test_a_bootstrap_wraps_in_simulation_as_it_does_encrypted():
     program = single_step("bootstrap", 1024)
     inputs = np.linspace(-2000, 2000, 1024)[None, None]
@@ -60,5 +76,5 @@ def test_a_packet_clips_where_a_bootstrap_would_wrap():
 
 def test_a_full_bootstrap_keeps_sixteen_bits_in_the_worst_slot_at_full_security():
     row = PRIMITIVES["bootstrap"](2)
-    assert (row["levels_left"], row["scale_bits"]) == (10, 36)
+    assert (row["levels_left"], row["scale_bits"]) == (14, 36)
     assert row["worst_slot_bits"] >= 16

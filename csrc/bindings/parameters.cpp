@@ -1,6 +1,5 @@
 // Parameters, contexts and the sizes that follow from them.
 #include <algorithm>
-#include <array>
 
 #include "bindings/bindings.hpp"
 #include "ckks/bootstrap.hpp"
@@ -38,18 +37,18 @@ std::unique_ptr<Context> make_context(const Parameters& parameters, const std::s
   return std::make_unique<Context>(parameters, select_kernels(kernel), threads);
 }
 
-// The cost model's unit of work, on this machine.
-double ntt_seconds(const Context& context) {
-  const Limb limb = context.ring.limb();
-  std::fill_n(limb.get(), context.ring.degree(), 1);
-  std::array<double, 33> times{};
-  for (double& time : times) {
-    const auto start = std::chrono::steady_clock::now();
-    context.ring.ntt(0).forward(limb.get(), limb.get());
-    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+// Of a pair on the low primes, by all special ones. Its mix of work is much like a whole program's.
+double division_seconds(const Context& context) {
+  const Ring& ring = context.ring;
+  const Primes kept = context.parameters.primes({context.parameters.low().size(), 0});
+  const Primes dropped = context.parameters.specials(context.parameters.special().size());
+  Pair pair{ring.allocate(kept + dropped), ring.allocate(kept + dropped)};
+  ring.for_each_prime(kept + dropped, [&](size_t prime) {
+    for (Poly& poly : pair) std::fill_n(poly[prime], ring.degree(), 1);
+  });
+  const auto start = std::chrono::steady_clock::now();
+  divide_and_round(ring, pair, kept, dropped);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace
@@ -115,7 +114,10 @@ void bind_parameters(py::module_& module) {
 
   py::class_<Context>(module, "Context")
       .def(py::init(&make_context), "parameters"_a, "kernel"_a, "threads"_a)
-      .def("ntt_seconds", &ntt_seconds)
+      .def("division_seconds",
+           [](const Context& context) {
+             return interruptibly([&] { return division_seconds(context); });
+           })
       .def_property_readonly("kernel",
                              [](const Context& context) { return context.ring.kernels().name; })
       .def_property_readonly("threads",

@@ -96,7 +96,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
                                   static_cast<size_t>(weights.shape(1)),
                                   attrs["columns"].cast<size_t>(),
                                   attrs["cyclic"].cast<bool>(),
-                                  attrs["folded"].cast<bool>()}};
+                                  attrs["folded"].cast<bool>(),
+                                  attrs.attr("get")("tight", false).cast<bool>()}};
   } else if (name == "polynomial") {
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {

@@ -5,9 +5,19 @@
 
 namespace fheformer {
 
-i64 DenseLayer::reach() const {
-  const size_t widest = std::bit_ceil(std::max(inputs, outputs));
-  return static_cast<i64>(std::min(widest, cyclic ? columns / 2 : columns));
+DenseLayer::Offsets DenseLayer::offsets() const {
+  if (cyclic || (folded && !tight)) {
+    const size_t widest = std::bit_ceil(std::max(inputs, outputs));
+    const auto reach = static_cast<i64>(std::min(widest, cyclic ? columns / 2 : columns));
+    return {folded ? 0 : -reach, reach, -reach};
+  }
+  const auto ahead = static_cast<i64>(std::min(inputs, columns));
+  const auto behind = static_cast<i64>(std::min(outputs, columns));
+  if (!folded) return {-behind, ahead, 0};
+  // Giant steps start from offset 0, so the real part takes the half that holds it.
+  const i64 half = (ahead + behind + 1) / 2;
+  return ahead > behind ? Offsets{-behind, half - behind, half}
+                        : Offsets{ahead - half, ahead, -half};
 }
 
 TransformShape DenseLayer::shape() const {
@@ -16,7 +26,8 @@ TransformShape DenseLayer::shape() const {
     return static_cast<i64>(std::min(columns, features - block * columns));
   };
   TransformShape result{.inputs = blocks(inputs), .outputs = blocks(outputs), .period = columns};
-  const i64 period = static_cast<i64>(columns), half = reach();
+  const i64 period = static_cast<i64>(columns);
+  const Offsets range = offsets();
   for (size_t output = 0; output < result.outputs; ++output) {
     for (size_t input = 0; input < result.inputs; ++input) {
       const auto inside = [&](i64 offset) {
@@ -25,8 +36,8 @@ TransformShape DenseLayer::shape() const {
       const auto used = [&](i64 offset) {
         return inside(offset) || (cyclic && (inside(offset + period) || inside(offset - period)));
       };
-      for (i64 offset = folded ? 0 : -half; offset < half; ++offset) {
-        if (used(offset) || (folded && used(offset - half)))
+      for (i64 offset = range.first; offset < range.end; ++offset) {
+        if (used(offset) || (folded && used(offset + range.twin)))
           result.terms.push_back({output, input, 0, offset});
       }
     }
@@ -38,13 +49,13 @@ TransformShape DenseLayer::shape() const {
 void DenseLayer::plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const {
   shape().plan_keys(plan, parameters, basis);
   if (!folded) return;
-  need_key(plan, rotation_key(parameters, -reach(), basis), basis);
+  need_key(plan, rotation_key(parameters, offsets().twin, basis), basis);
   need_key(plan, conjugation_key(parameters, basis.below()), basis.below());
 }
 
 LinearTransform DenseLayer::encode(const Context& context, double scale) const {
   const TransformShape planned = shape();
-  const auto half = static_cast<size_t>(reach());
+  const auto twin = static_cast<size_t>(offsets().twin);
   const auto diagonal = [&](size_t index) {
     const Term& term = planned.terms[index];
     const auto weight = [&](size_t f, size_t offset) -> double {
@@ -57,7 +68,7 @@ LinearTransform DenseLayer::encode(const Context& context, double scale) const {
     const auto offset = static_cast<size_t>(term.giant * planned.giant_step + term.baby);
     Slots values(columns);
     for (size_t f = 0; f < columns; ++f) {
-      values[f] = folded ? Complex(weight(f, offset) / 2, -weight(f, offset - half) / 2)
+      values[f] = folded ? Complex(weight(f, offset) / 2, -weight(f, offset + twin) / 2)
                          : weight(f, offset);
     }
     return values;
@@ -71,13 +82,13 @@ std::vector<Ciphertext> DenseLayer::apply(const Evaluator& evaluator,
   const LinearTransform product = encode(evaluator.context(), scale);
   if (!folded) return product.apply(evaluator, blocks, basis, true);
 
-  const KeyId back = rotation_key(evaluator.parameters(), -reach(), basis);
+  const KeyId twin = rotation_key(evaluator.parameters(), offsets().twin, basis);
   std::vector<Ciphertext> joined;
   std::vector<const Ciphertext*> pointers;
   joined.reserve(blocks.size());
   pointers.reserve(blocks.size());
   for (const Ciphertext* block : blocks) {
-    joined.push_back(evaluator.join(*block, evaluator.switch_with(back, *block, basis), basis));
+    joined.push_back(evaluator.join(*block, evaluator.switch_with(twin, *block, basis), basis));
     pointers.push_back(&joined.back());
   }
   std::vector<Ciphertext> results = product.apply(evaluator, pointers, basis, true);

@@ -5,7 +5,7 @@
 // prime: cheap enough to do on the fly, which is why no encoded weight is ever stored.
 //
 // A rotation runs on into the next row, so each offset has a twin one row back. Folding carries the
-// twin in the imaginary part: x + i rotate(x, -reach) times w - i w' has both products in its real
+// twin in the imaginary part: x + i rotate(x, twin) times w - i w' has both products in its real
 // part. That halves the diagonals, for a rotation of each input and a conjugation of each output.
 #pragma once
 
@@ -21,9 +21,9 @@ struct DenseLayer {
   // All rows are alike, so a rotation that runs into the next row is harmless.
   bool cyclic;
   bool folded;
+  // Folds at the middle of the offsets in use, and not a row back. It needs other keys.
+  bool tight = true;
 
-  // Offsets run from -reach to reach - 1.
-  i64 reach() const;
   TransformShape shape() const;
   void plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const;
   // Reads `blocks` on `basis`, encodes the weights at `scale`, and rescales.
@@ -32,6 +32,11 @@ struct DenseLayer {
                                 double scale) const;
 
  private:
+  // Those of the real part, and how far from each its twin is.
+  struct Offsets {
+    i64 first, end, twin;
+  };
+  Offsets offsets() const;
   LinearTransform encode(const Context& context, double scale) const;
 };
 

@@ -9,6 +9,21 @@
 #include "ring/primes.hpp"
 
 namespace fheformer {
+namespace {
+
+// Real and imaginary parts lie apart, so that this vectorises.
+void butterflies(double* __restrict real, double* __restrict imaginary, const double* cosines,
+                 const double* sines, size_t half) {
+  for (size_t j = 0; j < half; ++j) {
+    const double x = real[j] - real[half + j], y = imaginary[j] - imaginary[half + j];
+    real[j] += real[half + j];
+    imaginary[j] += imaginary[half + j];
+    real[half + j] = x * cosines[j] + y * sines[j];
+    imaginary[half + j] = y * cosines[j] - x * sines[j];
+  }
+}
+
+}  // namespace
 
 void Plaintext::to_runs(u64* out, const Ring& ring, size_t prime) const {
   const size_t size = coefficients.size();
@@ -30,39 +45,44 @@ void expand_runs(u64* out, const u64* runs, size_t run_length, size_t start, siz
   }
 }
 
-Encoder::Encoder(size_t slots) : twiddles_(slots) {
+Encoder::Encoder(size_t slots) : cosines_(slots), sines_(slots), reversed_(slots) {
+  for (size_t k = 0; k < slots; ++k)
+    reversed_[k] = static_cast<std::uint32_t>(reverse_bits(k, std::countr_zero(slots)));
   for (size_t half = 1; half < slots; half *= 2) {
     const size_t order = 8 * half;
     for (size_t j = 0, power = 1; j < half; ++j, power = power * 5 % order) {
       const double turn = static_cast<double>(power) / static_cast<double>(order);
-      twiddles_[half + j] = std::polar(1.0, 2 * std::numbers::pi * turn);
+      cosines_[half + j] = std::cos(2 * std::numbers::pi * turn);
+      sines_[half + j] = std::sin(2 * std::numbers::pi * turn);
     }
   }
 }
 
-Plaintext Encoder::encode(Slots values, double scale) const {
+Plaintext Encoder::encode(const Slots& values, double scale) const {
   const size_t period = values.size();
-  if (!std::has_single_bit(period) || period > twiddles_.size()) {
+  if (!std::has_single_bit(period) || period > cosines_.size()) {
     throw std::invalid_argument("a plaintext's period must be a power of two up to the slot count");
   }
-  for (size_t half = period / 2; half >= 1; half /= 2) {
-    for (size_t block = 0; block < period; block += 2 * half) {
-      for (size_t j = 0; j < half; ++j) {
-        const Complex a = values[block + j], b = values[block + half + j];
-        values[block + j] = a + b;
-        values[block + half + j] = times(a - b, std::conj(twiddle(half, j)));
-      }
-    }
+  std::vector<double> parts(2 * period);
+  double *real = parts.data(), *imaginary = real + period;
+  for (size_t k = 0; k < period; ++k) {
+    real[k] = values[k].real();
+    imaginary[k] = values[k].imag();
   }
+  const auto stage = [&](auto half) {
+    for (size_t block = 0; half < period && block < period; block += 2 * half)
+      butterflies(real + block, imaginary + block, &cosines_[half], &sines_[half], half);
+  };
+  for (size_t half = period / 2; half > 2; half /= 2) stage(half);
+  stage(std::integral_constant<size_t, 2>{});
+  stage(std::integral_constant<size_t, 1>{});
 
-  double factor = scale / static_cast<double>(period), largest = 0, poison = 0;
-  for (const Complex value : values) {
-    largest = std::max({largest, std::abs(value.real()), std::abs(value.imag())});
-    poison += 0 * value.real() + 0 * value.imag();  // max() lets NaN through
-  }
+  // As integers, sizes keep their order, and infinities and NaNs come last.
+  u64 top = 0;
+  for (const double part : parts) top = std::max(top, std::bit_cast<u64>(std::abs(part)));
+  double factor = scale / static_cast<double>(period), largest = std::bit_cast<double>(top);
   largest *= std::abs(factor);
-  if (!std::isfinite(largest + poison))
-    throw std::invalid_argument("a value to encode is not finite");
+  if (!std::isfinite(largest)) throw std::invalid_argument("a value to encode is not finite");
 
   Plaintext plain{std::vector<i64>(2 * period)};
   plain.shift = largest < 0x1p62 ? 0 : std::ilogb(largest) - 61;
@@ -71,11 +91,10 @@ Plaintext Encoder::encode(Slots values, double scale) const {
   const auto nearest = [factor](double x) {
     return static_cast<i64>(x * factor + std::copysign(0.5, x * factor));
   };
-  const int bits = std::countr_zero(period);
+  const int spare = std::countr_zero(reversed_.size() / period);
   for (size_t k = 0; k < period; ++k) {
-    const Complex value = values[reverse_bits(k, bits)];
-    plain.coefficients[k] = nearest(value.real());
-    plain.coefficients[period + k] = nearest(value.imag());
+    plain.coefficients[k] = nearest(real[reversed_[k] >> spare]);
+    plain.coefficients[period + k] = nearest(imaginary[reversed_[k] >> spare]);
   }
   return plain;
 }

@@ -38,15 +38,16 @@ class Encoder {
   explicit Encoder(size_t slots);
 
   // `values` is one period: a power of two up to the slot count. Throws if one is not finite.
-  Plaintext encode(Slots values, double scale) const;
+  Plaintext encode(const Slots& values, double scale) const;
   // `coefficients` are the subring's 2p, already divided by the scale.
   Slots decode(std::span<const double> coefficients) const;
 
   // The factor for position j < half in the FFT stage whose butterflies span `half`.
-  Complex twiddle(size_t half, size_t j) const { return twiddles_[half + j]; }
+  Complex twiddle(size_t half, size_t j) const { return {cosines_[half + j], sines_[half + j]}; }
 
  private:
-  Slots twiddles_;
+  std::vector<double> cosines_, sines_;
+  std::vector<std::uint32_t> reversed_;  // each index, in the bits of the slot count
 };
 
 }  // namespace fheformer

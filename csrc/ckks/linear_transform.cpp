@@ -100,7 +100,7 @@ LinearTransform::LinearTransform(const Context& context, TransformShape shape,
     const u64 back = static_cast<u64>(-shape_.terms[i].giant * shape_.giant_step) % shape_.period;
     std::rotate(diagonal.begin(), diagonal.begin() + static_cast<std::ptrdiff_t>(back),
                 diagonal.end());
-    plaintexts_[i] = context.encoder.encode(std::move(diagonal), scale);
+    plaintexts_[i] = context.encoder.encode(diagonal, scale);
   });
 }
 

@@ -40,12 +40,12 @@ SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients,
       response_(context.ring, SecretKind::kDense, std::move(response_coefficients),
                 response_primes(context.parameters), context.parameters.insecure()) {}
 
-Ciphertext SecretKey::encrypt(Slots values, size_t level) const {
+Ciphertext SecretKey::encrypt(const Slots& values, size_t level) const {
   const Parameters& parameters = context_->parameters;
   if (level > parameters.levels())
     throw std::invalid_argument("the level is above the chain's top");
   const double scale = parameters.scale(level);
-  return encrypt(context_->encoder.encode(std::move(values), scale), at_level(level), scale);
+  return encrypt(context_->encoder.encode(values, scale), at_level(level), scale);
 }
 
 Ciphertext SecretKey::encrypt_packet(std::span<const double> values,

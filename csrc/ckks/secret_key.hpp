@@ -18,7 +18,7 @@ class SecretKey {
   const std::vector<i64>& response_coefficients() const { return response_.coefficients(); }
 
   // `values` is one period of the slots.
-  Ciphertext encrypt(Slots values, size_t level) const;
+  Ciphertext encrypt(const Slots& values, size_t level) const;
   // Reads the lowest two primes, so values must be under 2^86 / scale.
   Slots decrypt(const Ciphertext& ciphertext, size_t period) const;
   // The small forms of both, from compression.hpp.

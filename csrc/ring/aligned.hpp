@@ -1,8 +1,9 @@
-// Words that start on a cache line, so that no vector load straddles two.
+// Words that start on a cache line, so that no vector load straddles two. Long runs of them lie on
+// huge pages, or reading across them would miss the TLB at every step.
 #pragma once
 
+#include <cstdlib>
 #include <memory>
-#include <new>
 
 #include "simd/modulus.hpp"
 
@@ -14,19 +15,12 @@ class AlignedWords {
   explicit AlignedWords(size_t size) { reserve(size); }
 
   // Makes room for `size` words. Growing discards the contents and leaves zeros.
-  u64* reserve(size_t size) {
-    if (size > size_) {
-      words_.reset(new (kLine) u64[size]());
-      size_ = size;
-    }
-    return data();
-  }
+  u64* reserve(size_t size);
   u64* data() const { return words_.get(); }
 
  private:
-  static constexpr std::align_val_t kLine{64};
   struct Free {
-    void operator()(u64* words) const { operator delete[](words, kLine); }
+    void operator()(u64* words) const { std::free(words); }
   };
   std::unique_ptr<u64, Free> words_;
   size_t size_ = 0;

@@ -39,7 +39,7 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::for_each(size_t count, const std::function<void(size_t)>& task, size_t shares) {
-  if (inside_task || count == 1 || inherited()) {
+  if (inside_task || std::max(count, shares) == 1 || inherited()) {
     for (size_t i = 0; i < count; ++i) task(i);
     return;
   }

@@ -17,6 +17,10 @@ struct Avx2Word {
     return _mm256_round_pd(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
   }
 
+  static Vec shuffle(Vec x, const u64* order) {
+    const Bits lanes = _mm256_loadu_si256(reinterpret_cast<const Bits*>(order));
+    return Vec(_mm256_permutevar8x32_epi32(Bits(x), lanes << 1 | lanes << 33 | i64{1} << 32));
+  }
   static void transpose(Vec* x) {
     const Vec a = _mm256_unpacklo_pd(x[0], x[1]), b = _mm256_unpackhi_pd(x[0], x[1]);
     const Vec c = _mm256_unpacklo_pd(x[2], x[3]), d = _mm256_unpackhi_pd(x[2], x[3]);

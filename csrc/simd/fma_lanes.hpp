@@ -1,7 +1,7 @@
 // Residues as exact integers in doubles, shared by the AVX2 and NEON sets (van der Hoeven, Lecerf
 // and Quintin, "Modular SIMD arithmetic in Mathemagix", 2016).
 //
-// `Word` supplies the vector types, the transposition, and three operations that round once.
+// `Word` supplies the vector types, the shuffles, and three operations that round once.
 #pragma once
 
 #include "simd/vector_kernel.hpp"

@@ -26,7 +26,11 @@ struct IfmaWord {
   static Vec low_difference(Vec sum, Vec a, Vec b, Vec c, Vec d) {
     return Instructions::low(Instructions::low(sum, a, b), c, Vec{} - d) & kMask;
   }
-  static Vec shuffle(Vec x, Vec order) { return Instructions::shuffle(x, order); }
+  static Vec shuffle(Vec x, const u64* order) {
+    Vec lanes;
+    __builtin_memcpy(&lanes, order, sizeof lanes);
+    return Instructions::shuffle(x, lanes);
+  }
   static Real to_real(Vec x) { return __builtin_convertvector(x, Real); }
   static Vec from_real(Real x) { return __builtin_convertvector(x, Vec); }
 

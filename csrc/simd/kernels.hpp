@@ -53,7 +53,7 @@ struct SumTarget {
 };
 
 // Maps each aligned run of eight values onto another. Run r comes from the one that holds
-// firsts[r], in the order patterns[firsts[r] % 8].
+// firsts[r], in the order patterns[firsts[r] % 8], which keeps aligned pairs and fours together.
 struct RunPermutation {
   const std::uint32_t* firsts;
   const u64 (*patterns)[8];

@@ -15,6 +15,9 @@ struct NeonWord {
   static Vec less_product(Vec sum, Vec a, Vec b) { return vfmsq_f64(sum, a, b); }
   static Vec nearest(Vec x) { return vrndnq_f64(x); }
 
+  static Vec shuffle(Vec x, const u64* order) {
+    return vbslq_f64(vtstq_u64(vdupq_n_u64(*order), vdupq_n_u64(1)), vextq_f64(x, x, 1), x);
+  }
   static void transpose(Vec* x) {
     const Vec first = vzip1q_f64(x[0], x[1]);
     x[1] = vzip2q_f64(x[0], x[1]);

@@ -13,6 +13,7 @@ struct ScalarWord {
 
   static u64 add_high(u64 sum, u64 a, u64 b) { return sum + static_cast<u64>((u128{a} * b) >> 64); }
   static u64 low_difference(u64 sum, u64 a, u64 b, u64 c, u64 d) { return sum + a * b - c * d; }
+  static Vec shuffle(Vec x, const u64* /*order*/) { return x; }
   static void transpose(u64* /*square*/) {}
   static double to_real(u64 x) { return static_cast<double>(static_cast<i64>(x)); }
   static u64 from_real(double x) { return static_cast<u64>(static_cast<i64>(x)); }

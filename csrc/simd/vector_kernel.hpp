@@ -97,10 +97,9 @@ void permute(u64* out, const u64* in, RunPermutation permutation, size_t n) {
   for (size_t x = 0; x < n; x += 8) {
     const size_t first = permutation.firsts[x / 8];
     const u64 *run = in + (first & (n - 8)), *pattern = permutation.patterns[first % 8];
-    if constexpr (Lanes::kWidth == 8) {
-      Lanes::store_lazy(out + x, Lanes::shuffle(Lanes::load(run), Lanes::load(pattern)));
-    } else {
-      for (size_t k = 0; k < 8; ++k) out[x + k] = run[pattern[k]];
+    for (size_t k = 0; k < 8; k += Lanes::kWidth) {
+      const auto source = Lanes::load_lazy(run + (pattern[k] & (8 - Lanes::kWidth)));
+      Lanes::store_lazy(out + x + k, Lanes::shuffle(source, pattern + k));
     }
   }
 }

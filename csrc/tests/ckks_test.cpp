@@ -140,6 +140,9 @@ TEST(a_bert_base_block_takes_square_root_many_rotations) {
     const auto count = DenseLayer{{}, 768, 768, 256, false, folded}.shape().count_rotations();
     CHECK(count.babies == 3 * 31 && count.giants == 3 * giants, count.babies, count.giants);
   }
+  // In a wider row, folding still halves the offsets exactly.
+  CHECK((DenseLayer{{}, 768, 768, 1024, false, true}.shape().terms.size() == 768));
+  CHECK((DenseLayer{{}, 768, 3072, 1024, false, true}.shape().terms.size() == size_t{3} * 896));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ring/bit_packing.hpp"
+#include "ring/primes.hpp"
 #include "tests/fixture.hpp"
 
 namespace fheformer::test {
@@ -35,6 +36,42 @@ TEST(division_rounds_to_the_nearest_integer) {
     for (size_t k = 0; k < values.size(); ++k)
       CHECK(poly[prime][k] == residue(quotients[k], ring.modulus(prime)), k);
   }
+}
+
+TEST(every_kernel_set_permutes_as_an_automorphism_does) {
+  constexpr size_t n = 1024;
+  for (const KernelSet* kernels : kernels_under_test()) {
+    const Ring ring(n, {next_ntt_prime(40, n, {})}, *kernels, 1);
+    for (const u64 galois : {3, 5, 25, 1031, 2047}) {
+      std::vector<u64> x(n), expected(n), found(n);
+      x[1] = 1;
+      expected[galois % n] = galois < n ? 1 : ring.modulus(0).value - 1;
+      for (u64* poly : {x.data(), expected.data()}) ring.ntt(0).forward(poly, poly);
+      kernels->permute(found.data(), x.data(), ring.automorphism(galois), n);
+      CHECK(found == expected, kernels->name, galois);
+    }
+  }
+}
+
+TEST(a_route_takes_only_the_lifts_and_special_primes_that_it_needs) {
+  const Parameters chain = Parameters::choose(16, 14, 40, true, false);
+  const auto route_at = [&](Basis basis) {
+    return key_route(chain, relinearization_key(chain, basis), basis);
+  };
+  for (size_t low = 1; low <= chain.low().size(); ++low) {
+    for (size_t high = 0; high <= chain.full().high; ++high) {
+      const Route route = route_at({low, high});
+      size_t lifted = 0;
+      for (const Primes& lift : route.lifts) {
+        CHECK(chain.bits(lift) + kDigitSlackBits <= chain.bits(route.specials), low, high);
+        lifted += lift.size();
+      }
+      CHECK(lifted == low + high, low, high);
+    }
+  }
+  // The 174 bits of level 1 fit under four special primes.
+  CHECK(route_at(at_level(1)).lifts.size() == 1 && route_at(at_level(1)).specials.size() == 4);
+  CHECK(route_at(chain.full()).unused.empty());
 }
 
 // The standard deviation of body + mask * s on one prime.

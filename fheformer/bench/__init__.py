@@ -10,11 +10,11 @@ from typing import Any
 from fheformer.bench.compiled_peers import lattigo, poulpy
 from fheformer.bench.models import MODELS, Runs
 from fheformer.bench.offline import offline_product
-from fheformer.bench.openfhe_peer import openfhe
-from fheformer.bench.peer import NotTimedError, Peer
+from fheformer.bench.openfhe_peer import check_python, openfhe
+from fheformer.bench.peer import Peer
 from fheformer.bench.primitives import PRIMITIVES
-from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, user_path
+from fheformer.errors import FHEFormerError, InputError
+from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.native import choose_kernel, choose_threads
 
 Row = dict[str, Any]
@@ -47,6 +47,10 @@ def bench(
     for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"no {kind} {', '.join(unknown)}: choose from {', '.join(known)}")
+    if peer_python is not None:
+        check_python(peer_python)
+    if models is not None:
+        check_writable(user_path(models) / "trace.json", flag="--models")
     kernel, most = choose_kernel(), choose_threads(threads)
     notes: list[str] = []
     theirs, unit = _time_peers(peers, peer_python, names, notes)
@@ -112,5 +116,5 @@ def _time_peers(
 def _noted(notes: list[str]) -> Iterator[None]:
     try:
         yield
-    except NotTimedError as error:
+    except FHEFormerError as error:
         notes.append(str(error))

@@ -59,7 +59,7 @@ class Runs:
 
     def __init__(self, folder: Path | None) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="fheformer-bench-")
-        self._folder = folder or Path(self._temporary.name)
+        self._folder = (folder or Path(self._temporary.name)).absolute()
         self.measure = cache(self._measure)
 
     def close(self) -> None:
@@ -73,7 +73,8 @@ class Runs:
         options += ["--threads", str(threads), "--json"]
         options += ["--profile", f"{folder}-{threads}.json"] * (backend == "native")
         command = [sys.executable, "-m", "fheformer", "run", str(folder), *options]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        # Python looks for the package in the working folder first, and a checkout's is not built.
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=self._temporary.name)
         if done.returncode != 0:
             raise NotTimedError(
                 f"{name} was not timed on the {backend} back end: `run` ended with code "

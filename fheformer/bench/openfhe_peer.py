@@ -18,10 +18,13 @@ from fheformer.runtime.openfhe_backend.library import REQUIREMENT
 _NAME = "OpenFHE-Python"
 
 
+def check_python(python: str) -> None:
+    if not _is_python_310(python) and not _loads(python):
+        raise InputError(f"--peer-python {python} is not a Python 3.10: give the path of one")
+
+
 def openfhe(python: str | None) -> Peer:
     """Use an installed OpenFHE, or install one into the user's cache for a Python 3.10."""
-    if python is not None and not _is_python_310(python) and not _loads(python):
-        raise InputError(f"--peer-python {python} is not a Python 3.10: give the path of one")
     packages = str(cache("openfhe"))
     for candidate in [python] if python else _pythons():
         if _loads(candidate):

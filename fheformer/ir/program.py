@@ -38,7 +38,7 @@ class Code(str, Enum):
     TRANSFORM = "transform"
     # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
     # matrix `weights`. `cyclic` promises that all runs are alike. `folded` picks the cheaper
-    # of two methods (csrc/ckks/dense.hpp).
+    # of two methods, and `tight`, if there and true, the shorter fold (csrc/ckks/dense.hpp).
     DENSE = "dense"
     # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"

@@ -56,7 +56,8 @@ class ClientModel:
             wiring = Wiring(**tree["wiring"])
             require_types(wiring)
             wiring.validate(embedder.max_length, embedder.width, info.parameters)
-            if wiring.results.shape[1] != len(info.labels) > 0:
+            named = info.task != "feature-extraction"
+            if len(info.labels) != wiring.results.shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
             return cls(info, embedder, wiring)
 

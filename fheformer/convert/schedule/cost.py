@@ -138,6 +138,10 @@ class CostModel:
         plain, folded = (self._dense(*_dense_shape(dense), low, way) for way in (False, True))
         return folded.time < plain.time
 
+    def division(self) -> float:
+        """Return the cost of what `Context.division_seconds` times."""
+        return 2 * self._basis(len(self.parameters.low)).divide(len(self.parameters.special), False)
+
     def kept_limbs(self, period: int) -> float:
         """Return the memory of the tables that bootstraps of one period keep between calls."""
         lowering, head, _, raising = _native.bootstrap_counts(self.parameters, period)

@@ -36,7 +36,7 @@ def assemble(
         instruction.level = max(needed[result] for result in instruction.results)
         if instruction.op is Code.DENSE:
             folded = costs.folds(instruction, instruction.level)
-            instruction.attrs = {**instruction.attrs, "folded": folded}
+            instruction.attrs = {**instruction.attrs, "folded": folded, "tight": True}
         for register in instruction.inputs:
             needed[register] = max(needed[register], instruction.input_level(instruction.level))
 
