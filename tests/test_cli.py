@@ -155,7 +155,13 @@ except FHEFormerError as error:
 @pytest.mark.parametrize("stage", [b"Making keys", b"Evaluating"])
 def test_ctrl_c_stops_a_stage_midway(secure_folder, stage):
     command = [sys.executable, "-m", "fheformer", "run", secure_folder, "--text", "good"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        # A shell's background job, and so its children, would ignore the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         seen = b""
         while stage not in seen:
             chunk = os.read(process.stderr.fileno(), 4096)
