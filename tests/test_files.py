@@ -52,6 +52,14 @@ def test_any_damage_is_refused(stored, tmp_path, name):
             load(folder, name)
 
 
+@pytest.mark.parametrize("value", [1.5, ["a"], "a" * 1000])
+@pytest.mark.parametrize("name", ["parameter_hash", "key_id", "model_id"])
+def test_an_id_that_is_not_a_short_text_is_refused(stored, tmp_path, name, value):
+    replace(Request.load(stored / "request"), **{name: value}).save(tmp_path / "request")
+    with pytest.raises(FormatError, match="id is malformed"):
+        Request.load(tmp_path / "request")
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_of_another_kind_or_version_is_named(stored, tmp_path, name):
     folder = shutil.copytree(stored, tmp_path / "copy")

@@ -28,6 +28,7 @@ _PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length and its
 SECRET_KIND = "secret key"
 # A server's model lists its instructions in the header. No other kind has much to say there.
 _MAX_PROGRAM_HEADER, MAX_HEADER = 1 << 28, 1 << 20
+_LONGEST_ID = 128
 _CHUNK = 1 << 20
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -220,6 +221,9 @@ def _read_header(stream: BinaryIO, path: PathLike, kind: str) -> tuple[Header, l
     header = Header(**entries)
     if header.kind != kind:
         raise FormatError(f"{path} holds the {header.kind!s:.40}: give the path of the {kind}")
+    ids = (header.parameter_hash, header.key_id or "", header.model_id or "")
+    if not all(isinstance(each, str) and len(each) <= _LONGEST_ID for each in ids):
+        raise ValueError("an id is malformed")
     if not all(type(size) is int and size >= 0 for size in sizes):
         raise ValueError("a size is not a count of bytes")
     if (expected := len(prefix) + length + sum(sizes) + _DIGEST_SIZE) != total:

@@ -15,6 +15,7 @@ from fastapi.responses import StreamingResponse
 from fheformer.errors import ServiceError
 
 _CHUNK = 1 << 22
+_MOST_DIGITS = 20  # of a length: `int` raises on thousands
 # A sender that takes longer over a chunk would hold its place in the queue for nothing.
 _CHUNK_SECONDS = 300.0
 _SILENT_SECONDS = 60.0
@@ -23,7 +24,7 @@ _SILENT_SECONDS = 60.0
 def check_length(request: Request, most: int) -> None:
     """Refuse a body that says that it is too long, before any of it is read."""
     length = request.headers.get("content-length", "0")
-    if not length.isdecimal() or int(length) > most:
+    if not length.isdecimal() or len(length) > _MOST_DIGITS or int(length) > most:
         raise _too_long(most)
 
 
