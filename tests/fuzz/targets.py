@@ -257,7 +257,7 @@ class Routes(ExitStack):
             await call("PUT", route, keys[:cut], size=len(keys))
             await call("PUT", route, keys[cut:], size=len(keys), offset=cut)
             await call("PUT", job, request)
-            while len(self.service.jobs):
+            while len(self.service.jobs) and self.service.worker.is_alive():
                 await asyncio.sleep(0.001)
             assert self.service.worker.is_alive()
             assert "tell its operator" not in (await call("GET", job)).text

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
 
 from fheformer.errors import FHEFormerError, FormatError, InputError
 from fheformer.runtime.keys import EvaluationKeys
@@ -67,7 +66,7 @@ class Worker(threading.Thread):
             content, failed = self._outcome(job)
             while True:
                 try:
-                    self._jobs.finish(job, content(), failed)
+                    self._jobs.finish(job, content, failed)
                     break
                 except OSError as error:
                     self._wait_for_disk(error)
@@ -82,20 +81,20 @@ class Worker(threading.Thread):
         self._metrics.seconds.observe(seconds)
         _log.info("A job ended after %.1f s", seconds)
 
-    def _outcome(self, job: Job) -> tuple[Callable[[], Iterable[bytes]], bool]:
-        """Return a source of the bytes to store, and whether they are a reason for failure."""
+    def _outcome(self, job: Job) -> tuple[list[bytes], bool]:
+        """Return the bytes to store, and whether they are a reason for failure."""
         if job.spent:
             reason = "the server went down twice while it ran this job: tell its operator"
-            return lambda: [reason.encode()], True
+            return [reason.encode()], True
         try:
-            return self._evaluate(job).encode, False
+            return list(self._evaluate(job).encode()), False
         except _Stopped:
             raise
         except FHEFormerError as error:
             reason = str(error)
         except Exception as error:  # one job must not end the thread that all the others need
             reason = f"the server failed with {type(error).__name__}: tell its operator"
-        return lambda: [reason.encode()], True
+        return [reason.encode()], True
 
     def _evaluate(self, job: Job) -> Response:
         request = Request.load(job.request, "the stored request")
