@@ -59,6 +59,30 @@ struct Bench {
     }
   }
 
+  // What a base conversion does between its NTTs.
+  void shared_sums(const Context& context) const {
+    const Ring& ring = context.ring;
+    constexpr size_t kTerms = 10;
+    const size_t n = ring.degree();
+    const std::vector<u64> scalars(kVectorStep);
+    std::vector<Limb> limbs(kTerms + kGroup);
+    std::vector<const u64*> vectors;
+    std::vector<SumTarget> targets;
+    for (Limb& limb : limbs) {
+      limb = ring.limb();
+      std::fill_n(limb.get(), n, 0);  // zero is the same in operand form
+      if (vectors.size() < kTerms) {
+        vectors.push_back(limb.get());
+      } else {
+        targets.push_back(
+            {limb.get(), scalars.data(), &ring.modulus(kBasePrimes + targets.size())});
+      }
+    }
+    time("limb: 9 sums of the same 10 limbs", 50, [&] {
+      kernels.sum_each(targets.data(), targets.size(), {vectors.data(), nullptr, kTerms, 48}, n);
+    });
+  }
+
   void rotation() const {
     const Context context(Parameters::choose(16, 22, 48, false, false), kernels, 1);
     const SecretKey secret(context);
@@ -108,6 +132,7 @@ int main(int argc, char** argv) try {
   const Bench bench{select_kernels(argc > 1 ? argv[1] : ""), argc > 2 ? argv[2] : ""};
   const Context context(Parameters::choose(16, 16, 40, true, false), bench.kernels, 1);
   bench.limbs(context);
+  bench.shared_sums(context);
   if (bench.wants("rotation")) bench.rotation();
   if (bench.wants("bootstrap")) bench.bootstrap(context);
   bench.dense(context, 768, 768, 4);

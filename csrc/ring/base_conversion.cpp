@@ -99,6 +99,7 @@ void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kep
     for (const Lifted& remainder : remainders) {
       quotients.push_back(ring.allocate(group));
       std::vector<Lifted::Target> targets;
+      targets.reserve(group.size());
       for (size_t i = 0; i < group.size(); ++i)
         targets.push_back(
             {quotients.back()[group[i]], group[i], ring.modulus(group[i]).negate(inverses[i])});
