@@ -76,8 +76,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::Rotate{attrs["steps"].cast<i64>()};
   } else if (name == "join") {
     result.operation = op::Join{};
-  } else if (name == "twice_real") {
-    result.operation = op::TwiceReal{};
+  } else if (name == "twice_real" || name == "twice_imaginary") {
+    result.operation = op::TwicePart{name == "twice_imaginary"};
   } else if (name == "lower") {
     result.operation = op::Lower{};
   } else if (name == "multiply") {
@@ -194,7 +194,7 @@ void bind_program(py::module_& module) {
   module.def(
       "dense_counts",
       [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded) {
-        if (columns < 2) throw std::invalid_argument("a row has at least two columns");
+        if (columns == 0) throw std::invalid_argument("a row has at least one column");
         return counts(DenseLayer{{}, outputs, inputs, columns, cyclic, folded}.shape());
       },
       "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a);

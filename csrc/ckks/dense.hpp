@@ -3,6 +3,7 @@
 // Slot t * columns + f of ciphertext b holds feature b * columns + f of row t. Every diagonal then
 // repeats with period `columns`, so encoding it takes an FFT of that size and a short NTT per
 // prime: cheap enough to do on the fly, which is why no encoded weight is ever stored.
+// With one column this is MOAI's column packing: no rotation, and a GEMM over each limb.
 //
 // A rotation runs on into the next row, so each offset has a twin one row back. Folding carries the
 // twin in the imaginary part: x + i rotate(x, twin) times w - i w' has both products in its real

@@ -190,6 +190,12 @@ Ciphertext Evaluator::join(const Ciphertext& real, const Ciphertext& imaginary, 
                          real.scale);
 }
 
+Ciphertext Evaluator::twice_imaginary(const Ciphertext& x) const {
+  const Ciphertext mirror = conjugate(x);
+  const Complex i(0, 1);
+  return evaluate_linear({.weighted = {{&x, {-i}}, {&mirror, {i}}}}, x.basis, x.scale);
+}
+
 Ciphertext Evaluator::switch_with(KeyId id, const Ciphertext& x, Basis basis) const {
   require_primes(x, basis);
   const Route route = key_route(parameters(), id, basis);

@@ -56,6 +56,7 @@ class Evaluator {
   // real + i * imaginary, which costs no level; the scales must agree.
   Ciphertext join(const Ciphertext& real, const Ciphertext& imaginary, Basis basis) const;
   Ciphertext twice_real(const Ciphertext& x) const { return add(x, conjugate(x)); }
+  Ciphertext twice_imaginary(const Ciphertext& x) const;
   // Switches x's mask with the key `id`, then applies its automorphism.
   Ciphertext switch_with(KeyId id, const Ciphertext& x, Basis basis) const;
 

@@ -39,8 +39,9 @@ struct Step {
     return only(evaluator.join(*inputs[0], *inputs[1], basis(0)));
   }
 
-  Outputs operator()(const op::TwiceReal& /*real*/) const {
-    return only(evaluator.twice_real(*inputs[0]));
+  Outputs operator()(const op::TwicePart& part) const {
+    const Ciphertext& x = *inputs[0];
+    return only(part.imaginary ? evaluator.twice_imaginary(x) : evaluator.twice_real(x));
   }
 
   Outputs operator()(const op::Lower& /*lower*/) const {

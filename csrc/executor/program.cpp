@@ -50,7 +50,7 @@ struct Check {
     reads_exactly(0);
   }
 
-  void operator()(const op::TwiceReal& /*real*/) const {
+  void operator()(const op::TwicePart& /*part*/) const {
     counts(1, 1);
     reads_exactly(0);
     need_key(plan, conjugation_key(parameters, basis(0)), basis(0));
@@ -79,7 +79,8 @@ struct Check {
   void operator()(const op::Dense& dense) const {
     const DenseLayer& layer = dense.layer;
     period(layer.columns);
-    require(layer.columns >= 2, "a row has at least two columns");
+    require(layer.columns >= 2 || !(layer.cyclic || layer.folded),
+            "a row of one column is neither cyclic nor folded");
     require(!layer.weights.empty() && layer.weights.size() == layer.outputs * layer.inputs,
             "the weights do not have their stated shape");
     linear(layer.shape());

@@ -34,7 +34,9 @@ struct Rotate {
   i64 steps;
 };
 struct Join {};
-struct TwiceReal {};
+struct TwicePart {
+  bool imaginary;
+};
 struct Lower {};
 struct Multiply {};
 struct Transform {
@@ -67,7 +69,7 @@ struct Shrink {
 }  // namespace op
 
 struct Instruction {
-  std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwiceReal, op::Lower, op::Multiply,
+  std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwicePart, op::Lower, op::Multiply,
                op::Transform, op::Dense, op::Polynomial, op::Bootstrap, op::Expand, op::Shrink>
       operation;
   std::vector<size_t> inputs;

@@ -17,7 +17,7 @@ class Code(str, Enum):
     """What an instruction computes, slot by slot.
 
     A table is a float64 matrix whose rows repeat along the slots. rotate(x, k)[j] is x[j + k].
-    Slots are real, but from a JOIN or a TRANSFORM with a complex table up to a TWICE_REAL.
+    Slots are real, but from a JOIN or a TRANSFORM with a complex table until a part is taken.
     """
 
     # (a, b): a + b.
@@ -30,6 +30,8 @@ class Code(str, Enum):
     JOIN = "join"
     # (x): x plus its conjugate.
     TWICE_REAL = "twice_real"
+    # (x): twice the imaginary part of x.
+    TWICE_IMAGINARY = "twice_imaginary"
     # (x): x, at a lower level.
     LOWER = "lower"
     # (a1, b1, a2, b2, ...): the sum of the products.

@@ -24,7 +24,11 @@ class Message:
     parameter_hash: str
     key_id: str
     model_id: str
-    ciphertexts: list[list[bytes]] = field(repr=False)  # by input
+    ciphertexts: list[list[bytes]] = field(repr=False)  # by batch
+    inputs: int = 0  # in all the batches; by default, one in each
+
+    def __post_init__(self) -> None:
+        self.inputs = self.inputs or len(self.ciphertexts)
 
     @property
     def nbytes(self) -> int:
@@ -37,7 +41,7 @@ class Message:
 
     def encode(self) -> Iterator[bytes]:
         """Yield its file in parts, of which the last is the checksum."""
-        fields = {"counts": [len(group) for group in self.ciphertexts]}
+        fields = {"counts": [len(group) for group in self.ciphertexts], "inputs": self.inputs}
         header = Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
         blobs = [blob for group in self.ciphertexts for blob in group]
         return container.encode(header, [len(blob) for blob in blobs], blobs)
@@ -49,8 +53,12 @@ class Message:
         with container.read(path, cls.kind, name) as (header, blobs):
             groups = [list(islice(blobs, count)) for count in header.fields["counts"]]
             if not groups or not all(groups):
-                raise ValueError("an input has no ciphertexts")
-            return cls(header.parameter_hash, str(header.key_id), str(header.model_id), groups)
+                raise ValueError("a batch has no ciphertexts")
+            inputs = header.fields.get("inputs", len(groups))
+            if type(inputs) is not int or not len(groups) <= inputs <= MOST_INPUTS:
+                raise ValueError("it misstates its number of inputs")
+            ids = header.parameter_hash, str(header.key_id), str(header.model_id)
+            return cls(*ids, groups, inputs)
 
     @classmethod
     def require(cls, message: object, model_id: str, key_id: str) -> None:

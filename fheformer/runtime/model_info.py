@@ -60,6 +60,7 @@ class ModelInfo:
     normalize: bool = False  # the client scales each feature vector to length 1
     in_memory: bool = False  # `source` names a module, and nothing that can be loaded again
     given_tokenizer: bool = False  # and not the one in `source`
+    batch_size: int = 1  # inputs to an evaluation, which is what `forecast` describes
 
     @property
     def parameter_hash(self) -> str:

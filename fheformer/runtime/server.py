@@ -61,4 +61,5 @@ class Server:
                 self.last_measurement = Measurement(
                     seconds, key_switches, self._context.threads, loops
                 )
-        return Response(request.parameter_hash, request.key_id, request.model_id, answers)
+        ids = request.parameter_hash, request.key_id, request.model_id
+        return Response(*ids, answers, request.inputs)
