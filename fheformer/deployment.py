@@ -73,6 +73,7 @@ def evaluate(
     keys: PathLike,
     output: PathLike,
     threads: int | None = None,
+    memory_limit: int | str | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
     """Write the response to the file `request`. Every check comes before the slow steps."""
@@ -80,7 +81,7 @@ def evaluate(
     watch, message, key_id = Stopwatch(), Request.load(request), KeyFile.read(keys).key_id
     model = ServerModel.load(folder)
     Request.require(message, model.info.model_id, key_id)
-    server = Server(model, keys, threads=threads)
+    server = Server(model, keys, threads=threads, memory_limit=memory_limit)
     with watch.timed("evaluate"):
         server.evaluate(message, progress=progress).save(output)
     machine = {"kernel": choose_kernel(), "threads": choose_threads(threads)}

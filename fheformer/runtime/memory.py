@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import resource
 import sys
 from collections.abc import Iterator
@@ -10,9 +11,22 @@ from pathlib import Path
 
 import psutil
 
-from fheformer.errors import MemoryLimitError
+from fheformer.errors import InputError, MemoryLimitError
 
 _CGROUPS = Path("/sys/fs/cgroup")
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) *(?:([kmgt])(?:i?b)?|(b))?", re.ASCII)
+
+
+def parse_size(value: int | str) -> int:
+    """Return bytes. Every unit is binary, and a bare number under 2^20 counts GiB."""
+    if found := _SIZE.fullmatch(str(value).strip().lower()):
+        number = float(found[1])
+        unit = found[2] or found[3] or ("g" if number < 2**20 else "b")
+        if size := int(number * 1024 ** "bkmgt".index(unit)):
+            return size
+    raise InputError(
+        f"--memory-limit must be a size above zero, such as 16GiB or 512MiB, but is {value!r:.40}"
+    )
 
 
 def require_memory(needed: int, purpose: str) -> None:

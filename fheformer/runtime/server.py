@@ -6,7 +6,7 @@ from fheformer import _native
 from fheformer.errors import FormatError
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.keys import EvaluationKeys, KeyFile
-from fheformer.runtime.memory import require_memory
+from fheformer.runtime.memory import parse_size, require_memory
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import compile_program, make_context
@@ -18,8 +18,15 @@ class Server:
     """Evaluates one client's requests, from that client's evaluation keys alone."""
 
     def __init__(
-        self, model: ServerModel, keys: EvaluationKeys | PathLike, *, threads: int | None = None
+        self,
+        model: ServerModel,
+        keys: EvaluationKeys | PathLike,
+        *,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> None:
+        self._limit = None if memory_limit is None else parse_size(memory_limit)
+        self.last_resumed = 0.0
         self.info = model.info
         self.last_measurement: Measurement | None = None
         self._context = make_context(model.info.parameters, threads)
@@ -37,12 +44,19 @@ class Server:
 
     @classmethod
     def from_pretrained(
-        cls, folder: PathLike, keys: EvaluationKeys | PathLike, *, threads: int | None = None
+        cls,
+        folder: PathLike,
+        keys: EvaluationKeys | PathLike,
+        *,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
     ) -> Server:
         """Open a converted folder or its server half, with evaluation keys or their file."""
-        return cls(ServerModel.load(folder), keys, threads=threads)
+        return cls(ServerModel.load(folder), keys, threads=threads, memory_limit=memory_limit)
 
-    def evaluate(self, request: Request, *, progress: Progress = True) -> Response:
+    def evaluate(
+        self, request: Request, *, progress: Progress = True, resume: PathLike | None = None
+    ) -> Response:
         """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable.
 
         `progress` may be a function of the share done, and an error that it raises stops it too.
