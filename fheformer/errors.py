@@ -37,6 +37,10 @@ class OutOfRangeError(FHEFormerError):
     """An input left the calibrated ranges, so its encrypted answer means nothing."""
 
 
+class ClusterError(FHEFormerError):
+    """A Ray cluster cannot be joined, or its workers cannot do the work."""
+
+
 class ServiceError(FHEFormerError):
     """A server refused a call, or could not be reached. `status` is HTTP's, or None."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from fheformer import _native
@@ -35,25 +36,51 @@ class EvaluationKeys:
         """Their size in a file, less its header."""
         return sum(map(native_parameters(self.parameters).key_bytes, self.specs))
 
+    @property
+    def described(self) -> KeyFile:
+        return KeyFile(self.key_id, self.parameters, self.specs)
+
+    def blobs(self) -> Iterator[bytes]:
+        """Yield each key as a file has it."""
+        context = make_context(self.parameters, None)
+        return (self.handle.export_key(context, spec) for spec in self.specs)
+
     def save(self, path: PathLike) -> None:
-        context, specs = make_context(self.parameters, None), self.specs
+        specs = self.specs
         fields = {"parameters": asdict(self.parameters), "specs": specs}
         header = Header(_KIND, parameter_hash(self.parameters), self.key_id, fields=fields)
         sizes = list(map(native_parameters(self.parameters).key_bytes, specs))
-        container.write(path, header, sizes, (self.handle.export_key(context, s) for s in specs))
+        container.write(path, header, sizes, self.blobs())
 
     @classmethod
     def load(cls, path: PathLike, name: str | None = None) -> EvaluationKeys:
         """`name` stands for the path in errors."""
         described = KeyFile.read(path, name)
-        with container.read(path, _KIND, name) as (header, blobs):
-            parameters, specs = described.parameters, described.specs
-            chain = native_parameters(parameters)
-            require_memory(8 * chain.degree * sum(map(chain.key_limbs, specs)), "loading the keys")
-            context, handle = make_context(parameters, None), _native.EvaluationKeys(chain)
-            for spec, blob in zip(specs, blobs, strict=True):
-                handle.import_key(context, spec, blob)
-            return cls(handle, parameters, str(header.key_id))
+        with container.read(path, _KIND, name) as (_, blobs):
+            arriving = ArrivingKeys(described, None)
+            for blob in blobs:
+                arriving.add(blob)
+            return arriving.finish()
+
+
+class ArrivingKeys:
+    """Keys that come one at a time, in the order of their specs. A bad one raises ValueError."""
+
+    def __init__(self, described: KeyFile, threads: int | None) -> None:
+        chain = native_parameters(described.parameters)
+        limbs = sum(map(chain.key_limbs, described.specs))
+        require_memory(8 * chain.degree * limbs, "loading the keys")
+        self._described, self._awaited = described, described.specs[::-1]
+        self._context = make_context(described.parameters, threads)
+        self._handle = _native.EvaluationKeys(chain)
+
+    def add(self, blob: bytes) -> None:
+        self._handle.import_key(self._context, self._awaited.pop(), blob)
+
+    def finish(self) -> EvaluationKeys:
+        if self._awaited:
+            raise ValueError("some keys are missing")
+        return EvaluationKeys(self._handle, self._described.parameters, self._described.key_id)
 
 
 @dataclass(frozen=True)
@@ -72,6 +99,12 @@ class KeyFile:
             if sizes != list(map(native_parameters(parameters).key_bytes, specs)):
                 raise ValueError("its keys have the wrong sizes")
             return cls(str(header.key_id), parameters, specs)
+
+    @staticmethod
+    def blobs(path: PathLike, name: str | None = None) -> Iterator[bytes]:
+        """Yield each key. Only after the last is a wrong checksum found."""
+        with container.read(path, _KIND, name) as (_, blobs):
+            yield from blobs
 
     def fits(self, info: ModelInfo) -> bool:
         """A key serves at its own level and below."""
