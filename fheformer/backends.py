@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
+from fheformer.recovery import recover
 from fheformer.reports import Stopwatch
 from fheformer.runtime.client import Client
+from fheformer.runtime.cluster import Cluster, ClusterServer
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.memory import parse_size
 from fheformer.runtime.messages import MOST_INPUTS
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.openfhe_backend import Session
@@ -22,25 +26,48 @@ from fheformer.runtime.profile import summarise, write_trace
 from fheformer.runtime.server import Server
 
 BACKENDS = ("native", "simulate", "openfhe")
+ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 _SIMULATED_INPUTS = 128  # between two reports of progress
+_RECOVERED = (
+    "An input out of range spoiled its batch. A simulation helped to find it, and the others ran "
+    "again, encrypted."
+)
 
 
 class Runner(Stopwatch):
     """Serves one model. Makes its keys on first use, and adds up the time of each stage."""
 
-    def __init__(self, backend: str, threads: int | None, progress: bool) -> None:
+    def __init__(
+        self,
+        backend: str,
+        threads: int | None,
+        progress: bool,
+        memory_limit: int | str | None = None,
+        ray: str | None = None,
+    ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"unknown --backend {backend!r}: choose one of {', '.join(BACKENDS)}")
+        if ray is not None and backend != "native":
+            raise InputError("--ray spreads encrypted work: use it with --backend native")
         super().__init__()
         self.backend = backend
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)
         if backend == "openfhe":
             load_openfhe(self.threads)  # before any minutes of conversion
         self.facts: dict[str, Any] = {}  # of a run, where they differ from the forecast
+        self.notes: list[str] = []
         self._progress = progress
-        self._sides: tuple[Client, Server] | None = None
+        self._memory_limit = None if memory_limit is None else parse_size(memory_limit)
+        self._sides: tuple[Client, Server | ClusterServer] | None = None
         self._session: Session | None = None
+        self._cluster = (
+            None if ray is None else Cluster(ray, threads=threads, memory_limit=memory_limit)
+        )
+
+    def close(self) -> None:
+        if self._cluster is not None:
+            self._cluster.close()
 
     def run(self, model: FHEModel, tokens: Tokens) -> list[np.ndarray | None]:
         """Return each input's outputs, or None where it is out of range."""
@@ -49,8 +76,8 @@ class Runner(Stopwatch):
                 return model.simulate(tokens, threads=self.threads).results
         if self.backend == "openfhe":
             return list(self._on_openfhe(model, tokens, self._progress))
-        size = min(max(1, _REQUEST_BYTES // model.info.forecast.request_bytes), MOST_INPUTS)
-        return list(self._encrypted(self._connect(model), tokens, size, self._progress))
+        batches = _REQUEST_BYTES // model.info.forecast.request_bytes
+        return list(self._encrypted(model, tokens, batches, self._progress))
 
     def stream(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:
         """Yield what `run` returns as soon as each is known. The caller shows the progress."""
@@ -58,46 +85,69 @@ class Runner(Stopwatch):
             return self._simulated(model, tokens)
         if self.backend == "openfhe":
             return self._on_openfhe(model, tokens, progress=False)
-        return self._encrypted(self._connect(model), tokens, 1, progress=False)
+        self._connect(model)  # whose bar comes before the caller's
+        return self._encrypted(model, tokens, 1, self._progress and model.info.batch_size > 1)
 
     def profile(self, model: FHEModel, trace: PathLike) -> dict[str, Any]:
         """Describe the native back end's last input, and write its trace."""
-        measured, program = self._connect(model)[1].last_measurement, model._server.program
-        assert measured is not None
+        server, program = self._connect(model)[1], model._server.program
+        assert isinstance(server, Server) and (measured := server.last_measurement) is not None
         write_trace(trace, program, measured)
         return {**summarise(program, measured), "trace": str(trace)}
 
-    def _connect(self, model: FHEModel) -> tuple[Client, Server]:
-        if self._sides is None:
-            with self.timed("keygen"):
-                self._sides = model.connect(threads=self.threads, progress=self._progress)
+    def _connect(self, model: FHEModel) -> tuple[Client, Server | ClusterServer]:
+        if self._sides is not None:
+            return self._sides
+        with self.timed("keygen"):
+            if self._cluster is None:
+                self._sides = model.connect(
+                    threads=self.threads, memory_limit=self._memory_limit, progress=self._progress
+                )
+            else:
+                client = Client(model._client, threads=self.threads, allow_insecure=True)
+                keys = client.generate_keys(progress=self._progress)
+                self._sides = client, self._cluster.server(model._server, keys)
         return self._sides
 
     def _simulated(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:
-        for seed, part in enumerate(tokens.batches(_SIMULATED_INPUTS)):
+        size = max(_SIMULATED_INPUTS, 2 * model.info.batch_size)
+        for seed, part in enumerate(tokens.batches(size)):
             with self.timed("evaluate"):
                 results = model.simulate(part, seed=seed, threads=self.threads).results
             yield from results
 
     def _encrypted(
-        self, sides: tuple[Client, Server], tokens: Tokens, size: int, progress: bool
+        self, model: FHEModel, tokens: Tokens, batches: int, progress: bool
     ) -> Iterator[np.ndarray | None]:
-        client, server = sides
-        for part in tokens.batches(size):
-            with self.timed("encrypt"):
-                request = client.encrypt(part)
-            with self.timed("evaluate"):
-                response = server.evaluate(request, progress=progress)
-            with self.timed("decrypt"):
-                results = client.decrypt(response).results
-            if server.last_measurement is not None:
-                self.facts["key_switches"] = server.last_measurement.key_switches
-            yield from results
+        """In requests of so many batches, or of one for each worker if that is more."""
+        size, workers = model.info.batch_size, 1 if self._cluster is None else self._cluster.workers
+        answer = partial(self._answer, model, progress)
+        for part in tokens.batches(min(max(batches, workers, 1) * size, MOST_INPUTS)):
+            outputs = answer(part)
+            for number, batch in enumerate(part.batches(size)):
+                if not outputs.spoiled[number * size]:
+                    yield from outputs.results[number * size :][:size]
+                    continue
+                self.notes = [_RECOVERED]
+                yield from recover(batch, answer, partial(model.simulate, threads=self.threads))
+
+    def _answer(self, model: FHEModel, progress: bool, tokens: Tokens) -> Outputs:
+        client, server = self._connect(model)
+        with self.timed("encrypt"):
+            request = client.encrypt(tokens)
+        with self.timed("evaluate"):
+            response = server.evaluate(request, progress=progress)
+        if isinstance(server, Server) and server.last_measurement is not None:
+            self.facts["key_switches"] = server.last_measurement.key_switches
+        with self.timed("decrypt"):
+            return client.decrypt(response)
 
     def _on_openfhe(
         self, model: FHEModel, tokens: Tokens, progress: bool
     ) -> Iterator[np.ndarray | None]:
         client, server = model._client, model._server
+        if model.info.batch_size > 1:
+            raise InputError(ONE_AT_A_TIME)
         if self._session is None:
             with self.timed("keygen"):
                 self._session = Session(server.program, self.threads, self._progress)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import statistics
 import sys
+from contextlib import closing
 from typing import Any
 
-from fheformer.backends import Runner
+from fheformer.backends import ONE_AT_A_TIME, Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
 from fheformer.convert.schedule.cost import CostModel
@@ -23,7 +24,7 @@ from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.model_files import load_info
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import finite_only
-from fheformer.runtime.texts import Texts, as_list
+from fheformer.runtime.texts import Text, Texts, as_list
 from fheformer.training import distill
 
 __all__ = [
@@ -52,6 +53,7 @@ def run(
     *,
     backend: str = "native",
     threads: int | None = None,
+    ray: str | None = None,
     truncate: bool = False,
     reference: Source | None = None,
     profile: PathLike | None = None,
@@ -63,36 +65,22 @@ def run(
     `profile` is a file for the last input's trace, and adds its times to the report.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
-    items, runner = as_list(texts), Runner(backend, threads, progress)
+    items = as_list(texts)
     if profile is not None:
-        if backend != "native":
-            raise InputError("--profile times our own runtime: use it with --backend native")
+        if backend != "native" or ray is not None:
+            raise InputError(
+                "--profile times our own runtime, here: use it with --backend native and no --ray"
+            )
         calibration = conversion.get("calibration")
         inputs = [calibration] if isinstance(calibration, str | os.PathLike) else []
         check_writable(profile, inputs, "--profile")
-    with runner.timed("convert"):
-        converted = _open(model, progress, conversion)
-    report = describe(converted.info)
-    tokens = converted.tokenize(items, truncate=truncate)
-    if converted.info.task == "question-answering":
-        require_contexts(tokens)
-    expected: list[Any]
-    try:
-        expected = converted.reference(tokens, model=reference)
-    except CheckpointError as error:
-        if reference is not None:
-            raise
-        expected = [None] * len(items)
-        report["notes"].append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
-
-    expected = finite_only(expected)  # JSON has no other numbers
-    answers = zip(items, tokens.pieces, runner.run(converted, tokens), expected, strict=True)
-    results = [
-        {**compare(converted.info, *answer), "truncated": bool(cut)}
-        for answer, cut in zip(answers, tokens.truncated, strict=True)
-    ]
-    if profile is not None:
-        report["profile"] = runner.profile(converted, profile)
+    with closing(_runner(backend, threads, progress, ray, conversion)) as runner:
+        with runner.timed("convert"):
+            converted = _open(model, progress, {"expected_inputs": len(items), **conversion})
+        report = describe(converted.info)
+        results = _compared(converted, runner, items, truncate, reference, report["notes"])
+        if profile is not None:
+            report["profile"] = runner.profile(converted, profile)
     return {"results": results, **_with_measurements(report, runner)}
 
 
@@ -104,6 +92,7 @@ def glue(
     limit: int | None = None,
     backend: str = "simulate",
     threads: int | None = None,
+    ray: str | None = None,
     reference: Source | None = None,
     predictions: PathLike | None = None,
     resume: PathLike | None = None,
@@ -115,12 +104,13 @@ def glue(
     `predictions` is a file to write each example to, and `resume` one to keep progress in.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
-    runner = Runner(backend, threads, progress)
-    evaluation = Evaluation(find_task(glue_task), data_dir, limit, predictions, resume, conversion)
-    options = evaluation.conversion_options(model)
-    with runner.timed("convert"):
-        converted = _open(model, progress, options)
-    scores = evaluation.score(converted, runner, reference, progress)
+    with closing(_runner(backend, threads, progress, ray, conversion)) as runner:
+        task = find_task(glue_task)
+        evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
+        options = evaluation.conversion_options(model)
+        with runner.timed("convert"):
+            converted = _open(model, progress, options)
+        scores = evaluation.score(converted, runner, reference, progress)
     report = describe(converted.info)
     report["notes"] = evaluation.notes + report["notes"]
     return {**scores, **_with_measurements(report, runner)}
@@ -139,7 +129,6 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
     """Describe a converted folder or one half of it, with its predicted cost on this machine."""
     info = load_info(folder)
     context, forecast = make_context(info.parameters, threads), info.forecast
-    memory = forecast.key_memory_bytes + forecast.working_memory_bytes + forecast.weight_bytes
     division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
     unit = division / CostModel(native_parameters(info.parameters)).division()
     return {
@@ -148,9 +137,45 @@ def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
         "threads": context.threads,
         "predicted": {
             "evaluate_seconds": forecast.work * unit,
-            "memory_bytes": memory + _INTERPRETER_BYTES,
+            "memory_bytes": forecast.memory_bytes + _INTERPRETER_BYTES,
         },
     }
+
+
+def _runner(
+    backend: str, threads: int | None, progress: bool, ray: str | None, conversion: dict[str, Any]
+) -> Runner:
+    if backend == "openfhe" and conversion.get("batch_size") not in (None, 1, "1"):
+        raise InputError(ONE_AT_A_TIME)  # before any minutes of conversion
+    return Runner(backend, threads, progress, conversion.get("memory_limit"), ray)
+
+
+def _compared(
+    model: FHEModel,
+    runner: Runner,
+    items: list[Text],
+    truncate: bool,
+    reference: Source | None,
+    notes: list[str],
+) -> list[dict[str, Any]]:
+    tokens = model.tokenize(items, truncate=truncate)
+    if model.info.task == "question-answering":
+        require_contexts(tokens)
+    expected: list[Any]
+    try:
+        expected = model.reference(tokens, model=reference)
+    except CheckpointError as error:
+        if reference is not None:
+            raise
+        expected = [None] * len(items)
+        notes.append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
+
+    expected = finite_only(expected)  # JSON has no other numbers
+    answers = zip(items, tokens.pieces, runner.run(model, tokens), expected, strict=True)
+    return [
+        {**compare(model.info, *answer), "truncated": bool(cut)}
+        for answer, cut in zip(answers, tokens.truncated, strict=True)
+    ]
 
 
 def _open(model: Source, progress: bool, conversion: dict[str, Any]) -> FHEModel:
@@ -168,6 +193,7 @@ def _with_measurements(report: dict[str, Any], runner: Runner) -> dict[str, Any]
         "threads": runner.threads,
         **report,
         **runner.facts,
+        "notes": report["notes"] + runner.notes,
         "seconds": {stage: runner.seconds[stage] for stage in _STAGES},
         "peak_memory_bytes": peak_memory(),
     }

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, user_path
@@ -65,6 +66,9 @@ class FHEModel:
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
         approximations: Mapping[str, Callable[..., Any] | str] | None = None,
+        batch_size: int | str | None = None,
+        memory_limit: int | str | None = None,
+        expected_inputs: int | None = None,
         large_requests: bool = False,
         revision: str | None = None,
         token: str | bool | None = None,
@@ -79,6 +83,8 @@ class FHEModel:
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
+        `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
+        best throughput within `memory_limit`, and for `expected_inputs` if that is given.
         `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
         `insecure_log_degree` picks a toy ring that protects nothing, for tests.
         """
@@ -87,6 +93,7 @@ class FHEModel:
             "cache_dir": cache_dir,
             "local_files_only": local_files_only,
         }
+        batching = Batching.from_options(batch_size, memory_limit, expected_inputs)
         if is_converted(model):
             opened = cls(ClientModel.load(model), ServerModel.load(model), hub=hub)
             opened.info.require_secure(insecure_log_degree is not None)
@@ -96,6 +103,7 @@ class FHEModel:
                 "--pooling": pooling not in (None, opened.info.pooling),
                 "--normalize": normalize not in (None, opened.info.normalize),
                 "--max-length": max_length not in (None, opened.info.max_length),
+                "--batch-size": bool(batch_size) and not batching.allows(opened.info.batch_size),
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
                 "--revision": revision not in (None, opened.info.revision),
@@ -130,7 +138,7 @@ class FHEModel:
             raise InputError(f"labels go with a module: those of {model} are in its config.json")
         else:
             source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
-        choices = (approximations, insecure_log_degree, large_requests)
+        choices = (approximations, insecure_log_degree, large_requests, batching)
         halves = convert(source, max_length, texts, tolerance, *choices)
         return cls(*halves, source, hub)
 
@@ -173,7 +181,8 @@ class FHEModel:
         embedder, wiring = self._client.embedder, self._client.wiring
         tokens = as_tokens(embedder, texts, text_pair, truncate)
         simulator, results = Simulator(self._server.program, seed=seed), []
-        for part in tokens.batches(max(1, _SIMULATED_TOKENS // embedder.max_length)):
+        batches = max(_SIMULATED_TOKENS // embedder.max_length // wiring.batch, 2)
+        for part in tokens.batches(batches * wiring.batch):
             results += simulator.infer(wiring, embedder.embed(part), part.attention_mask, threads)
         return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
 
@@ -194,15 +203,19 @@ class FHEModel:
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
     def connect(
-        self, *, threads: int | None = None, progress: bool = True
+        self,
+        *,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+        progress: bool = True,
     ) -> tuple[Client, Server]:
         """Make a new secret key and evaluation keys, and return both sides in this process."""
         forecast = self.info.forecast
-        require_memory(forecast.key_memory_bytes + forecast.working_memory_bytes, "this model")
+        least = forecast.least_memory_bytes or forecast.working_memory_bytes
+        require_memory(forecast.key_memory_bytes + least, "this model")
         client = Client(self._client, threads=threads, allow_insecure=True)  # checked on opening
-        return client, Server(
-            self._server, client.generate_keys(progress=progress), threads=threads
-        )
+        keys = client.generate_keys(progress=progress)
+        return client, Server(self._server, keys, threads=threads, memory_limit=memory_limit)
 
     def _source(self) -> Checkpoint:
         if self._checkpoint is None:

@@ -43,6 +43,7 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         "pooling": info.pooling,
         "normalize": info.normalize,
         "max_length": info.max_length,
+        "batch_size": info.batch_size,
         "model_id": info.model_id,
         "security_bits": info.security_bits,
         "ring_degree": 1 << info.parameters.log_degree,

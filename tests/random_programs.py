@@ -51,12 +51,13 @@ def every_kernel(random, tokens, heads, head_width, width, single_query):
     )
 
 
-def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE, packets=False):
+def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE, packets=False, **batching):
     costs = CostModel(_native.Parameters.choose(log_degree, levels, 40, insecure=True))
     for node in graph.nodes():
         node.peak = 16.0
-    packed = pack(graph, columns)
-    return assemble(packed, place_bootstraps(packed, costs), costs, packets), packed.wiring, costs
+    packed = pack(graph, columns, **batching)
+    (placement,) = place_bootstraps(packed, [costs])
+    return assemble(packed, placement.refreshes, costs, packets), packed.wiring, costs
 
 
 def random_input(random, tokens, width):

@@ -114,6 +114,7 @@ def _add_file_commands(command: _Command) -> None:
     _add_texts(encrypt)
     evaluate.add_argument("request", metavar="REQUEST", help="what encrypt wrote")
     evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
+    _add_memory_limit(evaluate)
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
 
 
@@ -128,6 +129,8 @@ def _add_http_commands(command: _Command) -> None:
     add("--tls-cert", metavar="FILE", help="a certificate chain, in PEM")
     add("--tls-key", metavar="FILE", help="its private key")
     _add_threads(serve)
+    _add_memory_limit(serve)
+    _add_ray(serve)
     add = serve.add_argument_group("limits").add_argument
     for limit in fields(Limits):
         flag, meaning = f"--{limit.name.replace('_', '-')}", limit.metadata["help"]
@@ -173,6 +176,16 @@ def _add_comparison(parser: argparse.ArgumentParser, backend: str) -> None:
     )
     parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
     _add_threads(parser)
+    _add_ray(parser)
+
+
+def _add_ray(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ray", metavar="ADDRESS", help="evaluate on this Ray cluster's workers")
+
+
+def _add_memory_limit(parser: argparse.ArgumentParser) -> None:
+    meaning = "such as 16GiB; what does not fit waits on disk (default: what is free)"
+    parser.add_argument("--memory-limit", metavar="SIZE", help=meaning)
 
 
 def _add_threads(parser: argparse.ArgumentParser) -> None:
@@ -192,6 +205,8 @@ def _add_conversion(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_TOLERANCE,
         help="the error allowed in each output (default: %(default)s)",
     )
+    add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
+    _add_memory_limit(parser)
     add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
     add("--insecure-log-degree", type=int, metavar="N", help="a toy ring, for tests only")
     _add_hub(parser)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.pipelines.spans import ANSWER_KEYS
-from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
+from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY, SPOILED_REMEDY
 
 Report = dict[str, Any]
 
@@ -50,7 +50,8 @@ def _results(report: Report) -> Iterator[str]:
         logits, plain = result["logits"], result.get("reference_logits")
         yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
         if logits is None:
-            yield f"  {ours:<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
+            remedy = SPOILED_REMEDY if result.get("spoiled") else OUT_OF_RANGE_REMEDY
+            yield f"  {ours:<11}out_of_range: {remedy}"
         else:
             yield f"  {ours:<11}{_answer(result)}"
         if plain is not None:
@@ -94,7 +95,8 @@ def _keygen(report: Report) -> Iterator[str]:
 
 def _message(kind: str, report: Report) -> Iterator[str]:
     count, cut = report["inputs"], report.get("truncated")
-    facts = [f"{count} input{'s' * (count != 1)}", _size(count * report["bytes"][kind])]
+    batches = -(-count // report["batch_size"])
+    facts = [f"{count} input{'s' * (count != 1)}", _size(batches * report["bytes"][kind])]
     yield f"Wrote       {report[kind]} ({', '.join(facts + [f'{cut} truncated'] * bool(cut))})"
     if "kernel" in report:
         yield from _spent(report)
@@ -145,6 +147,8 @@ def _plan(report: Report) -> Iterator[str]:
     )
     sizes = (f"{name.replace('_', ' ')} {_size(size)}" for name, size in report["bytes"].items())
     yield f"Sizes       {', '.join(sizes)}"
+    if report["batch_size"] > 1:
+        yield f"Batch       {report['batch_size']} inputs share that program and those sizes"
 
 
 def _inspect(report: Report) -> Iterator[str]:
@@ -154,8 +158,9 @@ def _inspect(report: Report) -> Iterator[str]:
     traits += ["normalized"] * report["normalize"]
     yield f"Model       {report['source']} ({', '.join(traits)})"
     yield from _plan(report)
+    each = "an input" if report["batch_size"] == 1 else "a batch"
     yield (
-        f"Predicted   {predicted['evaluate_seconds']:.0f} s an input ({_threads(report)}), "
+        f"Predicted   {predicted['evaluate_seconds']:.0f} s {each} ({_threads(report)}), "
         f"{_size(predicted['memory_bytes'])} of memory"
     )
     errors = f"{check['flagged']} out of range"

@@ -16,6 +16,7 @@ from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import Plan, schedule
+from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace import trace
@@ -42,6 +43,7 @@ def convert(
     approximations: Mapping[str, Approximation | str] | None = None,
     insecure_log_degree: int | None = None,
     large_requests: bool = False,
+    batching: Batching | None = None,
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets `tolerance`; None accepts the first."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
@@ -61,7 +63,8 @@ def convert(
         budgets = share_out(sensitivity, error, margin)
         try:
             polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
-            plan = schedule(fold_constants(polynomial), insecure_log_degree, not large_requests)
+            folded = fold_constants(polynomial)
+            plan = schedule(folded, insecure_log_degree, not large_requests, batching)
         except ConversionError:
             if passable is None:
                 raise
@@ -99,6 +102,7 @@ def convert(
         normalize=checkpoint.normalize,
         in_memory=checkpoint.in_memory,
         given_tokenizer=checkpoint.given_tokenizer,
+        batch_size=plan.wiring.batch,
     )
     return ClientModel(info, embedder, plan.wiring), ServerModel(info, plan.program)
 

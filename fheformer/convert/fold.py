@@ -61,6 +61,8 @@ def _fold(node: Node, sole_user: bool) -> Node:
 def _scaled(node: Node, scale: np.ndarray) -> Node | None:
     """Return `node` times `scale`, if it already ends in a product with a constant."""
     attrs = dict(node.attrs)
+    if "slices" in attrs:  # such scores have given their scale to the queries
+        return None
     if node.op is Op.LINEAR and scale.ndim <= 1:
         attrs.update(weight=attrs["weight"] * scale[..., None], bias=attrs["bias"] * scale)
     elif node.op is Op.POLYNOMIAL:

@@ -84,7 +84,7 @@ def narrow_to_first_token(graph: Graph) -> Graph:
     return graph if graph.output in whole else Graph(first[graph.output], graph.tokens)
 
 
-def _linear(x: Node, weight: np.ndarray, path: str) -> Node:
+def linear(x: Node, weight: np.ndarray, path: str) -> Node:
     attrs = {"weight": weight, "bias": np.zeros(len(weight))}
     return Node(Op.LINEAR, (x,), (x.shape[0], len(weight)), attrs, path)
 
@@ -98,9 +98,9 @@ def _pad_heads(node: Node) -> Node:
     if width == power_of_two(width):
         return node
     spread = np.kron(np.eye(heads), np.eye(power_of_two(width), width))
-    inputs = tuple(_linear(source, spread, source.path) for source in node.inputs)
+    inputs = tuple(linear(source, spread, source.path) for source in node.inputs)
     padded = replace(node, inputs=inputs, shape=(node.shape[0], len(spread)))
-    return _linear(padded, spread.T, node.path)
+    return linear(padded, spread.T, node.path)
 
 
 def _centre_input(node: Node) -> Node:

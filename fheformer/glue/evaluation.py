@@ -28,7 +28,6 @@ from fheformer.runtime.tasks import canonical_task
 from fheformer.runtime.texts import as_list
 
 _TASK = "text-classification"
-_ARRAYS = ("input_ids", "token_type_ids", "attention_mask", "truncated")  # of Tokens, in order
 
 
 class Evaluation:
@@ -57,7 +56,7 @@ class Evaluation:
             self.notes.append(f"{data_dir} has no mismatched set, so only one set was scored.")
 
     def conversion_options(self, model: Source) -> dict[str, Any]:
-        options = dict(self._conversion)
+        options = {"expected_inputs": len(self._scored.texts), **self._conversion}
         if is_converted(model):
             return options
         options["task"] = canonical_task(options.get("task") or _TASK)
@@ -170,8 +169,7 @@ class Evaluation:
                 file=sys.stderr,
             )
         if rows:
-            left = Tokens(*(getattr(tokens, name)[rows] for name in _ARRAYS))
-            results = runner.stream(model, left)
+            results = runner.stream(model, tokens.take(rows))
             with progress_bar("Scoring", [1] * len(rows), progress) as advance:
                 for done, (row, outputs) in enumerate(zip(rows, results, strict=True), 1):
                     answers[numbers[row]] = outputs

@@ -58,6 +58,10 @@ class Op(str, Enum):
     # (weights, v): weights v per head, with the heads side by side again.
     MIX = "mix"
 
+    # The rest appears only while a batch is packed (convert/pack/arrange.py), as do `slices` on the
+    # three above. (x): a single row, unchanged, on a grid with one row for each input.
+    REGROUP = "regroup"
+
 
 @dataclass(eq=False)
 class Node:

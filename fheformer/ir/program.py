@@ -48,7 +48,7 @@ class Code(str, Enum):
     # `sparse_rotations`, if there and true, picks the faster method (csrc/ckks/bootstrap.hpp).
     BOOTSTRAP = "bootstrap"
     # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
-    # from a bootstrap with their `bounds`, but unbent. Either all inputs come so, first, or none.
+    # from a bootstrap with their `bounds`, but unbent. Either all inputs come so or none.
     EXPAND = "expand"
     # (x): x, which repeats with `period` and stays within `bound`, as a part of a small response.
     SHRINK = "shrink"
@@ -68,6 +68,7 @@ class Instruction:
     level: int = 0  # of the result
     path: str = ""  # the source module
     work: float = 0.0  # predicted, in NTTs of one limb
+    scratch: float = 0.0  # predicted, in limbs, besides the inputs and outputs
 
     @property
     def results(self) -> list[int]:
@@ -80,6 +81,16 @@ class Instruction:
         if self.op is Code.POLYNOMIAL:
             return series_depth(len(self.attrs["coefficients"]) - 1)
         return int(self.op in (Code.LOWER, Code.MULTIPLY, Code.TRANSFORM, Code.DENSE))
+
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Instructions of one kind cost the same at the same level."""
+        facts = (
+            value.tobytes() if name == "terms" else getattr(value, "shape", value)
+            for name, value in self.attrs.items()
+            if name not in ("steps", "bounds")
+        )
+        return self.op, len(self.inputs), len(self.outputs), *facts
 
     def input_level(self, level: int) -> int:
         """Return the lowest level that the inputs can have, for a result at `level`."""
@@ -121,7 +132,8 @@ class Program:
     @property
     def packet_bounds(self) -> list[float]:
         """Of each input, if they come in packets."""
-        steps = (step for step in self.instructions if step.op is Code.EXPAND)
+        steps = [step for step in self.instructions if step.op is Code.EXPAND]
+        steps.sort(key=lambda step: step.inputs)
         return [bound for step in steps for bound in step.attrs["bounds"]]
 
     def last_uses(self) -> list[list[int]]:
@@ -132,7 +144,8 @@ class Program:
             for register in instruction.inputs + instruction.outputs
         }
         dying: list[list[int]] = [[] for _ in self.instructions]
+        kept = set(self.outputs)
         for register, index in last.items():
-            if register not in self.outputs:
+            if register not in kept:
                 dying[index].append(register)
         return dying

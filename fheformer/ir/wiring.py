@@ -9,42 +9,58 @@ import numpy as np
 from fheformer import _native
 from fheformer.ir.program import ParameterSet
 
+# A health value under this many limits has not wrapped around, and its polynomial has hardly
+# strayed, so the input's errors stay in its own slots.
+_HARMLESS = 2**10
+
 
 @dataclass
 class Wiring:
     """The slots are drawn from one zero, the mask, the mask over its sum, and the embeddings.
 
-    The program's last output holds the health value in every slot. With a result for each token,
-    the output before it is the mask again, since nothing in the clear may tell the text's length.
+    The program's last outputs hold the health values. With a result for each token, the output
+    before them is the mask again, since nothing in the clear may tell the text's length.
     """
 
     rows: int  # tokens, padded to a power of two
-    sources: np.ndarray = field(repr=False)  # [input ciphertexts, slots]: indices into the source
+    sources: np.ndarray = field(repr=False)  # [input ciphertexts, one input's slots]
     levels: list[int]  # of the input ciphertexts
     packet_bounds: list[float]  # of the same; empty unless they travel in packets
     shapes: list[tuple[int, float]]  # the period and the bound of each output ciphertext
     results: np.ndarray = field(repr=False)  # [rows, outputs]: indices into the output slots
     health_limit: float
+    health_outputs: int = 1
+    # [output ciphertexts, batch]: how far each input's slots lie from the first input's.
+    lanes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64), repr=False)
+
+    @property
+    def batch(self) -> int:
+        return int(self.lanes.shape[1])
 
     @property
     def slots(self) -> int:
-        return int(self.sources.shape[1])
+        return int(self.sources.shape[1]) * self.batch
 
     def validate(self, tokens: int, width: int, parameters: ParameterSet) -> None:
         """Raise ValueError unless every index points into its array, and the ring has room."""
-        limits = (1 + self.rows * (2 + width), len(self.shapes) * self.slots)
+        limits = (1 + self.rows * (2 + width), len(self.shapes) * self.slots, self.slots)
         smallest, largest = _native.BOOTSTRAP_BOUNDS
         rules = [
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
-            for table, limit in zip((self.sources, self.results), limits, strict=True)
+            for table, limit in zip((self.sources, self.results, self.lanes), limits, strict=True)
         ]
         rules += [
             len(self.levels) == len(self.sources),
             len(self.packet_bounds) in (0, len(self.sources)),
             max(self.levels) <= len(parameters.low) - _native.BASE_PRIMES,
-            tokens <= self.rows <= self.slots < 1 << parameters.log_degree,
-            self.slots.bit_count() == 1,
-            len(self.results) == 1 or (len(self.results) == self.rows and len(self.shapes) > 1),
+            tokens <= self.rows <= self.sources.shape[1]
+            and self.slots < 1 << parameters.log_degree,
+            self.slots.bit_count() == self.rows.bit_count() == 1,
+            len(self.results) in (1, self.rows),
+            0 < self.health_outputs < len(self.shapes) - (len(self.results) > 1),
+            self.health_outputs <= len(self.lanes) and len(self.lanes) in (1, len(self.shapes)),
+            self.results.max() + self.lanes[0].max() < limits[1],
+            len(self.results) == 1 or self.lanes[0].max() < self.slots // self.rows,
             *(smallest <= bound <= largest for bound in self.packet_bounds),
             *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
         ]
@@ -64,21 +80,41 @@ class Wiring:
         return 1 + 2 * rows + element
 
     def scatter(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Return [batch, input ciphertexts, slots]."""
+        """Return [batches, input ciphertexts, slots]. Copies of the last input fill the last."""
         hidden, mask = pad_tokens(hidden, mask, self.rows)
         zero, shares = np.zeros((len(mask), 1)), mask / mask.sum(axis=1, keepdims=True)
-        return np.hstack([zero, mask, shares, hidden.reshape(len(mask), -1)])[:, self.sources]
+        source = np.hstack([zero, mask, shares, hidden.reshape(len(mask), -1)])
+        source = np.pad(source, ((0, -len(mask) % self.batch), (0, 0)), mode="edge")
+        inputs = np.arange(len(source)).reshape(-1, 1, 1, self.batch, 1)
+        slots = source[inputs, self.sources.reshape(len(self.sources), self.rows, 1, -1)]
+        return slots.reshape(len(inputs), len(self.sources), self.slots)
 
     def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
-        """From [batch, output ciphertexts, slots] to each input's result; None if out of range."""
-        return [self._result(one) for one in slots]
+        """From [batches, output ciphertexts, slots] to each input's result, or None if unhealthy."""
+        return [
+            self._result(batch, lane) if healthy else None
+            for batch in slots
+            for lane, healthy in enumerate(self._health(batch) <= self.health_limit)
+        ]
 
-    def _result(self, slots: np.ndarray) -> np.ndarray | None:
-        values = slots.reshape(-1)[self.results]
-        # An overflow leaves noise far above the limit in every slot, so any slot may speak.
-        if not ((np.abs(slots[-1]) <= self.health_limit).all() and np.isfinite(values).all()):
+    def is_spoiled(self, batch: np.ndarray) -> bool:
+        """Say whether an input was so far out of range that it may have harmed the others."""
+        return not (self._health(batch) <= _HARMLESS * self.health_limit).all()
+
+    def _health(self, batch: np.ndarray) -> np.ndarray:
+        """An overflow leaves noise far above the limit in every slot, so any slot may speak."""
+        count = self.health_outputs
+        return np.abs(np.take_along_axis(batch[-count:], self.lanes[-count:], axis=1)).max(axis=0)
+
+    def _result(self, batch: np.ndarray, lane: int) -> np.ndarray | None:
+        offset = self.lanes[0, lane]
+        values = batch.reshape(-1)[self.results + offset]
+        if not np.isfinite(values).all():
             return None
-        return values[0] if len(values) == 1 else values[slots[-2, : self.rows] > 0.5]
+        if len(values) == 1:
+            return values[0]
+        step = 1 if self.batch == 1 else self.slots // self.rows
+        return values[batch[-1 - self.health_outputs, offset::step][: self.rows] > 0.5]
 
 
 def pad_tokens(hidden: np.ndarray, mask: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -45,9 +45,9 @@ def pipeline(
     # A conversion can take minutes, so the other mistakes are found first.
     kind.settings(options)
     check_policy(on_out_of_range)
-    runner = Runner(backend, threads, progress)
+    runner = Runner(backend, threads, progress, conversion.get("memory_limit"))
     if not isinstance(model, FHEModel):
         model = FHEModel.from_pretrained(model, task=task, **conversion)
-    elif conversion or model.info.task != task:
+    elif conversion.keys() - {"memory_limit"} or model.info.task != task:
         raise InputError(f"{model} is already converted: give no options, and its own task")
     return kind(model, runner, on_out_of_range, options)

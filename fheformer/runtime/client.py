@@ -99,22 +99,33 @@ class Client:
         count = len(tokens.input_ids)
         if count > MOST_INPUTS:
             raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
-        require_memory(count * self.info.forecast.request_bytes, f"encrypting {count} inputs")
+        batches = -(-count // wiring.batch)
+        require_memory(batches * self.info.forecast.request_bytes, f"encrypting {count} inputs")
         ciphertexts, degree = [], 1 << self.info.parameters.log_degree
-        for one in tokens.batches(1):  # slots take more memory than their ciphertexts
-            ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(one), degree))
-        return Request(self.info.parameter_hash, self.key_id, self.info.model_id, ciphertexts)
+        for batch in tokens.batches(wiring.batch):  # slots take more memory than their ciphertexts
+            ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(batch), degree))
+        ids = self.info.parameter_hash, self.key_id, self.info.model_id
+        return Request(*ids, ciphertexts, count)
 
     def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         """Never show the result to the server: a decrypted CKKS value can betray the key."""
         Response.require(response, self.info.model_id, self.key_id)
         wiring = self._model.wiring
+        results: list[np.ndarray | None] = []
+        spoiled: list[bool] = []
         try:
-            opened = (unseal(self._secret, wiring, one) for one in response.ciphertexts)
-            results = [wiring.gather(slots[None])[0] for slots in opened]
+            if len(response.ciphertexts) != -(-response.inputs // wiring.batch):
+                raise ValueError("the number of batches is wrong")
+            for blobs in response.ciphertexts:
+                count = min(wiring.batch, response.inputs - len(results))
+                slots = unseal(self._secret, wiring, blobs)
+                lost = wiring.is_spoiled(slots)
+                results += [None] * count if lost else wiring.gather(slots[None])[:count]
+                spoiled += [lost and count > 1] * count
         except ValueError as error:
             raise FormatError(f"the response is damaged ({error}): evaluate again") from error
-        return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
+        shape = wiring.results.shape
+        return Outputs(results, shape, on_out_of_range, self.info.normalize, spoiled)
 
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
         with container.read(path, SECRET_KIND) as (header, blobs):

@@ -31,6 +31,10 @@ class Tokens:
         for start in range(0, len(self.input_ids), size):
             yield Tokens(*(array[start : start + size] for array in vars(self).values()))
 
+    def take(self, rows: Sequence[int] | np.ndarray) -> Tokens:
+        """Return these inputs, without their pieces."""
+        return Tokens(*(getattr(self, name)[rows] for name in list(vars(self))[:4]))
+
 
 @dataclass(frozen=True)
 class EmbedderSettings:

@@ -22,6 +22,7 @@ from fheformer.runtime.schema import require_types
 
 CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
+_Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
 
 
 @dataclass
@@ -32,9 +33,9 @@ class ClientModel:
     embedder: Embedder
     wiring: Wiring
 
-    def input_slots(self, one: Tokens) -> np.ndarray:
-        """Return [input ciphertexts, slots] for a single input."""
-        (slots,) = self.wiring.scatter(self.embedder.embed(one), one.attention_mask)
+    def input_slots(self, batch: Tokens) -> np.ndarray:
+        """Return [input ciphertexts, slots] for the inputs of one evaluation."""
+        (slots,) = self.wiring.scatter(self.embedder.embed(batch), batch.attention_mask)
         return slots
 
     def save(self, folder: PathLike) -> None:
@@ -59,6 +60,8 @@ class ClientModel:
             named = info.task != "feature-extraction"
             if len(info.labels) != wiring.results.shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
+            if info.batch_size != wiring.batch:
+                raise ValueError("it misstates its batch size")
             return cls(info, embedder, wiring)
 
 
@@ -82,10 +85,10 @@ class ServerModel:
 
 
 def model_id(embedder: Embedder, wiring: Wiring, program: Program) -> str:
-    arrays: list[np.ndarray] = []
+    arrays: _Arrays = {}
     trees = [_client_tree(embedder, wiring), _server_tree(program), asdict(program.parameters)]
     digest = hashlib.sha256(json.dumps(_flatten(trees, arrays)).encode())
-    for array in arrays:
+    for _, array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
 
@@ -127,29 +130,28 @@ def _server_tree(program: Program) -> dict[str, Any]:
         "input_levels": program.input_levels,
         "outputs": program.outputs,
         "instructions": [
-            [step.op.value, step.inputs, step.outputs, step.attrs, step.level, step.path, step.work]
-            for step in program.instructions
+            [step.op.value, *list(vars(step).values())[1:]] for step in program.instructions
         ],
     }
 
 
 def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:
-    arrays: list[np.ndarray] = []
+    arrays: _Arrays = {}
     fields = {"info": asdict(info), "content": _flatten(tree, arrays)}
     header = Header(kind, info.parameter_hash, model_id=info.model_id, fields=fields)
-    sizes = [array.nbytes for array in arrays]
-    container.write(path, header, sizes, (array.tobytes() for array in arrays))
+    sizes = [array.nbytes for _, array in arrays.values()]
+    container.write(path, header, sizes, (array.tobytes() for _, array in arrays.values()))
 
 
 def _restore(header: Header, blobs: list[bytes]) -> tuple[ModelInfo, dict[str, Any]]:
     return ModelInfo.from_json(header.fields["info"]), _unflatten(header.fields["content"], blobs)
 
 
-def _flatten(tree: Any, arrays: list[np.ndarray]) -> Any:
+def _flatten(tree: Any, arrays: _Arrays) -> Any:
     """Return the tree as JSON, with each array moved to `arrays` and replaced by a reference."""
     if isinstance(tree, np.ndarray):
-        arrays.append(tree)
-        return {"$blob": len(arrays) - 1, "dtype": tree.dtype.str, "shape": tree.shape}
+        blob, _ = arrays.setdefault(id(tree), (len(arrays), tree))
+        return {"$blob": blob, "dtype": tree.dtype.str, "shape": tree.shape}
     if isinstance(tree, dict):
         return {key: _flatten(value, arrays) for key, value in tree.items()}
     return [_flatten(item, arrays) for item in tree] if isinstance(tree, list) else tree

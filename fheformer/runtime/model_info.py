@@ -28,6 +28,14 @@ class Forecast:
     key_memory_bytes: int
     working_memory_bytes: int
     weight_bytes: int  # and the program's other tables
+    least_memory_bytes: int = 0  # the working memory, with all that can wait on disk there
+    table_bytes: int = 0  # the part of either that stays between instructions
+
+    @property
+    def memory_bytes(self) -> int:
+        """All that a server holds for one batch, with nothing on disk."""
+        held = self.key_memory_bytes + self.weight_bytes + self.request_bytes
+        return held + self.working_memory_bytes
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +15,10 @@ OUT_OF_RANGE_REMEDY = (
     "it left the ranges that the model was calibrated on; convert again with texts like it in "
     "--calibration"
 )
+SPOILED_REMEDY = (
+    "an input of its batch was out of range, and spoiled them all; send them again in smaller "
+    "groups to find which, or convert again with texts like them in --calibration"
+)
 
 
 def check_policy(on_out_of_range: str) -> None:
@@ -22,10 +26,11 @@ def check_policy(on_out_of_range: str) -> None:
         raise InputError(f"on_out_of_range must be 'raise' or 'flag', but is {on_out_of_range!r}")
 
 
-def require_answers(results: list[np.ndarray | None]) -> None:
+def require_answers(results: list[np.ndarray | None], spoiled: Sequence[bool] = ()) -> None:
     for number, result in enumerate(results, 1):
         if result is None:
-            raise OutOfRangeError(f"input {number} has no answer: {OUT_OF_RANGE_REMEDY}")
+            remedy = SPOILED_REMEDY if spoiled and spoiled[number - 1] else OUT_OF_RANGE_REMEDY
+            raise OutOfRangeError(f"input {number} has no answer: {remedy}")
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
@@ -34,7 +39,11 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 
 class Outputs:
-    """`results` has each input's values, or None where the input was out of range."""
+    """`results` has each input's values, or None where the input was out of range.
+
+    `spoiled` is true for every input of a batch that one of them has ruined. They all count as out
+    of range, though most would have an answer in another batch.
+    """
 
     def __init__(
         self,
@@ -42,8 +51,10 @@ class Outputs:
         shape: tuple[int, ...],
         on_out_of_range: OnOutOfRange = "raise",
         normalize: bool = False,
+        spoiled: Sequence[bool] = (),
     ) -> None:
         check_policy(on_out_of_range)
+        self.spoiled = list(spoiled) or [False] * len(results)
         self.results = [unit_length(x) if normalize and x is not None else x for x in results]
         self._shape = shape  # of the wiring's results: [rows, outputs]
         self._raises = on_out_of_range == "raise"
@@ -60,7 +71,7 @@ class Outputs:
         Raises OutOfRangeError if an input was flagged. With on_out_of_range="flag", it is NaN.
         """
         if self._raises:
-            require_answers(self.results)
+            require_answers(self.results, self.spoiled)
         per_token = self._shape[0] > 1
         missing = np.full((1, self._shape[1]) if per_token else self._shape[1], np.nan)
         values = [missing if result is None else result for result in self.results]

@@ -24,6 +24,8 @@ _SINE_GAIN = (1 + _ANGLE**2 / 8) / _ANGLE  # as in csrc/ckks/bootstrap.cpp, for 
 _FOLDED_NOISE = math.sqrt(5)
 _BATCH_SLOTS = 1 << 16  # slots of all the inputs that run together
 _NOISE_POOL = 1 << 19
+# Far past any health limit. Guards stop here, so that one input of a batch is flagged alone.
+_OVERFLOW = 1e15
 
 
 class Simulator:
@@ -49,7 +51,7 @@ class Simulator:
         self, wiring: Wiring, hidden: np.ndarray, mask: np.ndarray, threads: int | None = None
     ) -> list[np.ndarray | None]:
         """Return each input's result, or None where it is out of range."""
-        step = max(1, _BATCH_SLOTS // self._program.slots)
+        step = max(1, _BATCH_SLOTS // self._program.slots // wiring.batch) * wiring.batch
         batches = [slice(start, start + step) for start in range(0, len(mask), step)]
 
         def answer(batch: slice, random: np.random.Generator) -> list[np.ndarray | None]:
@@ -64,12 +66,11 @@ class Simulator:
             ThreadPoolExecutor(threads) as pool,
         ):
             answers = pool.map(answer, batches, self._random.spawn(len(batches)))
-            return [result for batch in answers for result in batch]
+            return [result for batch in answers for result in batch][: len(mask)]
 
     def run(self, inputs: np.ndarray) -> np.ndarray:
         """From [batch, input ciphertexts, slots] to [batch, output ciphertexts, slots]."""
         registers = dict(enumerate(inputs.swapaxes(0, 1)))
-        # An input out of range overflows here as it does under encryption, and is flagged alike.
         with np.errstate(all="ignore"):
             for instruction, dying in zip(self._program.instructions, self._dying, strict=True):
                 values = self._execute(instruction, [registers[r] for r in instruction.inputs])
@@ -97,6 +98,8 @@ class Simulator:
                 exact = [np.roll(x, -attrs["steps"], axis=1)]
             case Code.TWICE_REAL:
                 exact = [2 * x.real]
+            case Code.TWICE_IMAGINARY:
+                exact = [2 * x.imag]
             case Code.LOWER:
                 exact = [x.copy()]
             case Code.MULTIPLY:
@@ -149,7 +152,10 @@ class Simulator:
         for _ in range(guard_depth - 1):
             square *= 2 * square
             square -= 1
-        return [even_part.reshape(x.shape) + x * odd_part.reshape(x.shape), square]
+        result = even_part.reshape(x.shape) + x * odd_part.reshape(x.shape)
+        if (lost := ~(square < _OVERFLOW)).any():
+            result[lost], square[lost] = 0, _OVERFLOW
+        return [result, square]
 
     def _bootstrap(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
         """A value far past its bound wraps around, as the sine in EvalMod makes it."""

@@ -1,4 +1,4 @@
-"""Between one input's slots and the ciphertexts that travel."""
+"""Between one batch's slots and the ciphertexts that travel."""
 
 from __future__ import annotations
 

@@ -7,18 +7,22 @@ from dataclasses import dataclass
 import numpy as np
 
 from fheformer.convert.pack import attention, layout, rows
+from fheformer.convert.pack.arrange import regroup_single_rows
 from fheformer.convert.pack.builder import Builder
-from fheformer.convert.pack.layout import Axis, Grid, Layout
+from fheformer.convert.pack.layout import STREAMED_BLOCKS, Axis, Grid, Layout
+from fheformer.convert.pack.regroup import Regrouping
+from fheformer.convert.rewrite import power_of_two
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.wiring import Wiring
 
 # An output's bound over its calibrated peak, and the health value's over its limit. A health value
-# that wraps around then lands within its limit once in 2^28 times.
-_OUTPUT_ROOM, _HEALTH_ROOM = 64.0, 2.0**28
+# that wraps around then lands within its limit once in 2^28 times. A batch has one for each input,
+# which leaves less room above the noise, but they would all have to pass.
+_OUTPUT_ROOM, _HEALTH_ROOM, _BATCH_HEALTH_ROOM = 64.0, 2.0**28, 2.0**20
 
 
-@dataclass
+@dataclass(eq=False)
 class PackedNode:
     """A node's ciphertexts and the instructions that make them from its inputs' ciphertexts."""
 
@@ -26,6 +30,15 @@ class PackedNode:
     registers: list[int]
     period: int
     instructions: list[Instruction]
+    run: int  # two ciphertexts share a bootstrap only within a run of this many
+
+    def pairs(self) -> list[slice]:
+        """Return the registers of each bootstrap."""
+        return [
+            slice(start + i, start + min(i + 2, self.run))
+            for start in range(0, len(self.registers), self.run)
+            for i in range(0, self.run, 2)
+        ]
 
 
 @dataclass
@@ -33,73 +46,148 @@ class PackedGraph:
     grid: Grid
     nodes: list[PackedNode]  # each after its inputs; the last is the output
     inputs: dict[int, float]  # each register's peak
+    units: dict[int, int]  # as Builder.together groups them
+    tallies: dict[int, int]  # from each guard to the register that stands for its sum
     epilogue: list[Instruction]  # sums the health value and shrinks the outputs, at level 0
     outputs: list[int]
     wiring: Wiring  # without what the schedule decides
 
 
 def head_width(graph: Graph) -> int:
-    """Return the widest attention head, which must fit in a row of the grid."""
+    """Return the widest attention head, or slice of one. It must fit in a row of the grid."""
     return max(node.attrs.get("head_width", 1) for node in graph.nodes())
 
 
-def pack(graph: Graph, columns: int) -> PackedGraph:
-    """Pack on a grid of `columns`, a power of two that is at least `head_width`."""
-    return _Packer(Grid(graph.tokens, columns), graph).finish()
+def pack(graph: Graph, columns: int, batch: int = 1, regroup: bool = False) -> PackedGraph:
+    """Pack on a grid of `columns`, a power of two that is at least `head_width`.
+
+    `regroup` gives a batch's single rows a grid of their own.
+    """
+    grid = Grid(graph.tokens, columns, batch)
+    widest = max((node.shape[-1] for node in graph.nodes() if node.shape[0] == 1), default=1)
+    wide = min(power_of_two(widest), graph.tokens * columns)
+    if not regroup or wide <= columns:
+        return _Packer(grid, graph, None).finish()
+    return _Packer(grid, regroup_single_rows(graph), Regrouping(grid, wide)).finish()
 
 
 class _Packer:
-    def __init__(self, grid: Grid, graph: Graph) -> None:
-        self.grid, self.output = grid, graph.output
+    def __init__(self, grid: Grid, graph: Graph, regrouping: Regrouping | None) -> None:
+        self.grid, self.output, self.regrouping = grid, graph.output, regrouping
         self.builder = Builder(grid)
         self.layouts: dict[Node, Layout] = {}
         self.packed: dict[Node, PackedNode] = {}
         self.sources: dict[bytes, int] = {}  # an input ciphertext's wiring, to its register
         self.peaks: dict[int, float] = {}
-        for node in graph.nodes():
+        self.guards: dict[Grid, list[int]] = {grid: []}
+        nodes = graph.nodes()
+        self.width = next(node.shape[1] for node in nodes if node.op is Op.INPUT)
+        self.slices = {
+            _projection(source): node.attrs["slices"]
+            for node in nodes
+            for source in node.inputs
+            if "slices" in node.attrs and len(source.shape) == 2
+        }
+        for node in nodes:
             self.builder.path = node.path
-            self.layouts[node] = self._layout(node)
-            registers, period = self._emit(node), self.layouts[node].period
-            self.packed[node] = PackedNode(node, registers, period, self.builder.take())
+            self.layouts[node] = own = self._layout(node)
+            registers, steps = self._emit(node), self.builder.take()
+            run = own.blocks if grid.batch > 1 else len(registers)
+            self.packed[node] = PackedNode(node, registers, own.period, steps, run)
+            if node.op is Op.POLYNOMIAL:
+                self.guards.setdefault(own.grid, []).extend(step.outputs[1] for step in steps)
 
     def finish(self) -> PackedGraph:
-        builder, grid = self.builder, self.grid
-        builder.path = "health"
-        guards = self._input(np.zeros(grid.slots))[0] if builder.health is None else builder.health
-        # Twice what guards in range can add up to, since their scales are only approximate.
-        limit, last = 2.0 * max(builder.guards, 1) * grid.slots, self.packed[self.output]
+        builder, grid, last = self.builder, self.grid, self.packed[self.output]
+        builder.path, result = "health", self.layouts[self.output]
         bound = _OUTPUT_ROOM * min(max(self.output.peak, 1e-3), 1e9)
-        outputs = [(register, last.period, bound) for register in last.registers]
-        if self.output.shape[0] > 1:
+        outputs = [(register, last.period, bound, result.grid) for register in last.registers]
+        token = np.arange(grid.rows * grid.columns) // grid.columns
+        if self.output.shape[0] > 1 and grid.batch > 1:
+            outputs.append(
+                (*self._input(Wiring.mask_source(token)), grid.slots, _OUTPUT_ROOM, grid)
+            )
+        elif self.output.shape[0] > 1:
             (mask,) = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
-            outputs.append((mask, grid.rows, _OUTPUT_ROOM))
-        health = builder.window_sum(guards, grid.slots, 1)
-        outputs.append((health, 1, _HEALTH_ROOM * limit))
-        shrunk = [builder.emit(Code.SHRINK, [x], period=p, bound=b)[0] for x, p, b in outputs]
+            outputs.append((mask, grid.rows, _OUTPUT_ROOM, grid))
 
-        index = self.layouts[self.output].index.reshape(-1)
-        elements, first_slots = np.unique(index, return_index=True)
-        results = first_slots[elements >= 0].reshape(self.output.shape).astype(np.int32)
-        sources = np.stack([np.frombuffer(source, np.int32) for source in self.sources])
-        shapes = [output[1:] for output in outputs]
-        wiring = Wiring(grid.rows, sources, [], [], shapes, results, limit)
-        nodes = list(self.packed.values())
-        return PackedGraph(grid, nodes, self.peaks, builder.take(), shrunk, wiring)
+        # Twice what guards in range can add up to, since their scales are only approximate.
+        limit = 2.0 * max(max(len(g), 1) * on.rows * on.columns for on, g in self.guards.items())
+        tallies: dict[int, int] = {}
+        for on, guards in self.guards.items():
+            total = builder.register() if guards else self._input(0 * token)[0]
+            tallies.update(dict.fromkeys(guards, total))
+            health = builder.window_sum(
+                builder.window_sum(total, on.columns, 1), on.rows, on.stride
+            )
+            period, room = (on.stride, _BATCH_HEALTH_ROOM) if on.batch > 1 else (1, _HEALTH_ROOM)
+            outputs.append((health, period, room * limit, on))
+        shrunk = [builder.emit(Code.SHRINK, [x], period=p, bound=b)[0] for x, p, b, _ in outputs]
+
+        elements, firsts = np.unique(result.index, return_index=True)
+        _, block, row, column = np.unravel_index(firsts[elements >= 0], result.index.shape)
+        places = block * grid.slots + row * result.grid.stride + column
+        wiring = Wiring(
+            rows=grid.rows,
+            sources=np.stack([np.frombuffer(source, np.int32) for source in self.sources]),
+            levels=[],
+            packet_bounds=[],
+            shapes=[output[1:3] for output in outputs],
+            results=places.reshape(self.output.shape).astype(np.int32),
+            health_limit=limit,
+            health_outputs=len(self.guards),
+            lanes=np.stack([self._lanes(output[3]) for output in outputs]),
+        )
+        nodes, epilogue = list(self.packed.values()), builder.take()
+        return PackedGraph(
+            grid, nodes, self.peaks, builder.units, tallies, epilogue, shrunk, wiring
+        )
+
+    def _lanes(self, grid: Grid) -> np.ndarray:
+        if self.regrouping is not None and grid != self.grid:
+            return self.regrouping.lanes
+        return np.arange(grid.batch) * grid.columns
 
     def _layout(self, node: Node) -> Layout:
         if "head_width" in node.attrs:
             return layout.scores(self.grid, node.shape, node.attrs["head_width"])
-        if node.op in (Op.INPUT, Op.MASK, Op.LINEAR, Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
+        if node.op in (Op.INPUT, Op.MASK, Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
             return layout.features(self.grid, node.shape)
+        if node.op is Op.REGROUP and self.regrouping is not None:
+            return layout.features(self.regrouping.grid, node.shape)
         source = self.layouts[node.inputs[0]]
+        if node.op is Op.LINEAR:
+            return layout.features(source.grid, node.shape)
         return rows.summed_layout(source) if node.op is Op.SUM else source
 
     def _input(self, source: np.ndarray, peak: float = 1.0) -> list[int]:
-        """Ask the client for these slots. Every layer's mask comes to the same few ciphertexts."""
-        keys = [part.tobytes() for part in source.astype(np.int32).reshape(-1, self.grid.slots)]
-        registers = [self.sources.setdefault(key, self.builder.register()) for key in keys]
+        """Ask each input for these slots. Every layer's mask comes to the same few ciphertexts."""
+        parts = source.astype(np.int32).reshape(-1, self.grid.rows * self.grid.columns)
+        registers = [self.sources.setdefault(p.tobytes(), self.builder.register()) for p in parts]
         self.peaks.update(dict.fromkeys(registers, peak))
         return registers
+
+    def _mask(self, own: Layout) -> list[int]:
+        tokens, is_scores = self.grid.rows, len(own.shape) == 3
+        token = own.index % tokens if is_scores else own.index // own.shape[1]
+        source = (own.index >= 0) * Wiring.mask_source(token)
+        if not is_scores or self.grid.batch == 1:
+            return self._input(source)
+        # A rotation costs far less than an input's bootstrap, and none waits for later layers.
+        blocks = []
+        for first in self._input(source[:, 0]):
+            blocks.append(first)
+            for _ in range(own.blocks - 1):
+                blocks.append(self.builder.rotate(blocks[-1], own.span * self.grid.stride))
+        return blocks
+
+    def _pieces(self, node: Node, inputs: int) -> tuple[int, int]:
+        """Return how many ciphertexts one piece of a weight matrix may make and read."""
+        own = self.layouts[node]
+        if self.grid.batch == 1:
+            return own.blocks, inputs
+        most = max(-(-self.width // own.grid.columns), STREAMED_BLOCKS)
+        return max(self.slices.get(node, most), STREAMED_BLOCKS), most
 
     def _emit(self, node: Node) -> list[int]:
         builder, attrs, own = self.builder, node.attrs, self.layouts[node]
@@ -110,10 +198,12 @@ class _Packer:
                 source = (own.index >= 0) * Wiring.hidden_source(own.index, tokens)
                 return self._input(source, node.peak)
             case Op.MASK:
-                token = own.index % tokens if len(node.shape) == 3 else own.index // node.shape[1]
-                return self._input((own.index >= 0) * Wiring.mask_source(token))
+                return self._mask(own)
+            case Op.REGROUP if self.regrouping is not None:
+                return self.regrouping.move(builder, inputs[0])
             case Op.LINEAR:
-                product = rows.dense(builder, inputs[0], attrs["weight"], node.shape[0] == 1)
+                pieces = self._pieces(node, len(inputs[0]))
+                product = rows.dense(builder, inputs[0], attrs["weight"], own, pieces)
                 return rows.affine(builder, product, own, one, attrs["bias"])
             case Op.AFFINE:
                 return rows.affine(builder, inputs[0], own, attrs["scale"], attrs["shift"])
@@ -122,7 +212,7 @@ class _Packer:
             case Op.FIRST_TOKEN:
                 return rows.first_token(builder, inputs[0])
             case Op.TOKEN_MEAN:
-                row = np.arange(self.grid.slots) // self.grid.columns
+                row = np.arange(tokens * self.grid.columns) // self.grid.columns
                 (shares,) = self._input(Wiring.share_source(row, tokens))
                 return rows.weighted_rows(builder, inputs[0], shares)
             case Op.SUM:
@@ -138,7 +228,7 @@ class _Packer:
                 return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])
             case Op.MIX:
                 weights = self.layouts[node.inputs[0]]
-                width = node.shape[1] // weights.shape[0]
+                width = node.shape[1] // weights.shape[0] // attrs.get("slices", 1)
                 return attention.mix(builder, inputs[0], inputs[1], weights, width)
         raise ValueError(f"{node.op} at {node.path} must be approximated before packing")
 
@@ -154,3 +244,10 @@ class _Packer:
             # A sum that fills more slots than the tensor does must not leak into the empty ones.
             right = list(map(self.builder.multiply_plain, right, own.constant(np.array(1.0))))
         return list(map(self.builder.add, left, right))
+
+
+def _projection(node: Node) -> Node:
+    """Return the weight matrix that makes a query, key or value."""
+    while node.op is not Op.LINEAR:
+        node = node.inputs[0]
+    return node

@@ -27,6 +27,7 @@ from itertools import product
 import numpy as np
 
 from fheformer.convert.pack.builder import Builder
+from fheformer.convert.pack.diagonals import Diagonals
 from fheformer.convert.pack.layout import Layout
 from fheformer.convert.pack.rows import column_sum, segment_sum
 
@@ -34,23 +35,37 @@ from fheformer.convert.pack.rows import column_sum, segment_sum
 def scores(
     builder: Builder, q: list[int], k: list[int], layout: Layout, width: int, scale: np.ndarray
 ) -> list[int]:
-    """`scale` * q k^T for heads of `width`, in `layout`. The scale may differ by head."""
+    """`scale` * q k^T for heads or slices of `width`, in `layout`. The scale may differ by head."""
     factors = layout.constant(scale)[:: layout.blocks]
+    groups = list(zip(_runs(q, len(factors)), _runs(k, len(factors)), factors, strict=True))
     if layout.shape[1] == 1:
         return [
-            segment_sum(builder, builder.multiply([(query, keys)]), width, factor)
-            for query, keys, factor in zip(q, k, factors, strict=True)
+            segment_sum(builder, builder.multiply(zip(queries, keys, strict=True)), width, factor)
+            for queries, keys, factor in groups
         ]
+    if len(q) > len(groups):
+        diagonals = Diagonals(builder, width)
+        return [block for queries, keys, _ in groups for block in diagonals.scores(queries, keys)]
     heads = _Heads(builder, width)
-    return [block for args in zip(q, k, factors, strict=True) for block in heads.scores(*args)]
+    return [block for (q0,), (k0,), factor in groups for block in heads.scores(q0, k0, factor)]
 
 
 def mix(builder: Builder, p: list[int], v: list[int], layout: Layout, width: int) -> list[int]:
-    """p v for heads of `width`, where p is in `layout`."""
+    """p v for heads or slices of `width`, where p is in `layout`."""
+    groups = list(zip(_runs(p, len(layout.index)), _runs(v, len(layout.index)), strict=True))
     if layout.shape[1] == 1:
-        return [column_sum(builder, builder.multiply([pair])) for pair in zip(p, v, strict=True)]
-    heads, blocks = _Heads(builder, width), layout.blocks
-    return [heads.mix(p[g * blocks : (g + 1) * blocks], group) for g, group in enumerate(v)]
+        pairs = [(weights, part) for (weights,), values in groups for part in values]
+        return [column_sum(builder, builder.multiply([pair])) for pair in pairs]
+    if len(v) > len(groups):
+        diagonals = Diagonals(builder, width)
+        return [part for group in groups for part in diagonals.mix(*group)]
+    heads = _Heads(builder, width)
+    return [heads.mix(weights, values) for weights, (values,) in groups]
+
+
+def _runs(registers: list[int], count: int) -> list[list[int]]:
+    size = len(registers) // count
+    return [registers[start : start + size] for start in range(0, len(registers), size)]
 
 
 class _Heads:
@@ -58,13 +73,14 @@ class _Heads:
         self.builder = builder
         self.width = width
         self.tokens, self.columns = builder.grid.rows, builder.grid.columns
+        self.stride = builder.grid.stride
         self.position = np.arange(self.columns) % width
         # A baby step costs about twice what a giant step does.
         self.babies = min(width, 1 << ((self.tokens.bit_length() - 2) // 2))
         giants = self.tokens // 2 // self.babies
         self.outer = 1 << ((giants.bit_length() - 1) // 2)
         self.inner = giants // self.outer
-        self.outer_step = self.inner * self.babies * self.columns
+        self.outer_step = self.inner * self.babies * self.stride
 
     def scores(self, q: int, k: int, factor: np.ndarray) -> list[int]:
         builder, aligned = self.builder, self._aligned(k)
@@ -140,13 +156,13 @@ class _Heads:
     def _aligned(self, y: int) -> list[list[int]]:
         """Return, for each inner step g, all Y_i rotated by g * B rows."""
         builder = self.builder
-        both = builder.join(y, builder.rotate(y, self.tokens // 2 * self.columns))
+        both = builder.join(y, builder.rotate(y, self.tokens // 2 * self.stride))
         skew = {
-            (0, 0, f * self.columns): self.position % self.tokens == f
+            (0, 0, f * self.stride): self.position % self.tokens == f
             for f in range(min(self.width, self.tokens))
         }
         # One column on and one row back, which undoes the skew of the column that it moves to.
-        steps = [self._shifted(builder.transform([both], skew)[0], 1 - self.columns)]
+        steps = [self._shifted(builder.transform([both], skew)[0], 1 - self.stride)]
         for _ in range(self.inner - 1):
-            steps.append([builder.rotate(step, self.babies * self.columns) for step in steps[-1]])
+            steps.append([builder.rotate(step, self.babies * self.stride) for step in steps[-1]])
         return steps

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import count
 from typing import Any
@@ -21,8 +22,8 @@ class Builder:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         self.path = ""
-        self.health: int | None = None  # the sum of all guards so far
-        self.guards = 0
+        self.units: dict[int, int] = {}  # as `together` groups them, by first output
+        self._tables: dict[tuple[object, ...], np.ndarray] = {}
         self._instructions: list[Instruction] = []
         self._registers = count()
 
@@ -33,6 +34,14 @@ class Builder:
         """Return what was emitted since the last call."""
         taken, self._instructions = self._instructions, []
         return taken
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """What is emitted inside will run in this order, with nothing in between."""
+        start = len(self._instructions)
+        yield
+        firsts = [instruction.outputs[0] for instruction in self._instructions[start:]]
+        self.units.update(dict.fromkeys(firsts, firsts[0]))
 
     def emit(self, op: Code, inputs: Sequence[int], outputs: int = 1, **attrs: Any) -> list[int]:
         results = [self.register() for _ in range(outputs)]
@@ -45,7 +54,7 @@ class Builder:
     def add_plain(self, x: int, constant: np.ndarray) -> int:
         if not constant.any():
             return x
-        return self.emit(Code.ADD_PLAIN, [x], constant=_shortest([constant]))[0]
+        return self.emit(Code.ADD_PLAIN, [x], constant=self._table([constant]))[0]
 
     def multiply_plain(self, x: int, factor: np.ndarray) -> int:
         return self.transform([x], {(0, 0, 0): factor})[0]
@@ -65,6 +74,9 @@ class Builder:
     def twice_real(self, x: int) -> int:
         return self.emit(Code.TWICE_REAL, [x])[0]
 
+    def twice_imaginary(self, x: int) -> int:
+        return self.emit(Code.TWICE_IMAGINARY, [x])[0]
+
     def window_sum(self, x: int, length: int, stride: int) -> int:
         """Each slot becomes the sum of `length` (a power of two) slots, `stride` apart."""
         for doubling in range(length.bit_length() - 1):
@@ -72,28 +84,28 @@ class Builder:
         return x
 
     def transform(self, inputs: Sequence[int], terms: Terms) -> list[int]:
-        indices = np.array(list(terms), dtype=np.int64)
+        indices = self._shared(np.array(list(terms), dtype=np.int64))
         outputs = int(indices[:, 0].max()) + 1
-        diagonals = _shortest(list(terms.values()))
+        diagonals = self._table(list(terms.values()))
         return self.emit(Code.TRANSFORM, inputs, outputs, terms=indices, diagonals=diagonals)
 
     def polynomial(self, x: int, coefficients: np.ndarray, least_guard: int, wide: bool) -> int:
         """Each ciphertext pays only for the highest degree among its own slots."""
         degree = int(np.flatnonzero(coefficients.any(axis=1)).max(initial=1))
         attrs = {
-            "coefficients": _shortest(coefficients[: degree + 1]),
+            "coefficients": self._table(coefficients[: degree + 1]),
             "guard_depth": max(guard_depth(degree, wide), least_guard),
         }
-        result, guard = self.emit(Code.POLYNOMIAL, [x], 2, **attrs)
-        self.health = guard if self.health is None else self.add(self.health, guard)
-        self.guards += 1
-        return result
+        return self.emit(Code.POLYNOMIAL, [x], 2, **attrs)[0]
 
+    def _table(self, rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """Return the rows as a table of their shortest common period, which encodes fastest."""
+        table = np.array(rows)
+        table = table.astype(np.result_type(table, np.float64))
+        while (half := table.shape[1] // 2) and np.array_equal(table[:, :half], table[:, half:]):
+            table = table[:, :half]
+        return self._shared(np.ascontiguousarray(table))
 
-def _shortest(rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    """Return the rows as a table of their shortest common period, which encodes fastest."""
-    table = np.array(rows)
-    table = table.astype(np.result_type(table, np.float64))
-    while (half := table.shape[1] // 2) and np.array_equal(table[:, :half], table[:, half:]):
-        table = table[:, :half]
-    return np.ascontiguousarray(table)
+    def _shared(self, table: np.ndarray) -> np.ndarray:
+        """Equal tables become one object, which a file stores once."""
+        return self._tables.setdefault((table.dtype, table.shape, table.tobytes()), table)

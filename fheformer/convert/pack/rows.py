@@ -9,11 +9,24 @@ from fheformer.convert.pack.layout import Axis, Layout
 from fheformer.ir.program import Code
 
 
-def dense(builder: Builder, x: list[int], weight: np.ndarray, single_row: bool) -> list[int]:
-    columns = builder.grid.columns
-    weights = np.ascontiguousarray(weight, dtype=np.float32)
-    attrs = {"weights": weights, "columns": columns, "cyclic": single_row, "folded": False}
-    return builder.emit(Code.DENSE, x, -(-len(weight) // columns), **attrs)
+def dense(
+    builder: Builder, x: list[int], weight: np.ndarray, layout: Layout, most: tuple[int, int]
+) -> list[int]:
+    """In pieces of at most `most` ciphertexts out and in, so that neither side is whole at once."""
+    grid, results = layout.grid, []
+    cyclic = layout.shape[0] == grid.batch == 1
+    attrs = {"columns": grid.columns, "cyclic": cyclic, "folded": False}
+    height, width = (blocks * grid.columns for blocks in most)
+    for rows in np.split(weight, range(height, len(weight), height)):
+        sums: list[int] = []
+        for start in range(0, len(x), most[1]):
+            piece = np.ascontiguousarray(rows[:, start * grid.columns :][:, :width], np.float32)
+            inputs, outputs = x[start : start + most[1]], -(-len(rows) // grid.columns)
+            with builder.together():
+                products = builder.emit(Code.DENSE, inputs, outputs, weights=piece, **attrs)
+                sums = list(map(builder.add, sums, products)) if sums else products
+        results += sums
+    return results
 
 
 def affine(
@@ -26,11 +39,13 @@ def affine(
 
 def column_sum(builder: Builder, x: int) -> int:
     """Every row becomes the sum of all rows."""
-    return builder.window_sum(x, builder.grid.rows, builder.grid.columns)
+    return builder.window_sum(x, builder.grid.rows, builder.grid.stride)
 
 
 def segment_sum(builder: Builder, x: int, span: int, factor: np.ndarray) -> int:
     """Every aligned run of `span` slots becomes its sum times the factor at its start."""
+    if span == 1 and np.all(factor == 1):
+        return x
     starts = np.arange(len(factor)) % span == 0
     total = builder.multiply_plain(builder.window_sum(x, span, 1), factor * starts)
     return builder.window_sum(total, span, -1)
@@ -54,24 +69,28 @@ def last_axis_sum(builder: Builder, x: list[int], layout: Layout, scale: np.ndar
     factors = layout.summed().constant(scale)
     if summed.axis is Axis.REPEATED:
         return [segment_sum(builder, g, span, f) for g, f in zip(groups, factors, strict=True)]
-    column = np.arange(factors.shape[1]) % span
-    terms = {
-        (g // span, g, -(g % span)): factor * (column == g % span)
-        for g, factor in enumerate(factors)
-    }
-    return builder.transform([builder.window_sum(group, span, 1) for group in groups], terms)
+    column, shared, gathered = np.arange(factors.shape[1]) % span, layout.shared, []
+    for start in range(0, len(groups), shared):
+        sums = [builder.window_sum(group, span, 1) for group in groups[start : start + shared]]
+        terms = {(0, g, -g): factors[start + g] * (column == g) for g in range(len(sums))}
+        gathered += builder.transform(sums, terms)
+    return gathered
 
 
 def spread(builder: Builder, sums: list[int], layout: Layout) -> list[int]:
     """From `layout.gathered()` to `layout.summed()`."""
-    span = layout.span
+    span, groups = layout.span, []
+    if span == 1:
+        return sums
     starts = np.arange(span) == 0
-    terms = {(g, g // span, g % span): starts for g in range(len(layout.index))}
-    return [builder.window_sum(group, span, -1) for group in builder.transform(sums, terms)]
+    for gathered in sums:
+        count = min(layout.shared, len(layout.index) - len(groups))
+        groups += builder.transform([gathered], {(g, 0, g): starts for g in range(count)})
+    return [builder.window_sum(group, span, -1) for group in groups]
 
 
 def first_token(builder: Builder, x: list[int]) -> list[int]:
-    first_row = np.arange(builder.grid.slots) < builder.grid.columns
+    first_row = np.arange(builder.grid.slots) < builder.grid.stride
     return [column_sum(builder, builder.multiply_plain(block, first_row)) for block in x]
 
 

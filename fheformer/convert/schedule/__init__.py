@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from fheformer import _native
 from fheformer.convert.pack import PackedGraph, head_width, pack
+from fheformer.convert.pack.arrange import slice_heads
 from fheformer.convert.rewrite import power_of_two
+from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.forecast import forecast
 from fheformer.convert.schedule.levels import assemble
-from fheformer.convert.schedule.placement import place_bootstraps
+from fheformer.convert.schedule.placement import Placement, place_bootstraps
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.graph import Graph
 from fheformer.ir.program import Program
@@ -37,7 +39,12 @@ class Plan:
         return self.forecast.work + _KEY_LIMB_PRICE * self.forecast.key_memory_bytes / limb
 
 
-def schedule(graph: Graph, insecure_log_degree: int | None = None, packets: bool = True) -> Plan:
+def schedule(
+    graph: Graph,
+    insecure_log_degree: int | None = None,
+    packets: bool = True,
+    batching: Batching | None = None,
+) -> Plan:
     """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
@@ -49,38 +56,50 @@ def schedule(graph: Graph, insecure_log_degree: int | None = None, packets: bool
     except (TypeError, ValueError) as error:
         raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
 
-    plans = (
-        _plan(packed, costs, packets)
-        for packed in _packings(graph, 1 << (log_degree - 1))
-        for costs in chains
-    )
-    best = min((plan for plan in plans if plan), key=lambda plan: plan.price, default=None)
-    if best is None:
+    batching, slots, best = batching or Batching(), 1 << (log_degree - 1), None
+    for batch in batching.sizes(slots, graph.tokens):
+        plan = _cheapest(graph, batch, chains, packets)
+        if best is not None and not batching.fits(plan.forecast):
+            break
+        best = min(plan, best or plan, key=lambda p: batching.cost(p.forecast, p.wiring.batch))
+    assert best is not None
+    return best
+
+
+def _cheapest(graph: Graph, batch: int, chains: list[CostModel], packets: bool) -> Plan:
+    found = []
+    for packed in _packings(graph, chains[0].parameters.slots, batch):
+        placed = zip(place_bootstraps(packed, chains), chains, strict=True)
+        found += [(packed, placement, costs) for placement, costs in placed if placement]
+        if batch > 1:  # whose programs are long, and whose keys hardly count
+            found = sorted(found, key=lambda way: way[1].time)[:1]
+    if not found:
         raise ConversionError(
             f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise --tolerance, or mark "
             "fewer tensors of a custom approximation as precise"
         )
-    return best
+    return min((_plan(*way, packets) for way in found), key=lambda plan: plan.price)
 
 
-def _packings(graph: Graph, slots: int) -> Iterator[PackedGraph]:
+def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
     """Wider rows mean fewer ciphertexts; narrower ones, sparser bootstraps."""
     widths = [node.shape[1] for node in graph.nodes() if len(node.shape) == 2]
-    narrowest, most = max(head_width(graph), 2), slots // graph.tokens
-    if most < narrowest:
+    narrowest, most = max(head_width(graph), 2), slots // graph.tokens // batch
+    if most < narrowest and batch == 1:
         raise ConversionError(
             f"{graph.tokens} tokens with heads {narrowest} wide do not fit in {slots} slots: "
             f"use --max-length {slots // narrowest} or less"
         )
-    for columns in sorted({min(power_of_two(width), most) for width in (widths[0], max(widths))}):
-        yield pack(graph, max(columns, narrowest))
+    for width in sorted({min(power_of_two(width), most) for width in (widths[0], max(widths))}):
+        columns = min(max(width, narrowest), most)
+        if columns >= narrowest:
+            yield pack(graph, columns, batch)
+        if batch > 1:
+            yield pack(slice_heads(graph, columns), columns, batch, regroup=True)
 
 
-def _plan(packed: PackedGraph, costs: CostModel, packets: bool) -> Plan | None:
-    refreshes = place_bootstraps(packed, costs)
-    if refreshes is None:
-        return None
-    program = assemble(packed, refreshes, costs, packets)
+def _plan(packed: PackedGraph, placement: Placement, costs: CostModel, packets: bool) -> Plan:
+    program = assemble(packed, placement.refreshes, costs, packets)
     wiring = replace(
         packed.wiring, levels=program.input_levels, packet_bounds=program.packet_bounds
     )

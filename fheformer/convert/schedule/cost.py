@@ -98,9 +98,15 @@ class CostModel:
         self.bootstrap = cache(self._bootstrap)
         self._series = cache(self._series_cost)
         self._dense = cache(self._dense_cost)
+        self._known: dict[tuple[object, ...], Cost] = {}
 
     def instruction(self, instruction: Instruction, level: int) -> Cost:
         """Return the cost with the result at `level`."""
+        if (key := (*instruction.kind, level)) not in self._known:
+            self._known[key] = self._instruction(instruction, level)
+        return self._known[key]
+
+    def _instruction(self, instruction: Instruction, level: int) -> Cost:
         attrs, inputs, outputs = instruction.attrs, len(instruction.inputs), instruction.outputs
         low = _native.BASE_PRIMES + instruction.input_level(level)
         basis = self._basis(low)
@@ -111,7 +117,7 @@ class CostModel:
                 return basis.switch(False)
             case Code.JOIN:
                 return basis.join
-            case Code.TWICE_REAL:
+            case Code.TWICE_REAL | Code.TWICE_IMAGINARY:
                 return basis.twice_real()
             case Code.DENSE:
                 folded = self.folds(instruction, level)
@@ -134,6 +140,8 @@ class CostModel:
 
     def folds(self, dense: Instruction, level: int) -> bool:
         """Say whether a weight matrix is cheaper folded, with its result at `level`."""
+        if dense.attrs["columns"] == 1:
+            return False
         low = _native.BASE_PRIMES + dense.input_level(level)
         plain, folded = (self._dense(*_dense_shape(dense), low, way) for way in (False, True))
         return folded.time < plain.time
@@ -169,6 +177,7 @@ class CostModel:
             + encodes * size * (_ENCODING + 1.5 * limbs)
         )
         scratch = 2 * limbs * (rows + 3) + 2 * counts.decompositions * basis.limbs + 3 * size
+        scratch -= 2 * outputs * (basis.limbs - 1)  # the sums become the outputs
         return Cost(time, rotations, scratch)
 
     def _dense_cost(

@@ -18,20 +18,23 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     steps = [costs.instruction(step, step.level) for step in program.instructions]
 
     sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
+    if program.packet_bounds:
+        sizes = dict.fromkeys(sizes, 2)
     depths = dict.fromkeys(sizes, 0)
-    peak = 0.0
+    alive = peak = least = float(sum(sizes.values()))
     for instruction, cost, dying in zip(
         program.instructions, steps, program.last_uses(), strict=True
     ):
-        instruction.work = round(cost.time, 1)
+        instruction.work, instruction.scratch = round(cost.time, 1), round(cost.scratch, 1)
         depth = max(depths[register] for register in instruction.inputs)
         for register in instruction.outputs:
             is_result = register in instruction.results
             sizes[register] = 2 * (base + instruction.level * is_result)
             depths[register] = depth + instruction.depth * (instruction.op is not Code.LOWER)
-        peak = max(peak, sum(sizes.values()) + cost.scratch)
-        for register in dying:
-            del sizes[register]
+        alive += sum(sizes[register] for register in instruction.outputs)
+        touched = sum(sizes[register] for register in {*instruction.inputs, *instruction.outputs})
+        peak, least = max(peak, alive + cost.scratch), max(least, touched + cost.scratch)
+        alive -= sum(map(sizes.pop, dying))
 
     periods = {step.attrs["period"] for step in program.instructions if step.op in REFRESHES}
     primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
@@ -41,6 +44,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     if program.packet_bounds:
         sent = [1] * -(-len(sent) * program.slots // parameters.degree)
     shrunk = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
+    constants = {id(value): value for step in program.instructions for value in step.attrs.values()}
     return Forecast(
         key_specs=specs,
         depth=max(depths[register] for register in program.outputs),
@@ -52,9 +56,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         response_bytes=sum(parameters.shrunk_bytes(**shape) for shape in shrunk),
         key_memory_bytes=limb * sum(map(parameters.key_limbs, specs)),
         working_memory_bytes=int(limb * (peak + tables)),
-        weight_bytes=sum(
-            getattr(value, "nbytes", 0)
-            for step in program.instructions
-            for value in step.attrs.values()
-        ),
+        weight_bytes=sum(getattr(value, "nbytes", 0) for value in constants.values()),
+        least_memory_bytes=int(limb * (least + tables)),
+        table_bytes=int(limb * tables),
     )

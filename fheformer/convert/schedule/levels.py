@@ -10,6 +10,7 @@ from itertools import count
 from fheformer import _native
 from fheformer.convert.pack import PackedGraph
 from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.order import on_demand
 from fheformer.convert.schedule.placement import Refresh
 from fheformer.ir.graph import Node
 from fheformer.ir.program import Code, Instruction, Program
@@ -30,6 +31,10 @@ def assemble(
     inputs = [next(fresh) if packets else register for register in packed.inputs]
     instructions = _expansions(packed, inputs) if packets else []
     instructions += _with_bootstraps(packed, set(refreshes), fresh)
+    if packed.grid.batch > 1:
+        wanted = (register for step in packed.epilogue for register in step.inputs)
+        instructions = on_demand(instructions, packed.units, wanted)
+    instructions = _with_epilogue(instructions, packed, fresh)
 
     needed: dict[int, int] = defaultdict(int)
     for instruction in reversed(instructions):
@@ -82,9 +87,9 @@ def _with_bootstraps(
                 old, current[source] = current[source], [next(fresh) for _ in current[source]]
                 attrs = {**_kind(by_node[source].period), "bound": _bound(source.peak)}
                 instructions += [
-                    Instruction(Code.BOOTSTRAP, old[i : i + 2], new, attrs, path=source.path)
-                    for i in range(0, len(old), 2)
-                    for new in [current[source][i : i + 2]]
+                    Instruction(Code.BOOTSTRAP, old[pair], new, attrs, path=source.path)
+                    for pair in by_node[source].pairs()
+                    for new in [current[source][pair]]
                 ]
             names.update(zip(by_node[source].registers, current[source], strict=True))
         instructions += [
@@ -92,7 +97,27 @@ def _with_bootstraps(
             for step in entry.instructions
         ]
         current[entry.node] = [names.get(register, register) for register in entry.registers]
-    return instructions + [replace(step) for step in packed.epilogue]
+    return instructions
+
+
+def _with_epilogue(
+    instructions: list[Instruction], packed: PackedGraph, fresh: Iterator[int]
+) -> list[Instruction]:
+    """Each guard joins its sum as soon as it exists."""
+    sums: dict[int, int] = {}
+    result = []
+    for step in instructions:
+        result.append(step)
+        if step.op is Code.POLYNOMIAL:
+            guard = total = step.outputs[1]
+            if (tally := packed.tallies[guard]) in sums:
+                total = next(fresh)
+                result.append(Instruction(Code.ADD, [sums[tally], guard], [total], path=step.path))
+            sums[tally] = total
+    return result + [
+        replace(step, inputs=[sums.get(register, register) for register in step.inputs])
+        for step in packed.epilogue
+    ]
 
 
 class _Writer:

@@ -7,15 +7,19 @@ bootstrap raises only as far as they need.
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from fheformer.convert.pack import PackedGraph, PackedNode
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.ir.graph import Node
+from fheformer.ir.program import Instruction
 
 _BEAM = 96
 
@@ -24,57 +28,90 @@ Refresh = tuple[Node, Node]
 
 
 @dataclass(frozen=True)
-class _State:
+class Placement:
     time: float
     refreshes: tuple[Refresh, ...] = ()
 
 
-class _Step:
-    """One node's cost, and the levels that it asks of its inputs, as functions of its own level."""
+class _Demand(NamedTuple):
+    """A level, as a function of the node's own."""
 
-    def __init__(self, packed: PackedNode, sources: list[PackedNode], costs: CostModel) -> None:
-        self.packed, self.sources, self.costs = packed, sources, costs
-        self.at = cache(self._at)
+    above: int = -(1 << 16)
+    least: int = 0
 
-    def _at(self, level: int) -> tuple[float, list[int]] | None:
-        needed, time = dict.fromkeys(self.packed.registers, level), 0.0
-        for instruction in reversed(self.packed.instructions):
-            own = max(needed.get(result, 0) for result in instruction.results)
-            before = instruction.input_level(own)
-            if before > self.costs.parameters.levels:
+    def at(self, level: int) -> int:
+        return max(level + self.above, self.least)
+
+    @classmethod
+    def highest(cls, demands: Iterable[_Demand]) -> _Demand:
+        return cls(*map(max, zip(*demands, strict=True)))
+
+
+class _Outline:
+    """One node's instructions by kind and level, of which a batch has few among thousands."""
+
+    def __init__(self, packed: PackedNode, sources: list[PackedNode]) -> None:
+        needed = defaultdict(_Demand, dict.fromkeys(packed.registers, _Demand(0)))
+        self.alike: dict[tuple[_Demand, object], list[Instruction]] = defaultdict(list)
+        for step in reversed(packed.instructions):
+            own = _Demand.highest(needed[result] for result in step.results)
+            self.alike[own, step.kind].append(step)
+            before = _Demand(own.above + step.depth, step.input_level(own.least))
+            for register in step.inputs:
+                if (known := needed.setdefault(register, before)) != before:
+                    needed[register] = _Demand.highest((known, before))
+        self.inputs = [_Demand.highest(needed[r] for r in source.registers) for source in sources]
+
+    def at(self, costs: CostModel, level: int) -> tuple[float, list[int]] | None:
+        """Return the node's cost, and the levels that it asks of its inputs."""
+        time = 0.0
+        for (own, _), steps in self.alike.items():
+            if steps[0].input_level(own.at(level)) > costs.parameters.levels:
                 return None
-            time += self.costs.instruction(instruction, own).time
-            for register in instruction.inputs:
-                needed[register] = max(needed.get(register, 0), before)
-        return time, [max(needed.get(r, 0) for r in source.registers) for source in self.sources]
+            time += len(steps) * costs.instruction(steps[0], own.at(level)).time
+        return time, [demand.at(level) for demand in self.inputs]
 
 
-def place_bootstraps(packed: PackedGraph, costs: CostModel) -> tuple[Refresh, ...] | None:
-    """Return the cheapest refreshes found, or None if the chain is too short for some node."""
+def place_bootstraps(packed: PackedGraph, chains: Iterable[CostModel]) -> list[Placement | None]:
+    """Return the cheapest refreshes found for each chain; None if it is too short for some node."""
+    by_node = {entry.node: entry for entry in packed.nodes}
+    outlines = {
+        node: _Outline(entry, [by_node[source] for source in _computed_inputs(node)])
+        for node, entry in by_node.items()
+    }
+    return [_search(packed, outlines, costs) for costs in chains]
+
+
+def _computed_inputs(node: Node) -> list[Node]:
+    return [source for source in dict.fromkeys(node.inputs) if source.inputs]
+
+
+def _search(
+    packed: PackedGraph, outlines: Mapping[Node, _Outline], costs: CostModel
+) -> Placement | None:
     by_node = {entry.node: entry for entry in packed.nodes}
     levels = costs.parameters.levels
 
     @cache
     def refresh_time(node: Node, level: int) -> float:
-        pairs, odd = divmod(len(by_node[node].registers), 2)
-        pair, single = (costs.bootstrap(by_node[node].period, level, n).time for n in (2, 1))
-        return pairs * pair + odd * single
+        entry = by_node[node]
+        pair, single = (costs.bootstrap(entry.period, level, n).time for n in (2, 1))
+        return len(entry.registers) // entry.run * (entry.run // 2 * pair + entry.run % 2 * single)
 
     live = [packed.nodes[-1].node]
-    beam: dict[tuple[int, ...], _State] = {(0,): _State(0.0)}
+    beam: dict[tuple[int, ...], Placement] = {(0,): Placement(0.0)}
     for entry in reversed(packed.nodes):
         node = entry.node
         if not node.inputs:
             continue  # the client encrypts at any level
-        sources = [source for source in dict.fromkeys(node.inputs) if source.inputs]
-        step = _Step(entry, [by_node[source] for source in sources], costs)
+        sources, step = _computed_inputs(node), cache(partial(outlines[node].at, costs))
         choices = [(False, True) if source.refreshable else (False,) for source in sources]
         after, live = live, list(dict.fromkeys(n for n in live + sources if n is not node))
 
-        found: dict[tuple[int, ...], _State] = {}
+        found: dict[tuple[int, ...], Placement] = {}
         for demands, state in beam.items():
             needed = dict(zip(after, demands, strict=True))
-            if (outcome := step.at(needed.pop(node))) is None:
+            if (outcome := step(needed.pop(node))) is None:
                 continue
             for source, level in zip(sources, outcome[1], strict=True):
                 needed[source] = max(needed.get(source, 0), level)
@@ -83,16 +120,16 @@ def place_bootstraps(packed: PackedGraph, costs: CostModel) -> tuple[Refresh, ..
                 time = state.time + outcome[0] + sum(refresh_time(s, needed[s]) for s in cut)
                 key = tuple(0 if n in cut else needed[n] for n in live)
                 if key not in found or time < found[key].time:
-                    found[key] = _State(time, state.refreshes + tuple((node, s) for s in cut))
+                    found[key] = Placement(time, state.refreshes + tuple((node, s) for s in cut))
         if not found:
             return None
         beam = _prune(found, [refresh_time(n, levels) / levels for n in live])
-    return min(beam.values(), key=lambda state: state.time).refreshes
+    return min(beam.values(), key=lambda state: state.time)
 
 
 def _prune(
-    states: dict[tuple[int, ...], _State], level_prices: list[float]
-) -> dict[tuple[int, ...], _State]:
+    states: dict[tuple[int, ...], Placement], level_prices: list[float]
+) -> dict[tuple[int, ...], Placement]:
     """Drop states that another beats in time and in every level, then keep the most promising."""
     keys = list(states)
     demands = np.array(keys, dtype=np.int8).reshape(len(keys), -1)

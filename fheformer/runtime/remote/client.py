@@ -65,16 +65,18 @@ class RemoteClient(Client):
     ) -> Outputs:
         """Encrypt, have the server evaluate, and decrypt."""
         check_policy(on_out_of_range)
-        results = []
+        results, spoiled = [], []
         for part in self.split(as_tokens(self._model.embedder, texts, text_pair, truncate)):
-            results += self.decrypt(self.evaluate(self.encrypt(part))).results
-        return Outputs(results, self._model.wiring.results.shape, on_out_of_range)
+            outputs = self.decrypt(self.evaluate(self.encrypt(part)))
+            results += outputs.results
+            spoiled += outputs.spoiled
+        return Outputs(results, self._model.wiring.results.shape, on_out_of_range, spoiled=spoiled)
 
     def split(self, tokens: Tokens) -> list[Tokens]:
         """Return parts that each fit in one request."""
         most = min(self._number(self.served, "max_request_bytes"), _REQUEST_BYTES) * 0.99
-        size = int(most // self.info.forecast.request_bytes)
-        return list(tokens.batches(min(max(size, 1), MOST_INPUTS)))
+        batches = max(int(most // self.info.forecast.request_bytes), 1)
+        return list(tokens.batches(min(batches * self.info.batch_size, MOST_INPUTS)))
 
     def evaluate(self, request: Request) -> Response:
         """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C."""
