@@ -15,10 +15,13 @@ import numpy as np
 
 from fheformer.bench.peer import NotTimedError
 from fheformer.model import FHEModel, is_converted, load_plain
+from fheformer.runtime.model_files import load_info
 
 _PAIR = ("how do vaccines work", "Vaccines train the immune system to recognise a germ.")
 _BERT_BASE = "google-bert/bert-base-uncased"
 _POOLED = {"task": "feature-extraction", "pooling": "pooler"}
+_TWO_LAYER = "cross-encoder/ms-marco-TinyBERT-L2-v2"
+_BATCHED = {"batch_size": "auto"}
 _STUDENT_TEXTS = 160
 
 
@@ -28,11 +31,13 @@ class Model:
     tokens: int
     options: dict[str, Any]
     student: bool = False
+    layers: int | None = None  # the first so many, if not all
 
     def convert(self, folder: Path) -> None:
         if not self.student:
+            source = self.source if self.layers is None else self._cut(f"{folder}-checkpoint")
             options = {"max_length": self.tokens, **self.options}
-            FHEModel.from_pretrained(self.source, **options).save_pretrained(folder)
+            FHEModel.from_pretrained(source, **options).save_pretrained(folder)
             return
         from fheformer.convert.corpus import builtin_texts  # these import torch
         from fheformer.convert.trace import trace
@@ -45,12 +50,23 @@ class Model:
         distill(self.source, student, texts, settings=settings, **self.options)
         FHEModel.from_pretrained(student, tolerance=None).save_pretrained(folder)
 
+    def _cut(self, folder: str) -> str:
+        from transformers import AutoModel, AutoTokenizer
+
+        AutoModel.from_pretrained(self.source, num_hidden_layers=self.layers).save_pretrained(
+            folder
+        )
+        AutoTokenizer.from_pretrained(self.source).save_pretrained(folder)
+        return folder
+
 
 MODELS = {
     "bert-base": Model(_BERT_BASE, 128, _POOLED),
     "bert-base-bpmax": Model(_BERT_BASE, 128, _POOLED, student=True),
+    "bert-base-layer": Model(_BERT_BASE, 128, {"task": _POOLED["task"], **_BATCHED}, layers=1),
     "distilbert": Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 32, {}),
-    "two-layer": Model("cross-encoder/ms-marco-TinyBERT-L2-v2", 32, {}),
+    "two-layer": Model(_TWO_LAYER, 32, {}),
+    "two-layer-batch": Model(_TWO_LAYER, 32, _BATCHED),
 }
 
 
@@ -69,7 +85,11 @@ class Runs:
         if not is_converted(folder := self._folder / name):
             print(f"Converting {name}", file=sys.stderr)
             MODELS[name].convert(folder)
-        options = ["--text", _PAIR[0], "--text-pair", _PAIR[1], "--backend", backend]
+        size, inputs = load_info(folder).batch_size, Path(self._temporary.name, "inputs.tsv")
+        # A full batch, of mixed lengths.
+        rows = (f"{_PAIR[0]}\t{_PAIR[1].rsplit(' ', row % 8)[0]}\n" for row in range(size))
+        inputs.write_text("".join(["text\ttext_pair\n", *rows]))
+        options = ["--input", str(inputs), "--backend", backend]
         options += ["--threads", str(threads), "--json"]
         options += ["--profile", f"{folder}-{threads}.json"] * (backend == "native")
         command = [sys.executable, "-m", "fheformer", "run", str(folder), *options]
@@ -81,12 +101,17 @@ class Runs:
                 f"{done.returncode}"
             )
         report = json.loads(done.stdout)
-        ours, plain = (report["results"][0][key] for key in ("logits", "reference_logits"))
+        errors = [
+            float(np.abs(np.subtract(result["logits"], plain)).max())
+            for result in report["results"]
+            if (plain := result["reference_logits"]) is not None
+        ]
         profile = report.get("profile", {})
         return {
-            "seconds": report["seconds"]["evaluate"],
+            "seconds": report["seconds"]["evaluate"] / size,
+            "batch_size": size,
             "keygen_seconds": report["seconds"]["keygen"],
-            "error": None if plain is None else float(np.abs(np.subtract(ours, plain)).max()),
+            "error": max(errors, default=None),
             "key_bytes": report["bytes"]["evaluation_keys"],
             **{key: report[key] for key in ("log_qp", "bootstraps", "peak_memory_bytes")},
             "profile": {key: value for key, value in profile.items() if key != "trace"},

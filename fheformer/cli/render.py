@@ -197,6 +197,7 @@ def _details(row: Report, side: str = "") -> str:
     else:
         memory = _size(row[side + "peak_memory_bytes"])
         costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
+        costs += [f"per input of {row['batch_size']}"] * (row["batch_size"] > 1)
     error = row[side + "error"]
     return ", ".join(costs if error is None else [*costs, f"off by {error:.2g}"])
 
