@@ -134,6 +134,23 @@ class Executor:
     ) -> tuple[list[bytes], list[float], int, dict[int, float]]:
         """The outputs, and the rest of a `Measurement`: seconds, key switches and loops."""
 
+class Evaluation:
+    """One batch, step by step. With a `start`, its live registers await `restore`."""
+
+    def __init__(self, executor: Executor, request: Sequence[bytes], start: int = 0) -> None: ...
+    def run(self, end: int, progress: Callable[[int], object] | None = None) -> None:
+        """Run the instructions before `end`. What they read must be in memory."""
+
+    def live(self) -> list[int]:
+        """The registers that are written and still needed. Inputs stay in the request."""
+
+    def saved_size(self, register: int) -> int: ...
+    def save(self, register: int) -> bytes: ...
+    def drop(self, register: int) -> None: ...
+    def restore(self, register: int, data: bytes) -> None: ...
+    def output(self, index: int) -> bytes: ...
+    def measurement(self) -> tuple[list[float], int, dict[int, float]]: ...
+
 class OfflineProduct:
     """One party of csrc/ckks/offline_product.hpp, with a new secret. Matrices are int64."""
 

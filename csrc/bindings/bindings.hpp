@@ -56,6 +56,7 @@ std::function<void(size_t)> reporter(const py::object& callback);
 void bind_parameters(py::module_& module);
 void bind_keys(py::module_& module);
 void bind_program(py::module_& module);
+void bind_evaluation(py::module_& module);
 void bind_offline_product(py::module_& module);
 void bind_series(py::module_& module);
 

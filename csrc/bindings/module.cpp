@@ -22,6 +22,7 @@ PYBIND11_MODULE(_native, module) {
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);
+  fheformer::bindings::bind_evaluation(module);
   fheformer::bindings::bind_offline_product(module);
   fheformer::bindings::bind_series(module);
 }

@@ -1,17 +1,10 @@
-// Programs, which cross from Python once, and their execution.
-#include "bindings/bindings.hpp"
-#include "executor/executor.hpp"
+// Programs, which cross from Python once.
+#include "bindings/owned_program.hpp"
 
 namespace fheformer::bindings {
 namespace {
 
 using namespace py::literals;
-
-// The program reads its tables in place, so they are held with it.
-struct OwnedProgram {
-  std::vector<py::object> arrays;
-  Program program;
-};
 
 template <class T>
 Array<T> matrix(const py::handle& source) {
@@ -123,49 +116,6 @@ OwnedProgram make_program(const Parameters& parameters, std::vector<size_t> inpu
           Program(parameters, std::move(input_levels), std::move(read), std::move(outputs))};
 }
 
-std::vector<Ciphertext> read_request(const Context& context, const Program& program,
-                                     const std::vector<ConstBytes>& blobs) {
-  const std::vector<size_t>& levels = program.input_levels();
-  const size_t period = program.packet_period();
-  const size_t each = period == 0 ? 1 : inputs_per_packet(context.parameters, period);
-  if (blobs.size() != (levels.size() + each - 1) / each)
-    throw std::invalid_argument("the number of ciphertexts is wrong");
-  std::vector<Ciphertext> inputs;
-  for (size_t i = 0; i < levels.size(); ++i) {
-    const Basis basis = period == 0 ? at_level(levels[i]) : kLowest;
-    Ciphertext x = read_ciphertext(context, basis.low, true, blobs[i / each]);
-    inputs.push_back(period == 0 ? std::move(x) : select_pair(context, x, i % each / 2));
-  }
-  return inputs;
-}
-
-py::bytes write_output(const Context& context, const Ciphertext& output,
-                       const std::optional<OutputShape>& shape) {
-  if (shape) {
-    return make_bytes(shape->bytes(context.parameters),
-                      [&, own = *shape](Bytes out) { write_shrunk(context, output, own, out); });
-  }
-  return make_bytes(ciphertext_size(context.parameters, kResponsePrimes, false),
-                    [&](Bytes out) { write_ciphertext(context, output, kResponsePrimes, out); });
-}
-
-py::tuple run(Executor& executor, const std::vector<py::bytes>& request,
-              const py::object& progress) {
-  const Context& context = executor.context();
-  const Program& program = executor.program();
-  std::vector<ConstBytes> blobs(request.size());
-  std::ranges::transform(request, blobs.begin(), view);
-
-  const auto report = reporter(progress);
-  const Executor::Result result =
-      interruptibly([&] { return executor.run(read_request(context, program, blobs), report); });
-  py::list response;
-  for (size_t i = 0; i < result.outputs.size(); ++i)
-    response.append(
-        write_output(context, result.outputs[i], program.shape_of(program.outputs()[i])));
-  return py::make_tuple(response, result.seconds, result.key_switches, result.loop_seconds);
-}
-
 // (terms, decompositions, baby rotations, giant rotations, period)
 using Counts = std::tuple<size_t, size_t, size_t, size_t, size_t>;
 
@@ -215,15 +165,6 @@ void bind_program(py::module_& module) {
           specs.push_back(to_spec(id, basis));
         return specs;
       });
-
-  py::class_<Executor>(module, "Executor")
-      .def(py::init(
-               [](const Context& context, const OwnedProgram& owned, const EvaluationKeys& keys) {
-                 return std::make_unique<Executor>(context, owned.program, keys);
-               }),
-           "context"_a, "program"_a, "keys"_a, py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
-           py::keep_alive<1, 4>())
-      .def("run", &run, "request"_a, "progress"_a = py::none());
 }
 
 }  // namespace fheformer::bindings

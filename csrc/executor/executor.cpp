@@ -1,7 +1,5 @@
 #include "executor/executor.hpp"
 
-#include <algorithm>
-#include <chrono>
 #include <stdexcept>
 
 namespace fheformer {
@@ -112,64 +110,17 @@ struct Step {
 }  // namespace
 
 Executor::Executor(const Context& context, const Program& program, const EvaluationKeys& keys)
-    : context_(&context),
-      program_(&program),
-      keys_(&keys),
-      last_use_(program.input_levels().size()) {
+    : context_(&context), program_(&program), keys_(&keys) {
   if (program.parameters() != context.parameters || keys.parameters() != context.parameters ||
       !keys.covers(program.key_plan())) {
     throw std::invalid_argument("the evaluation keys do not fit this program");
   }
-  const std::vector<Instruction>& instructions = program.instructions();
-  for (size_t index = 0; index < instructions.size(); ++index) {
-    last_use_.resize(last_use_.size() + instructions[index].outputs.size(), index);
-    for (const size_t input : instructions[index].inputs) last_use_[input] = index;
-  }
-  for (const size_t output : program.outputs()) last_use_[output] = instructions.size();
 }
 
-Executor::Result Executor::run(std::vector<Ciphertext> inputs,
-                               const std::function<void(size_t)>& progress) {
-  const std::vector<size_t>& levels = program_->input_levels();
-  const auto basis = [packed = program_->packet_period() != 0](size_t level) {
-    return packed ? kLowest : at_level(level);
-  };
-  if (!std::ranges::equal(inputs, levels, {}, &Ciphertext::basis, basis)) {
-    throw std::invalid_argument("the ciphertexts are not the program's inputs in number or level");
-  }
-  const std::scoped_lock lock(running_);
-  const Evaluator evaluator(*context_, *keys_);
-  std::vector<Ciphertext> registers = std::move(inputs);
-  registers.resize(last_use_.size());
-
-  Result result;
-  context_->ring.threads().take_loop_seconds();
-  for (const Instruction& instruction : program_->instructions()) {
-    const auto start = std::chrono::steady_clock::now();
-    Step step{evaluator, bootstrappers_, instruction, {}};
-    for (const size_t input : instruction.inputs) step.inputs.push_back(&registers[input]);
-    std::ranges::move(std::visit(step, instruction.operation), &registers[instruction.outputs[0]]);
-    for (const auto* ids : {&instruction.inputs, &instruction.outputs}) {
-      for (const size_t id : *ids) {
-        if (last_use_[id] == result.seconds.size()) registers[id] = {};
-      }
-    }
-    result.seconds.push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-    if (progress) progress(result.seconds.size());
-  }
-
-  result.loop_seconds = context_->ring.threads().take_loop_seconds();
-  for (const size_t output : program_->outputs()) {
-    const Ciphertext& value = registers[output];
-    const Primes primes = context_->parameters.primes(value.basis);
-    result.outputs.push_back(
-        {{context_->ring.copy(value.polys[0], primes), context_->ring.copy(value.polys[1], primes)},
-         value.basis,
-         value.scale});
-  }
-  result.key_switches = evaluator.key_switches();
-  return result;
+Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,
+                          std::vector<const Ciphertext*> inputs) {
+  return std::visit(Step{evaluator, bootstrappers_, instruction, std::move(inputs)},
+                    instruction.operation);
 }
 
 }  // namespace fheformer

@@ -190,6 +190,8 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
   const auto written = [&](size_t id) { return id < levels.size(); };
   require(std::ranges::all_of(levels, in_chain), "an input's level is above the chain's top");
   if (packet_period() != 0) std::ranges::fill(levels, kPacked);
+  for (const size_t level : levels)
+    registers_.push_back({level == kPacked ? kLowest : at_level(level)});
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const Instruction& instruction = instructions_[index];
     try {
@@ -197,10 +199,11 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
       require(!instruction.inputs.empty() && std::ranges::all_of(instruction.inputs, written),
               "it reads no register, or one that is not yet written");
       const bool expands = std::holds_alternative<op::Expand>(instruction.operation);
-      const bool shrinks = std::holds_alternative<op::Shrink>(instruction.operation);
+      const auto* shrink = std::get_if<op::Shrink>(&instruction.operation);
       for (const size_t input : instruction.inputs) {
         require(expands ? levels[input] == kPacked : in_chain(levels[input]),
                 "it reads a register in a form that it cannot take");
+        registers_[input].last_use = index;
       }
       std::visit(Check{parameters_, instruction, levels, key_plan_, packet_period()},
                  instruction.operation);
@@ -209,28 +212,25 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
         const bool is_guard = std::holds_alternative<op::Polynomial>(instruction.operation) &&
                               output != instruction.outputs[0];
         const size_t level = is_guard ? 0 : instruction.level;
-        levels.push_back(shrinks ? kShrunk : level);
+        levels.push_back(shrink != nullptr ? kShrunk : level);
+        registers_.push_back(shrink != nullptr ? Register{kLowest, index, index, shrink->shape}
+                                               : Register{at_level(level), index, index});
       }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument("instruction " + std::to_string(index) + ": " + error.what());
     }
   }
   require(std::ranges::all_of(outputs_, written), "an output register is never written");
-  for (const size_t output : outputs_) require(levels[output] != kPacked, "an output is a packet");
+  for (const size_t output : outputs_) {
+    require(levels[output] != kPacked, "an output is a packet");
+    registers_[output].last_use = instructions_.size();
+  }
 }
 
 size_t Program::packet_period() const {
   const auto* first =
       instructions_.empty() ? nullptr : std::get_if<op::Expand>(&instructions_[0].operation);
   return first == nullptr ? 0 : first->kind.period;
-}
-
-std::optional<OutputShape> Program::shape_of(size_t output) const {
-  for (const Instruction& instruction : instructions_) {
-    const auto* shrink = std::get_if<op::Shrink>(&instruction.operation);
-    if (shrink != nullptr && instruction.outputs[0] == output) return shrink->shape;
-  }
-  return std::nullopt;
 }
 
 }  // namespace fheformer

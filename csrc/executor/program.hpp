@@ -77,6 +77,13 @@ struct Instruction {
   size_t level;  // of the first output
 };
 
+struct Register {
+  Basis basis;
+  // Indices of instructions. An output of the program is last used one past the end.
+  size_t writer = 0, last_use = 0;
+  std::optional<OutputShape> shape = std::nullopt;  // set if it is shrunk
+};
+
 class Program {
  public:
   // Registers are numbered in the order of writing, inputs first. Throws, naming the instruction,
@@ -88,17 +95,17 @@ class Program {
   const std::vector<size_t>& input_levels() const { return input_levels_; }
   const std::vector<Instruction>& instructions() const { return instructions_; }
   const std::vector<size_t>& outputs() const { return outputs_; }
+  const std::vector<Register>& registers() const { return registers_; }
   const KeyPlan& key_plan() const { return key_plan_; }
   // If the program starts with an Expand, its inputs come in packets of this period. Otherwise 0.
   size_t packet_period() const;
-  // Set for an output register that is shrunk.
-  std::optional<OutputShape> shape_of(size_t output) const;
 
  private:
   Parameters parameters_;
   std::vector<size_t> input_levels_;
   std::vector<Instruction> instructions_;
   std::vector<size_t> outputs_;
+  std::vector<Register> registers_;
   KeyPlan key_plan_;
 };
 

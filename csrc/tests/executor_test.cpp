@@ -1,9 +1,8 @@
 // Bootstrapping and whole programs.
-#include "executor/executor.hpp"
-
 #include <cmath>
+#include <cstring>
 
-#include "ckks/serialization.hpp"
+#include "executor/evaluation.hpp"
 #include "tests/fixture.hpp"
 
 namespace fheformer::test {
@@ -50,13 +49,36 @@ Program sample_program(const Parameters& parameters) {
           {6, 5}};
 }
 
+using Buffer = std::vector<std::uint8_t>;
+
+Buffer sample_request(InsecureRing& toy, const Slots& values) {
+  Buffer request(ciphertext_size(toy.parameters, 4, true));
+  write_ciphertext(toy.context, toy.secret.encrypt(values, 1), 4, request);
+  return request;
+}
+
+Buffer saved(const Evaluation& evaluation, size_t id) {
+  Buffer bytes(evaluation.saved_size(id));
+  evaluation.save(id, bytes);
+  return bytes;
+}
+
+Ciphertext output(const Context& context, const Evaluation& evaluation, size_t index,
+                  size_t level) {
+  Buffer bytes(evaluation.output_size(index));
+  evaluation.write_output(index, bytes);
+  Ciphertext x = read_ciphertext(context, kResponsePrimes, false, bytes);
+  x.scale = context.parameters.scale(level);
+  return x;
+}
+
 TEST(every_kernel_set_and_thread_count_gives_the_same_bits) {
   InsecureRing toy(7, true);
   const Program program = sample_program(toy.parameters);
   const EvaluationKeys keys = toy.secret.make_keys(program.key_plan());
   const Slots values = toy.random_slots(64);
-  std::vector<std::uint8_t> request(ciphertext_size(toy.parameters, 4, true)), first;
-  write_ciphertext(toy.context, toy.secret.encrypt(values, 1), 4, request);
+  const Buffer request = sample_request(toy, values);
+  Buffer first;
   Slots expected = rotated(values, 3), guard = expected;
   for (size_t j = 0; j < 64; ++j) {
     const double angle = std::acos(std::norm(expected[j]));
@@ -67,16 +89,52 @@ TEST(every_kernel_set_and_thread_count_gives_the_same_bits) {
   size_t threads = 0;
   for (const KernelSet* kernels : kernels_under_test()) {
     const Context context(toy.parameters, *kernels, ++threads);
-    std::vector<Ciphertext> inputs;
-    inputs.push_back(read_ciphertext(context, 4, true, request));
-    const Executor::Result result = Executor(context, program, keys).run(std::move(inputs));
-    CHECK(toy.worst_error(result.outputs[0], expected) < 0x1p-15, kernels->name);
-    CHECK(toy.worst_error(result.outputs[1], guard) < 0.1, kernels->name);
-    std::vector<std::uint8_t> response(ciphertext_size(toy.parameters, 4, false));
-    write_ciphertext(context, result.outputs[0], 4, response);
-    if (first.empty()) first = response;
-    CHECK(response == first, kernels->name);
+    Executor executor(context, program, keys);
+    Evaluation evaluation(executor, {request});
+    evaluation.run(5);
+    CHECK(toy.worst_error(output(context, evaluation, 0, 1), expected) < 0x1p-15, kernels->name);
+    CHECK(toy.worst_error(output(context, evaluation, 1, 0), guard) < 0.1, kernels->name);
+    if (first.empty()) first = saved(evaluation, 6);
+    CHECK(saved(evaluation, 6) == first, kernels->name);
   }
+}
+
+TEST(an_evaluation_goes_on_from_saved_registers_and_refuses_wrong_ones) {
+  InsecureRing toy(7, true);
+  const Program program = sample_program(toy.parameters);
+  const EvaluationKeys keys = toy.secret.make_keys(program.key_plan());
+  const Buffer request = sample_request(toy, toy.random_slots(64));
+  Executor executor(toy.context, program, keys);
+  Evaluation whole(executor, {request});
+  whole.run(5);
+
+  auto last = std::make_unique<Evaluation>(executor, std::vector<ConstBytes>{request});
+  for (size_t done = 1; done <= 5; ++done) {
+    last->run(done);
+    auto next = std::make_unique<Evaluation>(executor, std::vector<ConstBytes>{request}, done);
+    for (const size_t id : next->live()) next->restore(id, saved(*last, id));
+    last = std::move(next);
+  }
+  CHECK(last->live() == std::vector<size_t>({5, 6}));
+  CHECK(saved(*last, 5) == saved(whole, 5) && saved(*last, 6) == saved(whole, 6));
+
+  const Buffer good = saved(whole, 6);
+  Evaluation late(executor, {request}, 4);
+  CHECK(rejects([&] { late.run(5); }));            // its input is missing
+  CHECK(rejects([&] { late.restore(6, good); }));  // not yet written
+  CHECK(rejects([&] { late.restore(1, good); }));  // no longer needed
+  CHECK(rejects([&] { late.restore(5, good); }));  // at another level
+  CHECK(rejects([&] { late.restore(7, good); }));
+  CHECK(rejects([&] { late.run(3); }) && rejects([&] { late.run(6); }));
+  CHECK(rejects([&] { Evaluation(executor, {request}, 6); }));
+  for (const size_t at : {size_t{0}, good.size() - 16}) {  // the scale, and the last residues
+    Buffer bad = good;
+    std::memset(bad.data() + at, 0xff, at == 0 ? sizeof(double) : 16);
+    CHECK(rejects([&] { late.restore(4, bad); }), at);
+  }
+  late.restore(4, good);
+  late.drop(4);
+  CHECK(rejects([&] { saved(late, 4); }));
 }
 
 TEST(malformed_programs_and_short_keys_are_refused) {

@@ -1,0 +1,159 @@
+#include "executor/evaluation.hpp"
+
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+namespace fheformer {
+namespace {
+
+// Rounding moves a scale off its level's by far less.
+constexpr double kScaleTolerance = 1e-6;
+
+void require(bool condition, size_t id, const char* fault) {
+  if (!condition) throw std::invalid_argument("register " + std::to_string(id) + " " + fault);
+}
+
+}  // namespace
+
+Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start)
+    : executor_(&executor),
+      context_(&executor.context()),
+      program_(&executor.program()),
+      request_(std::move(request)),
+      evaluator_(*context_, *executor.keys_),
+      done_(start) {
+  const size_t inputs = program_->input_levels().size(), period = program_->packet_period();
+  if (period != 0) inputs_per_blob_ = inputs_per_packet(context_->parameters, period);
+  if (request_.size() != (inputs + inputs_per_blob_ - 1) / inputs_per_blob_)
+    throw std::invalid_argument("the number of ciphertexts is wrong");
+  if (start > program_->instructions().size())
+    throw std::invalid_argument("the start is past the program's end");
+  // Damage must show now, and not hours later.
+  for (size_t id = 0; id < inputs; id += inputs_per_blob_) read_input(id);
+  measured_.seconds.resize(program_->instructions().size());
+}
+
+void Evaluation::run(size_t end, const std::function<void(size_t)>& progress) {
+  const std::scoped_lock lock(executor_->running_);
+  if (end < done_ || end > program_->instructions().size())
+    throw std::invalid_argument("the end is not among the instructions that are left");
+  ThreadPool& threads = context_->ring.threads();
+  threads.take_loop_seconds();
+  while (done_ < end) {
+    step();
+    if (progress) progress(done_);
+  }
+  for (const auto& [tasks, seconds] : threads.take_loop_seconds())
+    measured_.loop_seconds[tasks] += seconds;
+}
+
+void Evaluation::step() {
+  const auto start = std::chrono::steady_clock::now();
+  const Instruction& instruction = program_->instructions()[done_];
+  std::map<size_t, Ciphertext> sent;
+  std::vector<const Ciphertext*> inputs;
+  for (const size_t id : instruction.inputs) {
+    if (is_input(id) && !sent.contains(id)) sent.emplace(id, read_input(id));
+    inputs.push_back(is_input(id) ? &sent.at(id) : &held(id));
+  }
+  std::vector<Ciphertext> outputs = executor_->execute(evaluator_, instruction, std::move(inputs));
+  for (size_t i = 0; i < outputs.size(); ++i)
+    registers_[instruction.outputs[i]] = std::move(outputs[i]);
+  for (const auto* ids : {&instruction.inputs, &instruction.outputs}) {
+    for (const size_t id : *ids) {
+      if (program_->registers()[id].last_use == done_) registers_.erase(id);
+    }
+  }
+  measured_.seconds[done_++] =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<size_t> Evaluation::live() const {
+  const std::scoped_lock lock(executor_->running_);
+  std::vector<size_t> ids;
+  for (size_t id = 0; id < program_->registers().size(); ++id) {
+    if (is_live(id)) ids.push_back(id);
+  }
+  return ids;
+}
+
+size_t Evaluation::saved_size(size_t id) const {
+  require(id < program_->registers().size(), id, "does not exist");
+  const size_t primes = program_->registers()[id].basis.low;
+  return sizeof(double) + ciphertext_size(context_->parameters, primes, false);
+}
+
+void Evaluation::save(size_t id, Bytes out) const {
+  const std::scoped_lock lock(executor_->running_);
+  require_size(out, saved_size(id));
+  const Ciphertext& value = held(id);
+  std::memcpy(out.data(), &value.scale, sizeof(double));
+  write_ciphertext(*context_, value, program_->registers()[id].basis.low,
+                   out.subspan(sizeof(double)));
+}
+
+void Evaluation::drop(size_t id) {
+  const std::scoped_lock lock(executor_->running_);
+  registers_.erase(id);
+}
+
+void Evaluation::restore(size_t id, ConstBytes in) {
+  const std::scoped_lock lock(executor_->running_);
+  require_size(in, saved_size(id));
+  require(is_live(id), id, "is not live");
+  const Register& wanted = program_->registers()[id];
+  Ciphertext value =
+      read_ciphertext(*context_, wanted.basis.low, false, in.subspan(sizeof(double)));
+  const double scale = wanted.shape ? wanted.shape->scale(context_->parameters) : value.scale;
+  std::memcpy(&value.scale, in.data(), sizeof(double));
+  require(std::abs(value.scale / scale - 1) < kScaleTolerance, id, "has the wrong scale");
+  registers_[id] = std::move(value);
+}
+
+size_t Evaluation::output_size(size_t index) const {
+  const auto& shape = program_->registers()[program_->outputs().at(index)].shape;
+  return shape ? shape->bytes(context_->parameters)
+               : ciphertext_size(context_->parameters, kResponsePrimes, false);
+}
+
+void Evaluation::write_output(size_t index, Bytes out) const {
+  const std::scoped_lock lock(executor_->running_);
+  require_size(out, output_size(index));
+  const size_t id = program_->outputs()[index];
+  if (const auto& shape = program_->registers()[id].shape) {
+    write_shrunk(*context_, held(id), *shape, out);
+  } else if (is_input(id)) {
+    write_ciphertext(*context_, read_input(id), kResponsePrimes, out);
+  } else {
+    write_ciphertext(*context_, held(id), kResponsePrimes, out);
+  }
+}
+
+Evaluation::Measurement Evaluation::measurement() const {
+  const std::scoped_lock lock(executor_->running_);
+  return {measured_.seconds, evaluator_.key_switches(), measured_.loop_seconds};
+}
+
+bool Evaluation::is_live(size_t id) const {
+  const Register& entry = program_->registers()[id];
+  return !is_input(id) && entry.writer < done_ && done_ <= entry.last_use;
+}
+
+Ciphertext Evaluation::read_input(size_t id) const {
+  Ciphertext x = read_ciphertext(*context_, program_->registers()[id].basis.low, true,
+                                 request_[id / inputs_per_blob_]);
+  if (program_->packet_period() != 0) return select_pair(*context_, x, id % inputs_per_blob_ / 2);
+  x.seed.reset();  // a response has room for the mask itself
+  return x;
+}
+
+const Ciphertext& Evaluation::held(size_t id) const {
+  const auto found = registers_.find(id);
+  require(found != registers_.end(), id, "is not in memory");
+  return found->second;
+}
+
+}  // namespace fheformer

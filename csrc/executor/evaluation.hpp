@@ -1,0 +1,60 @@
+// One request on its way through a program. Between two instructions, its caller may move registers
+// out of memory and back, so as to stay within a limit or to go on in another process.
+#pragma once
+
+#include "ckks/serialization.hpp"
+#include "executor/executor.hpp"
+
+namespace fheformer {
+
+// A register is freed after its last use. The program's inputs are never held: they are read from
+// the request for each instruction that needs them. Calls on one executor take turns.
+class Evaluation {
+ public:
+  struct Measurement {
+    std::vector<double> seconds;  // by instruction
+    size_t key_switches = 0;
+    std::map<size_t, double> loop_seconds;  // as ThreadPool counts them
+  };
+
+  // The executor and the request's bytes must outlive this. Throws if the request is malformed.
+  // The instructions before `start` count as done, and their live registers await `restore`.
+  Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start = 0);
+
+  // Runs the instructions before `end`, and calls `progress` with the number done.
+  void run(size_t end, const std::function<void(size_t)>& progress = {});
+
+  // The registers that are written and still needed, whether or not they are in memory.
+  std::vector<size_t> live() const;
+  // A saved register is its scale, then its ciphertext.
+  size_t saved_size(size_t id) const;
+  void save(size_t id, Bytes out) const;
+  void drop(size_t id);
+  // Throws unless the register is live, and the bytes fit its level.
+  void restore(size_t id, ConstBytes in);
+
+  // Of the program's output with this index, as a response holds it.
+  size_t output_size(size_t index) const;
+  void write_output(size_t index, Bytes out) const;
+
+  Measurement measurement() const;
+
+ private:
+  bool is_input(size_t id) const { return id < program_->input_levels().size(); }
+  bool is_live(size_t id) const;
+  Ciphertext read_input(size_t id) const;
+  const Ciphertext& held(size_t id) const;
+  void step();
+
+  Executor* executor_;
+  const Context* context_;
+  const Program* program_;
+  std::vector<ConstBytes> request_;
+  size_t inputs_per_blob_ = 1;
+  Evaluator evaluator_;
+  size_t done_;
+  std::map<size_t, Ciphertext> registers_;
+  Measurement measured_;
+};
+
+}  // namespace fheformer
