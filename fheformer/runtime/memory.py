@@ -29,15 +29,23 @@ def parse_size(value: int | str) -> int:
     )
 
 
+def free_memory() -> int:
+    return min(_headrooms())
+
+
 def require_memory(needed: int, purpose: str) -> None:
     """Refuse at once what the system would otherwise kill minutes later."""
-    free = min(_headrooms())
+    free = free_memory()
     if needed > free:
         raise MemoryLimitError(
             f"{purpose} needs about {needed / 2**30:.1f} GiB of memory, but only "
             f"{max(free, 0) / 2**30:.1f} GiB is free: close other programs, use a smaller model or "
             "--max-length, or try --backend simulate"
         )
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def peak_memory() -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import ClassVar, TypeVar
 
 from fheformer.errors import FormatError
@@ -41,8 +41,7 @@ class Message:
 
     def encode(self) -> Iterator[bytes]:
         """Yield its file in parts, of which the last is the checksum."""
-        fields = {"counts": [len(group) for group in self.ciphertexts], "inputs": self.inputs}
-        header = Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
+        header = self._header([len(group) for group in self.ciphertexts])
         blobs = [blob for group in self.ciphertexts for blob in group]
         return container.encode(header, [len(blob) for blob in blobs], blobs)
 
@@ -51,14 +50,11 @@ class Message:
         """`name` stands for the path in errors."""
         require_memory(container.file_size(path), f"reading {name or path}")
         with container.read(path, cls.kind, name) as (header, blobs):
-            groups = [list(islice(blobs, count)) for count in header.fields["counts"]]
-            if not groups or not all(groups):
+            message = cls._empty(header)
+            message.ciphertexts = [list(islice(blobs, count)) for count in header.fields["counts"]]
+            if not all(message.ciphertexts):
                 raise ValueError("a batch has no ciphertexts")
-            inputs = header.fields.get("inputs", len(groups))
-            if type(inputs) is not int or not len(groups) <= inputs <= MOST_INPUTS:
-                raise ValueError("it misstates its number of inputs")
-            ids = header.parameter_hash, str(header.key_id), str(header.model_id)
-            return cls(*ids, groups, inputs)
+            return message
 
     @classmethod
     def require(cls, message: object, model_id: str, key_id: str) -> None:
@@ -80,14 +76,64 @@ class Message:
                 "one conversion"
             )
 
+    def _header(self, counts: list[int]) -> Header:
+        fields = {"counts": counts, "inputs": self.inputs}
+        return Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
+
+    @classmethod
+    def _empty(cls: type[_Kind], header: Header) -> _Kind:
+        """Return the message with its batches, but none of their ciphertexts."""
+        counts = header.fields["counts"]
+        if not counts or not all(type(count) is int and count > 0 for count in counts):
+            raise ValueError("a batch has no ciphertexts")
+        inputs = header.fields.get("inputs", len(counts))
+        if type(inputs) is not int or not len(counts) <= inputs <= MOST_INPUTS:
+            raise ValueError("it misstates its number of inputs")
+        ids = header.parameter_hash, str(header.key_id), str(header.model_id)
+        return cls(*ids, [[] for _ in counts], inputs)
+
 
 class Request(Message):
     """Encrypted inputs. Its size depends on their number, and never on their text."""
 
     kind = "request"
 
+    def require_batches(self, batch_size: int) -> None:
+        count = len(self.ciphertexts)
+        if not (count - 1) * batch_size < self.inputs <= count * batch_size:
+            raise FormatError(
+                f"the request is damaged ({self.inputs} inputs do not make {count} batches of "
+                f"{batch_size}): encrypt again"
+            )
+
 
 class Response(Message):
     """Encrypted outputs and their health values."""
 
     kind = "response"
+
+    @classmethod
+    def write(
+        cls, path: PathLike, request: Request, sizes: list[list[int]], blobs: Iterable[bytes]
+    ) -> None:
+        """Save the response to `request` as its ciphertexts come. `sizes` are theirs, by batch."""
+        ids = request.parameter_hash, request.key_id, request.model_id
+        header = cls(*ids, [], request.inputs)._header(list(map(len, sizes)))
+        container.write(path, header, list(chain.from_iterable(sizes)), blobs)
+
+
+class RequestFile:
+    """A request that is checked whole, and then read a batch at a time."""
+
+    def __init__(self, path: PathLike) -> None:
+        with container.outline(path, Request.kind, verify=True) as found:
+            self._path, self._header = path, found.header
+            self.outline = Request._empty(found.header)  # without the ciphertexts
+            if sum(found.header.fields["counts"]) != len(found.sizes):
+                raise ValueError("it misstates its number of ciphertexts")
+
+    def batches(self) -> Iterator[list[bytes]]:
+        with container.read(self._path, Request.kind) as (header, blobs):
+            if header != self._header:
+                raise ValueError("it changed while it was read")
+            yield from (list(islice(blobs, count)) for count in header.fields["counts"])

@@ -18,7 +18,7 @@ _CORES = (1, 2, 4, 16, 64)
 
 @dataclass(frozen=True)
 class Measurement:
-    """Of one input's evaluation."""
+    """Of one batch's evaluation. Instructions that an earlier process ran count nothing."""
 
     seconds: list[float]  # by instruction
     key_switches: int
@@ -60,10 +60,14 @@ def write_trace(path: PathLike, program: Program, measured: Measurement) -> None
         stream.write(json.dumps({"traceEvents": events}).encode())
 
 
-def _layer(path: str) -> str:
-    """A module's path up to its first number."""
+def numbered_layer(path: str) -> str | None:
+    """Return a module's path up to its first number, if it has one."""
     found = re.match(r"(.*?\.)?\d+(?=\.|$)", path)
-    return found[0] if found else path or "model"
+    return found[0] if found else None
+
+
+def _layer(path: str) -> str:
+    return numbered_layer(path) or path or "model"
 
 
 def _totals(names: Iterable[str], seconds: Sequence[float]) -> dict[str, float]:

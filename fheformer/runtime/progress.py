@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from tqdm import tqdm
 
@@ -16,19 +16,30 @@ _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left
 Progress: TypeAlias = "bool | Callable[[float], None]"
 
 
+class Advance(Protocol):
+    def __call__(self, done: int, /, skipped: bool = False) -> None:
+        """Take the number of steps done. Those just `skipped` say nothing of the time left."""
+
+
 @contextmanager
 def progress_bar(
-    title: str, weights: Sequence[float], show: Progress
-) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the number of steps done. Each step has a weight."""
+    title: str, weights: Sequence[float], show: Progress, rounds: int = 1
+) -> Iterator[Advance]:
+    """Each step has a weight, and all the steps are taken `rounds` times."""
     totals = [0, *accumulate(max(round(weight), 1) for weight in weights)]
+    whole = rounds * totals[-1]
+
+    def weight(done: int) -> int:
+        finished, rest = divmod(done, max(len(weights), 1))
+        return finished * totals[-1] + totals[rest]
+
     if callable(show):
-        yield lambda done: show(totals[done] / max(totals[-1], 1))
+        yield lambda done, skipped=False: show(weight(done) / max(whole, 1))
         return
     watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     with tqdm(
         desc=title,
-        total=totals[-1],
+        total=whole,
         disable=not show,
         bar_format=_FORMAT,
         mininterval=0.2 if watched else 5,  # a log file keeps every update
@@ -36,7 +47,10 @@ def progress_bar(
         smoothing=0,
     ) as bar:
 
-        def advance(done: int) -> None:
-            bar.update(totals[done] - bar.n)
+        def advance(done: int, skipped: bool = False) -> None:
+            gain = weight(done) - bar.n
+            if skipped and not bar.disable:
+                bar.initial += gain
+            bar.update(gain)
 
         yield advance

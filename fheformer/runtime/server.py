@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
+from itertools import starmap
+
 from fheformer import _native
-from fheformer.errors import FormatError
+from fheformer.errors import FHEFormerError, FormatError
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.keys import EvaluationKeys, KeyFile
-from fheformer.runtime.memory import parse_size, require_memory
-from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.memory import parse_size
+from fheformer.runtime.memory_budget import MemoryBudget
+from fheformer.runtime.messages import Request, RequestFile, Response
 from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.native import compile_program, make_context
+from fheformer.runtime.native import compile_program, make_context, native_parameters
 from fheformer.runtime.profile import Measurement
-from fheformer.runtime.progress import Progress, progress_bar
+from fheformer.runtime.progress import Advance, Progress, progress_bar
+from fheformer.runtime.progress_folder import Batch, ProgressFolder
+from fheformer.runtime.spill_file import SpillFile
+from fheformer.runtime.spill_plan import SpillPlan, limb_bytes
+from fheformer.runtime.stepper import Stepper, layer_ends
 
 
 class Server:
-    """Evaluates one client's requests, from that client's evaluation keys alone."""
+    """Evaluates one client's requests, from that client's evaluation keys alone.
+
+    `memory_limit`, such as "16GiB", bounds the whole process. It defaults to what is free, and the
+    ciphertexts that do not fit wait on disk.
+    """
 
     def __init__(
         self,
@@ -25,19 +39,30 @@ class Server:
         threads: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
-        self._limit = None if memory_limit is None else parse_size(memory_limit)
-        self.last_resumed = 0.0
-        self.info = model.info
+        limit = None if memory_limit is None else parse_size(memory_limit)
+        self.info, forecast = model.info, model.info.forecast
         self.last_measurement: Measurement | None = None
+        self.last_resumed = 0.0  # the share of the last request's work that was found done
+        self.last_spilled = 0  # the bytes that it moved to disk for want of memory
         self._context = make_context(model.info.parameters, threads)
+        self._limb, self._turn = limb_bytes(model.info.parameters.log_degree), threading.Lock()
+        coming = self._batch_bytes = 2 * (forecast.request_bytes + forecast.response_bytes)
         if not isinstance(keys, EvaluationKeys):
-            KeyFile.read(keys).require_fit(model.info)
-            keys = EvaluationKeys.load(keys)
-        require_memory(model.info.forecast.working_memory_bytes, "evaluating this model")
-        self._key_id = keys.key_id
-        self._work = [instruction.work for instruction in model.program.instructions]
+            (described := KeyFile.read(keys)).require_fit(model.info)
+            chain = native_parameters(described.parameters)
+            coming += self._limb * sum(map(chain.key_limbs, described.specs))
         try:
             program = compile_program(model.program)
+        except ValueError as error:
+            raise FormatError(f"the model is damaged ({error}): convert it again") from error
+        self._work = [instruction.work for instruction in model.program.instructions]
+        self._outputs, self._layer_ends = model.program.outputs, layer_ends(model.program)
+        self._plan = plan = SpillPlan(model.program, forecast, self._context.threads)
+        self._budget = MemoryBudget(limit, plan.least, plan.buffers)
+        self._budget.room(coming)
+        keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
+        self._key_id = keys.key_id
+        try:
             self._executor = _native.Executor(self._context, program, keys.handle)
         except ValueError as error:
             raise FormatError(f"{error}: make the keys again, for this model") from error
@@ -60,20 +85,94 @@ class Server:
         """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable.
 
         `progress` may be a function of the share done, and an error that it raises stops it too.
+        `resume` is a folder that keeps each finished layer and batch, and a later call goes on from
+        them. Pass it to `discard_progress` once the response is safe.
         """
         Request.require(request, self.info.model_id, self._key_id)
         answers: list[list[bytes]] = []
-        with progress_bar("Evaluating", self._work * len(request.ciphertexts), progress) as advance:
-            for group in request.ciphertexts:
-                try:
-                    answer, seconds, key_switches, loops = self._executor.run(
-                        group, lambda done: advance(len(answers) * len(self._work) + done)
-                    )
-                except ValueError as error:
-                    raise FormatError(f"the request is damaged ({error}): encrypt again") from error
-                answers.append(answer)
-                self.last_measurement = Measurement(
-                    seconds, key_switches, self._context.threads, loops
-                )
+        with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
+            self._answer(request, request.ciphertexts, progress, folder, answers)
         ids = request.parameter_hash, request.key_id, request.model_id
         return Response(*ids, answers, request.inputs)
+
+    def evaluate_file(
+        self, request: RequestFile, output: PathLike, folder: ProgressFolder, progress: Progress
+    ) -> None:
+        """As `evaluate`, from file to file, with one batch of either in memory at a time."""
+        Request.require(request.outline, self.info.model_id, self._key_id)
+        sizes = self._answer(request.outline, request.batches(), progress, folder, None)
+
+        def blobs() -> Iterator[bytes]:
+            for batch, expected in sizes:
+                if list(map(len, stored := folder.answer(batch) or [])) != expected:
+                    raise FormatError(f"a batch in {folder.path} was damaged: evaluate again")
+                yield from stored
+
+        Response.write(output, request.outline, [each for _, each in sizes], blobs())
+
+    def _answer(
+        self,
+        request: Request,
+        groups: Iterable[list[bytes]],
+        progress: Progress,
+        folder: ProgressFolder | None,
+        answers: list[list[bytes]] | None,
+    ) -> list[tuple[Batch, list[int]]]:
+        """Put each batch's answer in `folder` and in `answers`, and return its sizes."""
+        request.require_batches(self.info.batch_size)
+        count, steps, forecast = len(request.ciphertexts), len(self._work), self.info.forecast
+        coming = self._batch_bytes if answers is None else count * forecast.response_bytes
+        sizes, skipped = [], 0.0
+        with (
+            self._turn,
+            self._budget.spending(coming, self._plan.peak) as room,
+            progress_bar("Evaluating", self._work, progress, count) as advance,
+        ):
+            self.last_resumed, self.last_spilled = 0.0, 0
+            for number, group in enumerate(groups):
+                batch, start = Batch.of(number, group, request), steps
+                answer = folder.answer(batch) if folder else None
+                if answer is not None and len(answer) == len(self._outputs):
+                    advance((number + 1) * steps, skipped=True)
+                else:
+                    answer, start = self._run(batch, group, room, folder, advance)
+                skipped += sum(self._work[:start]) / (sum(self._work) or 1)
+                self.last_resumed = skipped / count
+                sizes.append((batch, list(map(len, answer))))
+                if answers is not None:
+                    answers.append(answer)
+        return sizes
+
+    def _run(
+        self,
+        batch: Batch,
+        group: list[bytes],
+        room: int,
+        folder: ProgressFolder | None,
+        advance: Advance,
+    ) -> tuple[list[bytes], int]:
+        """Return one batch's answer, and how many instructions were found done."""
+        steps = len(self._work)
+        before = batch.number * steps
+        try:
+            with (
+                closing(SpillFile(folder.path if folder else None, self._limb)) as spill,
+                closing(Stepper(self._executor, group, self._plan, room, spill)) as stepper,
+            ):
+                if folder and stepper.resume(folder, batch):
+                    advance(before + stepper.start, skipped=True)
+                stops = [*self._layer_ends, steps] if folder else [steps]
+                for done in stepper.run(stops, lambda done: advance(before + done)):
+                    if folder and done < steps:
+                        stepper.save(folder, batch, done)
+                answer = list(starmap(stepper.output, enumerate(self._outputs)))
+                seconds, key_switches, loops = stepper.evaluation.measurement()
+        except FHEFormerError:
+            raise
+        except ValueError as error:
+            raise FormatError(f"the request is damaged ({error}): encrypt again") from error
+        if folder:
+            folder.save_answer(batch, answer)
+        self.last_measurement = Measurement(seconds, key_switches, self._context.threads, loops)
+        self.last_spilled += spill.written
+        return answer, stepper.start
