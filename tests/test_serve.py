@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -188,6 +189,26 @@ def test_a_job_survives_one_kill_and_any_clean_stop_but_not_two_kills(
         check(client, third, toy_model, TEXTS[:1])
 
 
+def test_a_killed_server_resumes_mid_job_and_keeps_no_progress_after(
+    toy_folder, toy_model, keys, tmp_path
+):
+    with Served(toy_folder, tmp_path) as server:
+        client = connect(server, keys)
+        job = client.submit(client.encrypt(TEXTS))
+        (first,) = until(lambda: list(server.state.glob("jobs/*.resume/finished-batch-0.fhe")))
+        server.kill()
+        written = first.stat().st_mtime_ns
+        server.start()
+        until(lambda: client.status(job)["progress"] > 0.5)
+        assert first.stat().st_mtime_ns == written
+        check(client, job, toy_model, TEXTS)
+
+        cancelled = client.submit(client.encrypt(LONG_JOB))
+        until(lambda: list(server.state.glob("jobs/*.resume/*")))
+        client.delete(cancelled)
+        until(lambda: [path.suffix for path in server.state.glob("jobs/*")] == [".response"])
+
+
 @linux_only
 def test_a_full_disk_loses_nothing(toy_folder, toy_model, keys, tmp_path):
     with Served(toy_folder, tmp_path) as server:
@@ -227,6 +248,7 @@ def test_bad_uploads_are_named_and_leave_nothing(server, keys):
     request = client.encrypt(TEXTS[0])
     parts = list(request.encode())
     data, job = b"".join(parts), f"/v1/jobs/{parts[-1].hex()[:32]}"
+    miscounted = b"".join(replace(request, inputs=2).encode())
     request.model_id = "0" * 32
     other_model = b"".join(request.encode())
     request.model_id, request.ciphertexts[0][0] = client.info.model_id, b"short"
@@ -235,6 +257,7 @@ def test_bad_uploads_are_named_and_leave_nothing(server, keys):
         (job, b"", 400, "not a fheformer file"),
         (job, data[:-1], 400, "damaged"),
         (job, data[:-40] + bytes(8) + data[-32:], 400, "checksum"),
+        (job, miscounted, 400, "number of inputs"),
         (job, other_model, 400, "another model"),
         (job, b"".join(request.encode()), 400, "wrong sizes"),
         (f"/v1/jobs/{'0' * 32}", data, 400, "first 32 digits"),
@@ -297,6 +320,8 @@ def test_tls_is_verified(toy_folder, keys, tmp_path):
         ({"queue": 0}, "--queue"),
         ({"key_days": float("nan")}, "--key-days"),
         ({"key_memory_gib": 1e-6}, "raise --key-memory-gib"),
+        ({"memory_limit": "lots"}, "--memory-limit must be"),
+        ({"memory_limit": "1MiB", "key_memory_gib": 0.2}, "raise --memory-limit"),
         ({"tls_cert": "cert.pem"}, "give both"),
         ({"tls_cert": __file__, "tls_key": __file__}, "in PEM"),
         ({"tokens": __file__}, "line 1"),

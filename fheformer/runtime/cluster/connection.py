@@ -34,11 +34,12 @@ def connected(address: str) -> Iterator[Any]:
             return
         if place is not None:
             _probe(address, place)
-        try:
-            _init(ray, address)
-            yield ray
-        finally:
-            ray.shutdown()
+        with _silenced(ray):
+            try:
+                _init(ray, address)
+                yield ray
+            finally:
+                ray.shutdown()
     finally:
         _in_use.release()
 
@@ -71,6 +72,18 @@ def _probe(address: str, place: tuple[str, int]) -> None:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ClusterError(f"cannot reach Ray at {address} ({cause}): {_REMEDY}") from error
+
+
+@contextmanager
+def _silenced(ray: Any) -> Iterator[None]:
+    """Ray prints a node's or a worker's death on standard output, and has no option against it."""
+    module = ray._private.worker
+    printer = getattr(module, "print_to_stdstream", None)
+    module.print_to_stdstream = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        module.print_to_stdstream = printer
 
 
 def _init(ray: Any, address: str) -> None:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from fheformer.errors import ClusterError, FormatError, InputError
+from fheformer.errors import ClusterError, InputError
 from fheformer.runtime.cluster.board import Evaluation
 from fheformer.runtime.cluster.cargo import KeySource
 from fheformer.runtime.cluster.connection import connected
@@ -50,7 +50,8 @@ class Cluster:
             self._shared = Shared(stack.enter_context(connected(address)), memory_limit)
             stack.callback(self._stop_links)
             self._recruit()
-            self._await_workers()
+            first = self._await_workers()
+            self.kernel, self.threads = first.kernel, first.threads  # of one worker, for reports
             watcher = threading.Thread(target=self._watch, name="fheformer-nodes", daemon=True)
             watcher.start()
             stack.callback(watcher.join)
@@ -111,7 +112,7 @@ class Cluster:
                     (link := Link(self._shared, node, threads)).start()
                     self._links.append(link)
 
-    def _await_workers(self) -> None:
+    def _await_workers(self) -> Link:
         if not self._links:
             raise ClusterError(
                 f"no node of the cluster has {self._threads} CPUs: give fewer --threads"
@@ -123,6 +124,7 @@ class Cluster:
         for link in self._links:
             if link.problem and not (self.workers and isinstance(link.problem, Unavailable)):
                 raise link.problem
+        return max(self._links, key=lambda link: link.ready)
 
     def _watch(self) -> None:
         told: set[Link] = set()
@@ -152,9 +154,7 @@ class ClusterServer:
     def evaluate(self, request: Request, *, progress: Progress = True) -> Response:
         """Spread the batches over the workers. Ctrl-C, or an error from `progress`, stops them."""
         Request.require(request, self.info.model_id, self._keys.described.key_id)
-        size = self.info.batch_size
-        if -(request.inputs // -size) != len(request.ciphertexts):
-            raise FormatError("the request misstates its number of inputs: encrypt again")
+        request.require_batches(size := self.info.batch_size)
         batches = [
             replace(request, ciphertexts=[group], inputs=min(size, request.inputs - index * size))
             for index, group in enumerate(request.ciphertexts)

@@ -49,9 +49,9 @@ class Link(threading.Thread):
         self._actor: Any = None
         self._model_id: str | None = None
         self._turn = 0
-        self.threads, self.ready = threads, False
+        self.threads, self.kernel, self.ready = threads, "", False
         self.keys: list[Hashable] = []  # that the worker holds; the last one used comes last
-        self.problem: ClusterError | None = None  # why this thread ended
+        self.problem: FHEFormerError | None = None  # why this thread ended
 
     def run(self) -> None:
         try:
@@ -65,7 +65,7 @@ class Link(threading.Thread):
                         self._ray.kill(self._actor)
                         self._actor = None
                 _log.warning("The worker on %s died, and its work goes to another", self._host)
-        except ClusterError as error:
+        except FHEFormerError as error:
             self.problem = error
         except _Withdrawn:
             pass
@@ -96,7 +96,7 @@ class Link(threading.Thread):
                 )
             actor = ray.remote(num_cpus=self.threads, max_concurrency=2, scheduling_strategy=here)
             self._actor = actor(Worker).remote(self.threads, self._shared.memory_limit)
-            self._wait(self._actor.poll.remote(self._turn, False), in_time)
+            self.kernel = self._call("kernel", meanwhile=in_time)
         except ray.exceptions.RayError as error:
             raise Unavailable(
                 f"the node {self._host} is down, or cannot start a worker "

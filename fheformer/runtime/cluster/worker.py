@@ -10,6 +10,7 @@ from fheformer.runtime.cluster.cargo import ArrivingModel
 from fheformer.runtime.keys import ArrivingKeys, EvaluationKeys, KeyFile
 from fheformer.runtime.messages import Request
 from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.native import choose_kernel
 from fheformer.runtime.profile import Measurement
 from fheformer.runtime.server import Server
 
@@ -43,6 +44,9 @@ class Worker:
             self._stopped = turn
         current, share = self._progress
         return share if current == turn else 0.0
+
+    def kernel(self) -> str:
+        return choose_kernel()
 
     def begin_model(self, outline: bytes, sizes: list[int]) -> None:
         self._model, self._servers = None, {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ from typing import Any, BinaryIO
 
 from fheformer.errors import FHEFormerError, FormatError, ServiceError
 from fheformer.runtime import container
-from fheformer.runtime.messages import Request
+from fheformer.runtime.messages import MOST_INPUTS, Request
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.remote.folder import Name, StateFolder
 from fheformer.runtime.remote.limits import Limits
@@ -22,6 +23,7 @@ from fheformer.runtime.remote.protocol import ID_DIGITS, State, is_id
 _WAITING = ("request", "started", "restarted")
 _DONE, _FAILED = _FINISHED = "response", "failure"
 _INCOMING, _OUTGOING = _DRAFTS = "incoming", "outgoing"
+_RESUME = "resume"  # a folder, beside a request that has begun
 _NO_SUCH_JOB = (
     "you have no such job here: it was cancelled, deleted or has expired; submit it again"
 )
@@ -29,10 +31,11 @@ _NO_SUCH_JOB = (
 
 @dataclass
 class Job:
-    """The job that is running."""
+    """A job that is running."""
 
     name: Name
     request: Path
+    resume: Path
     spent: bool  # it has brought the server down too often to be tried again
     progress: float = 0.0
     cancelled: bool = False
@@ -43,12 +46,14 @@ class JobStore:
         self._folder, self._info, self._limits = StateFolder(root), info, limits
         self._changed = threading.Condition()
         self._uploading: set[Name] = set()
-        self._running: Job | None = None
+        self._running: dict[Name, Job] = {}
         for name in self._folder.names(*_DRAFTS):
             self._folder.remove(name, *_DRAFTS)
         for name in self._folder.names(*_FINISHED):
             self._folder.remove(name, *_WAITING)
-        self._queue = self._folder.names(*_WAITING)  # with the running job
+        self._queue = self._folder.names(*_WAITING)  # with the running jobs
+        for name in set(self._folder.names(_RESUME)) - set(self._queue):
+            self._release(name)
 
     def __len__(self) -> int:
         return len(self._queue)
@@ -60,7 +65,7 @@ class JobStore:
     def status(self, name: Name) -> dict[str, Any]:
         status = {"id": name.id, "progress": 0.0, "ahead": 0, "error": None}
         with self._changed:
-            if (job := self._running) is not None and job.name == name and not job.cancelled:
+            if (job := self._running.get(name)) is not None and not job.cancelled:
                 return {**status, "state": State.RUNNING, "progress": job.progress}
             if name in self._queue:
                 return {**status, "state": State.QUEUED, "ahead": self._queue.index(name)}
@@ -108,9 +113,13 @@ class JobStore:
         path = self._folder.path(name, _INCOMING)
         with container.outline(path, Request.kind, "the upload", verify=True) as found:
             Request.require_model(found.header.model_id, self._info.model_id)
-            inputs = len(found.header.fields["counts"])
-            if not inputs or sum(found.sizes) != inputs * self._info.forecast.request_bytes:
+            batches = len(found.header.fields["counts"])
+            if not batches or sum(found.sizes) != batches * self._info.forecast.request_bytes:
                 raise ValueError("its ciphertexts have the wrong sizes")
+            inputs, size = found.header.fields.get("inputs", batches), self._info.batch_size
+            most = min(batches * size, MOST_INPUTS)
+            if type(inputs) is not int or not (batches - 1) * size < inputs <= most:
+                raise ValueError("it misstates its number of inputs")
             if not is_id(found.header.key_id):
                 raise ValueError("its key id is malformed")
         if found.checksum[:ID_DIGITS] != name.id:
@@ -128,31 +137,41 @@ class JobStore:
         with self._changed:
             if not self.exists(name):
                 raise ServiceError(_NO_SUCH_JOB, 404)
-            if self._running is not None and self._running.name == name:
-                self._running.cancelled = True
             self._folder.remove(name, *_WAITING, *_FINISHED)
             self._queue = [other for other in self._queue if other != name]
+            if name in self._running:
+                self._running[name].cancelled = True
+            else:
+                self._release(name)
 
-    def start(self, timeout: float) -> Job | None:
-        """Return the oldest job, once the disk records that it has begun."""
+    def start(self, slots: int, timeout: float) -> Job | None:
+        """Return the oldest job that waits, once a slot is free and the disk says it has begun."""
+
+        def oldest() -> Name | None:
+            waiting = (name for name in self._queue if name not in self._running)
+            return next(waiting, None) if len(self._running) < slots else None
+
         with self._changed:
-            if not self._changed.wait_for(lambda: self._queue, timeout):
+            if (name := self._changed.wait_for(oldest, timeout)) is None:
                 return None
-            name = self._queue[0]
             if (stage := self._folder.stage(name, *_WAITING)) is None:  # removed by hand
                 self._queue.remove(name)
+                self._release(name)
                 return None
             later = _WAITING[min(_WAITING.index(stage) + 1, len(_WAITING) - 1)]
             self._folder.move(name, stage, later)
-            self._running = Job(name, self._folder.path(name, later), spent=stage == later)
-            return self._running
+            paths = self._folder.path(name, later), self._folder.path(name, _RESUME)
+            self._running[name] = Job(name, *paths, spent=stage == later)
+            return self._running[name]
 
     def put_back(self, job: Job) -> None:
         """Undo `start`, for a job that was stopped through no fault of its own."""
         with self._changed:
-            self._running, stage = None, job.request.suffix[1:]
+            stage = job.request.suffix[1:]
             if not job.cancelled and not job.spent:
-                self._folder.move(job.name, stage, _WAITING[_WAITING.index(stage) - 1])
+                with suppress(OSError):  # the stop then counts as a crash
+                    self._folder.move(job.name, stage, _WAITING[_WAITING.index(stage) - 1])
+            self._release(job.name)
 
     def finish(self, job: Job, content: Iterable[bytes], failed: bool) -> None:
         """Store a response or a reason. After an OSError, the job is still running."""
@@ -166,9 +185,19 @@ class JobStore:
                     self._folder.move(job.name, _OUTGOING, _FAILED if failed else _DONE)
                     self._folder.remove(job.name, *_WAITING)
                     self._queue.remove(job.name)
-                self._running = None
-        finally:
+                self._folder.remove(job.name, _OUTGOING)  # before it can be submitted again
+                self._release(job.name)
+        except OSError:
             self._folder.remove(job.name, _OUTGOING)
+            raise
+
+    def _release(self, name: Name) -> None:
+        """Free a job's slot, and drop its finished layers unless it is to run again."""
+        with self._changed:
+            if name not in self._queue:
+                shutil.rmtree(self._folder.path(name, _RESUME), ignore_errors=True)
+            self._running.pop(name, None)
+            self._changed.notify()
 
     def keys_in_use(self) -> set[Name]:
         used = set()

@@ -50,7 +50,7 @@ public, private = APIRouter(), APIRouter(dependencies=[Depends(_owner)])
 
 @public.get("/health")
 def health(service: Served) -> Response:
-    problem = service.worker.disk_error if service.worker.is_alive() else "the worker has stopped"
+    problem = service.worker.problem
     return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
 
 

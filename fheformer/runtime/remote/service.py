@@ -10,10 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fheformer.errors import FormatError, InputError
+from fheformer.runtime.cluster import Cluster
 from fheformer.runtime.container import PathLike, user_path
-from fheformer.runtime.memory import require_memory
+from fheformer.runtime.memory import parse_size
 from fheformer.runtime.model_files import ClientModel, ServerModel, find_half
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity
 from fheformer.runtime.remote.job_store import JobStore
 from fheformer.runtime.remote.key_store import KeyStore
 from fheformer.runtime.remote.limits import Limits
@@ -26,8 +28,16 @@ _SWEEP_SECONDS = 60.0
 
 class Service:
     def __init__(
-        self, folder: PathLike, state_dir: PathLike | None, limits: Limits, threads: int | None
+        self,
+        folder: PathLike,
+        state_dir: PathLike | None,
+        limits: Limits,
+        threads: int | None,
+        memory_limit: int | str | None = None,
+        ray: str | None = None,
     ) -> None:
+        if memory_limit is not None:
+            parse_size(memory_limit)
         model = ServerModel.load(folder)
         if ClientModel.load(folder).info.model_id != model.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
@@ -41,13 +51,18 @@ class Service:
             client = find_half(folder, "client").parent
             self.model_files = {n: stack.enter_context(open(client / n, "rb")) for n in MODEL_FILES}
             self._open_state(stack)
-            self.worker = Worker(model, self.keys, self.jobs, self.metrics, limits, self.threads)
-            forecast = self.info.forecast
-            needed = (
-                self.worker.capacity * forecast.key_memory_bytes + forecast.working_memory_bytes
-            )
-            require_memory(needed, "serving this model with that --key-memory-gib")
+            sets = key_capacity(self.info, limits)
+            evaluator: LocalEvaluator | ClusterEvaluator
+            if ray is None:
+                evaluator = LocalEvaluator(model, self.keys, sets, self.threads, memory_limit)
+            else:
+                cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
+                evaluator = ClusterEvaluator(model, self.keys, sets, stack.enter_context(cluster))
+                self.kernel, self.threads = cluster.kernel, cluster.threads
+            self.worker = Worker(self.info.model_id, evaluator, self.jobs, self.metrics)
             self._held = stack.pop_all()
+        one_set = self.info.forecast.key_memory_bytes
+        self.metrics.key_memory.set_function(lambda: evaluator.key_sets * one_set)
         self.metrics.queue.set_function(self.jobs.__len__)
         self.metrics.key_sets.set_function(self.keys.__len__)
 

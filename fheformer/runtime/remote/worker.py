@@ -1,4 +1,4 @@
-"""The thread that evaluates jobs, one at a time on all the cores."""
+"""The threads that see jobs through, as many at once as the evaluator takes."""
 
 from __future__ import annotations
 
@@ -6,44 +6,41 @@ import logging
 import threading
 import time
 
-from fheformer.errors import FHEFormerError, FormatError, InputError
-from fheformer.runtime.keys import EvaluationKeys
-from fheformer.runtime.messages import Request, Response
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.remote.folder import Name
+from fheformer.errors import FHEFormerError
+from fheformer.runtime.cluster.driver import NoWorkers
+from fheformer.runtime.messages import Request
+from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator
 from fheformer.runtime.remote.job_store import Job, JobStore
-from fheformer.runtime.remote.key_store import KeyStore
-from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.metrics import Metrics
-from fheformer.runtime.server import Server
 
 _PAUSE_SECONDS = 0.5  # between two looks at an empty queue or a full disk
 _log = logging.getLogger("fheformer.serve")
 
 
 class _Stopped(Exception):
-    """The job was cancelled, or the server is shutting down."""
+    """The job was cancelled, the server is shutting down, or it has lost its workers."""
 
 
 class Worker(threading.Thread):
     def __init__(
         self,
-        model: ServerModel,
-        keys: KeyStore,
+        model_id: str,
+        evaluator: LocalEvaluator | ClusterEvaluator,
         jobs: JobStore,
         metrics: Metrics,
-        limits: Limits,
-        threads: int | None,
     ) -> None:
         super().__init__(name="fheformer-worker", daemon=True)
-        self._model, self._keys, self._jobs, self._metrics = model, keys, jobs, metrics
-        self._threads, self._stopping = threads, threading.Event()
-        one_set = model.info.forecast.key_memory_bytes / 2**30
-        self.capacity = int(limits.key_memory_gib / one_set)
-        if not self.capacity:
-            raise InputError(f"one client's keys take {one_set:.2g} GiB: raise --key-memory-gib")
-        self._loaded: dict[Name, EvaluationKeys] = {}  # the last one used comes last
-        self.disk_error: str | None = None
+        self._model_id, self._evaluator, self._jobs = model_id, evaluator, jobs
+        self._metrics, self._stopping = metrics, threading.Event()
+        self._disk_errors: dict[int, str] = {}  # by the thread that is waiting for the disk
+
+    @property
+    def problem(self) -> str | None:
+        if not self.is_alive():
+            return "the worker has stopped"
+        if not self._evaluator.slots:
+            return "the cluster has no workers"
+        return min(self._disk_errors.copy().values(), default=None)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -51,35 +48,45 @@ class Worker(threading.Thread):
             self.join()
 
     def run(self) -> None:
+        busy: list[threading.Thread] = []
         while not self._stopping.is_set():
-            self._keep_loaded([name for name in self._loaded if self._keys.has(name)])
+            if not (busy := [thread for thread in busy if thread.is_alive()]):
+                self._evaluator.tidy()
             try:
-                if (job := self._jobs.start(_PAUSE_SECONDS)) is not None:
-                    self._work_on(job)
-                self.disk_error = None
+                if (job := self._jobs.start(self._evaluator.slots, _PAUSE_SECONDS)) is not None:
+                    busy.append(threading.Thread(target=self._work_on, args=(job,), daemon=True))
+                    busy[-1].start()
+                self._disk_errors.pop(threading.get_ident(), None)
             except OSError as error:
                 self._wait_for_disk(error)
+        for thread in busy:
+            thread.join()
 
     def _work_on(self, job: Job) -> None:
         start = time.monotonic()
+        if (outcome := self._complete(job)) is None:
+            self._jobs.put_back(job)
+        if job.cancelled or outcome is not None:
+            seconds = time.monotonic() - start
+            self._metrics.jobs.labels("cancelled" if job.cancelled else outcome).inc()
+            self._metrics.seconds.observe(seconds)
+            _log.info("A job ended after %.1f s", seconds)
+
+    def _complete(self, job: Job) -> str | None:
+        """Return "done" or "failed" once that is stored, or None if the job was stopped."""
         try:
             content, failed = self._outcome(job)
             while True:
                 try:
                     self._jobs.finish(job, content, failed)
-                    break
+                    return "failed" if failed else "done"
                 except OSError as error:
                     self._wait_for_disk(error)
                     self._report(job, job.progress)
         except _Stopped:
-            self._jobs.put_back(job)
-            if not job.cancelled:
-                return
-        outcome = "cancelled" if job.cancelled else "failed" if failed else "done"
-        seconds = time.monotonic() - start
-        self._metrics.jobs.labels(outcome).inc()
-        self._metrics.seconds.observe(seconds)
-        _log.info("A job ended after %.1f s", seconds)
+            return None
+        finally:
+            self._disk_errors.pop(threading.get_ident(), None)
 
     def _outcome(self, job: Job) -> tuple[list[bytes], bool]:
         """Return the bytes to store, and whether they are a reason for failure."""
@@ -87,35 +94,17 @@ class Worker(threading.Thread):
             reason = "the server went down twice while it ran this job: tell its operator"
             return [reason.encode()], True
         try:
-            return list(self._evaluate(job).encode()), False
-        except _Stopped:
-            raise
+            request = Request.load(job.request, "the stored request")
+            Request.require_model(request.model_id, self._model_id)
+            done = self._evaluator.evaluate(job, request, lambda share: self._report(job, share))
+            return list(done.encode()), False
+        except (_Stopped, NoWorkers):
+            raise _Stopped from None
         except FHEFormerError as error:
             reason = str(error)
-        except Exception as error:  # one job must not end the thread that all the others need
+        except Exception as error:  # every job must end in an answer or a reason
             reason = f"the server failed with {type(error).__name__}: tell its operator"
         return [reason.encode()], True
-
-    def _evaluate(self, job: Job) -> Response:
-        request = Request.load(job.request, "the stored request")
-        Request.require_model(request.model_id, self._model.info.model_id)
-        name = Name(job.name.owner, request.key_id)
-        path = self._keys.use(name)
-        keys = self._loaded.pop(name, None)
-        # Room is made first, so that the limit holds while the next set loads.
-        self._keep_loaded(list(self._loaded)[max(len(self._loaded) + 1 - self.capacity, 0) :])
-        try:
-            self._loaded[name] = keys or EvaluationKeys.load(path, "the stored set of keys")
-        except FormatError as error:
-            self._keys.delete(name)
-            raise FormatError("the server's copy of your keys was damaged: ask again") from error
-        self._keep_loaded(list(self._loaded))
-        server = Server(self._model, self._loaded[name], threads=self._threads)
-        return server.evaluate(request, progress=lambda share: self._report(job, share))
-
-    def _keep_loaded(self, names: list[Name]) -> None:
-        self._loaded = {name: self._loaded[name] for name in names}
-        self._metrics.key_memory.set(len(names) * self._model.info.forecast.key_memory_bytes)
 
     def _report(self, job: Job, share: float) -> None:
         job.progress = share
@@ -123,7 +112,7 @@ class Worker(threading.Thread):
             raise _Stopped
 
     def _wait_for_disk(self, error: OSError) -> None:
-        if self.disk_error is None:
+        if not self._disk_errors:
             _log.error("Cannot write to the state folder, and will keep trying: %s", error.strerror)
-        self.disk_error = str(error.strerror)
+        self._disk_errors[threading.get_ident()] = str(error.strerror)
         self._stopping.wait(_PAUSE_SECONDS)
