@@ -23,6 +23,8 @@ from fheformer.runtime.spill_file import SpillFile
 from fheformer.runtime.spill_plan import SpillPlan, limb_bytes
 from fheformer.runtime.stepper import Stepper, layer_ends
 
+_MALLOC_KEEPS = 64 << 20  # at most, of the buffers through which keys are read
+
 
 class Server:
     """Evaluates one client's requests, from that client's evaluation keys alone.
@@ -49,8 +51,9 @@ class Server:
         coming = self._batch_bytes = 2 * (forecast.request_bytes + forecast.response_bytes)
         if not isinstance(keys, EvaluationKeys):
             (described := KeyFile.read(keys)).require_fit(model.info)
-            chain = native_parameters(described.parameters)
-            coming += self._limb * sum(map(chain.key_limbs, described.specs))
+            chain, specs = native_parameters(described.parameters), described.specs
+            coming += self._limb * sum(map(chain.key_limbs, specs))
+            coming += min(2 * max(map(chain.key_bytes, specs), default=0), _MALLOC_KEEPS)
         try:
             program = compile_program(model.program)
         except ValueError as error:
