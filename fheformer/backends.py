@@ -58,12 +58,15 @@ class Runner(Stopwatch):
         self.facts: dict[str, Any] = {}  # of a run, where they differ from the forecast
         self.notes: list[str] = []
         self._progress = progress
-        self._memory_limit = None if memory_limit is None else parse_size(memory_limit)
+        self._memory_limit = memory_limit
+        if memory_limit is not None:
+            parse_size(memory_limit)
         self._sides: tuple[Client, Server | ClusterServer] | None = None
         self._session: Session | None = None
-        self._cluster = (
-            None if ray is None else Cluster(ray, threads=threads, memory_limit=memory_limit)
-        )
+        self._cluster: Cluster | None = None
+        if ray is not None:
+            self._cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
+            self.kernel, self.threads = self._cluster.kernel, self._cluster.threads
 
     def close(self) -> None:
         if self._cluster is not None:
@@ -91,7 +94,8 @@ class Runner(Stopwatch):
     def profile(self, model: FHEModel, trace: PathLike) -> dict[str, Any]:
         """Describe the native back end's last input, and write its trace."""
         server, program = self._connect(model)[1], model._server.program
-        assert isinstance(server, Server) and (measured := server.last_measurement) is not None
+        measured = server.last_measurement
+        assert measured is not None
         write_trace(trace, program, measured)
         return {**summarise(program, measured), "trace": str(trace)}
 
@@ -104,7 +108,7 @@ class Runner(Stopwatch):
                     threads=self.threads, memory_limit=self._memory_limit, progress=self._progress
                 )
             else:
-                client = Client(model._client, threads=self.threads, allow_insecure=True)
+                client = Client(model._client, allow_insecure=True)
                 keys = client.generate_keys(progress=self._progress)
                 self._sides = client, self._cluster.server(model._server, keys)
         return self._sides
@@ -129,7 +133,7 @@ class Runner(Stopwatch):
                     yield from outputs.results[number * size :][:size]
                     continue
                 self.notes = [_RECOVERED]
-                yield from recover(batch, answer, partial(model.simulate, threads=self.threads))
+                yield from recover(batch, answer, model.simulate)
 
     def _answer(self, model: FHEModel, progress: bool, tokens: Tokens) -> Outputs:
         client, server = self._connect(model)
@@ -137,7 +141,7 @@ class Runner(Stopwatch):
             request = client.encrypt(tokens)
         with self.timed("evaluate"):
             response = server.evaluate(request, progress=progress)
-        if isinstance(server, Server) and server.last_measurement is not None:
+        if server.last_measurement is not None:
             self.facts["key_switches"] = server.last_measurement.key_switches
         with self.timed("decrypt"):
             return client.decrypt(response)

@@ -12,14 +12,15 @@ from fheformer.errors import InputError
 from fheformer.pipelines.spans import require_contexts
 from fheformer.reports import Stopwatch, describe
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import PathLike, check_writable
+from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.keys import KeyFile
-from fheformer.runtime.memory import peak_memory
-from fheformer.runtime.messages import Request, Response
+from fheformer.runtime.memory import parse_size, peak_memory
+from fheformer.runtime.messages import Request, RequestFile, Response
 from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.progress_folder import ProgressFolder
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.remote.tokens import read_tokens
@@ -76,17 +77,26 @@ def evaluate(
     memory_limit: int | str | None = None,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Write the response to the file `request`. Every check comes before the slow steps."""
+    """Answer the file `request`. Every check comes before the slow steps.
+
+    Until the response is written, `output`.progress holds what is done, for a later call.
+    """
     check_writable(output, inputs=(request, keys))
-    watch, message, key_id = Stopwatch(), Request.load(request), KeyFile.read(keys).key_id
-    model = ServerModel.load(folder)
-    Request.require(message, model.info.model_id, key_id)
-    server = Server(model, keys, threads=threads, memory_limit=memory_limit)
-    with watch.timed("evaluate"):
-        server.evaluate(message, progress=progress).save(output)
+    if memory_limit is not None:
+        parse_size(memory_limit)
+    watch, message, key_id = Stopwatch(), RequestFile(request), KeyFile.read(keys).key_id
+    with ProgressFolder.locked(f"{user_path(output)}.progress") as kept:
+        model = ServerModel.load(folder)
+        Request.require(message.outline, model.info.model_id, key_id)
+        message.outline.require_batches(model.info.batch_size)
+        server = Server(model, keys, threads=threads, memory_limit=memory_limit)
+        with watch.timed("evaluate"):
+            server.evaluate_file(message, output, kept, progress)
+        kept.discard()
     machine = {"kernel": choose_kernel(), "threads": choose_threads(threads)}
-    files = {"response": str(output), "inputs": len(message.ciphertexts)}
-    return {**files, **machine, **_report(model.info, watch)}
+    files = {"response": str(output), "inputs": message.outline.inputs}
+    effort = {"resumed": server.last_resumed, "spilled_bytes": server.last_spilled}
+    return {**files, **effort, **machine, **_report(model.info, watch)}
 
 
 def decrypt(
@@ -95,8 +105,11 @@ def decrypt(
     """Return the answers in the file `response`."""
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
     with watch.timed("decrypt"):
-        outputs = client.decrypt(Response.load(response)).results
-    results = [read_answer(client.info, one) for one in outputs]
+        outputs = client.decrypt(Response.load(response))
+    results = [
+        {**read_answer(client.info, one), "spoiled": spoiled}
+        for one, spoiled in zip(outputs.results, outputs.spoiled, strict=True)
+    ]
     return {"results": results, **_report(client.info, watch)}
 
 
@@ -110,22 +123,29 @@ def serve(
     tls_cert: PathLike | None = None,
     tls_key: PathLike | None = None,
     threads: int | None = None,
+    memory_limit: int | str | None = None,
+    ray: str | None = None,
     **limits: Any,
 ) -> dict[str, Any]:
-    """Answer over HTTP until SIGINT or SIGTERM. `limits` are the fields of `Limits`."""
+    """Answer over HTTP until SIGINT or SIGTERM. `limits` are the fields of `Limits`.
+
+    With `ray`, jobs run on that cluster, and `threads` and `memory_limit` are each worker's.
+    """
     from fheformer.runtime.remote.listener import Listener  # these load FastAPI
     from fheformer.runtime.remote.service import Service
 
     listener = Listener(host, port, tokens, tls_cert, tls_key)
-    service = Service(folder, state_dir, Limits(**limits), threads)
-    log, handler = logging.getLogger("fheformer.serve"), logging.StreamHandler(sys.stderr)
+    service = Service(folder, state_dir, Limits(**limits), threads, memory_limit, ray)
+    log, handler = logging.getLogger("fheformer"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         listener.serve(service, lambda url: log.info("Listening on %s", url))
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
     left = {"state_dir": str(service.state_dir), "unfinished_jobs": len(service.jobs)}
     return {**left, **_report(service.info, Stopwatch())}
 
@@ -143,7 +163,7 @@ def query(
     **opening: Any,
 ) -> dict[str, Any]:
     """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN."""
-    items, watch, outputs = as_list(texts), Stopwatch(), []
+    items, watch, outputs, spoiled = as_list(texts), Stopwatch(), [], []
     network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait}
     client = Client.from_url(url, key_dir, progress=progress, **network, **opening)
     try:
@@ -158,13 +178,15 @@ def query(
             with watch.timed("evaluate"):
                 response = client.evaluate(request)
             with watch.timed("decrypt"):
-                outputs += client.decrypt(response).results
+                opened = client.decrypt(response)
+            outputs += opened.results
+            spoiled += opened.spoiled
     finally:
         client.close()
     results = [
-        {**read_answer(client.info, *answer), "truncated": bool(cut)}
-        for answer, cut in zip(
-            zip(outputs, items, tokens.pieces, strict=True), tokens.truncated, strict=True
+        {**read_answer(client.info, *answer), "spoiled": lost, "truncated": bool(cut)}
+        for answer, lost, cut in zip(
+            zip(outputs, items, tokens.pieces, strict=True), spoiled, tokens.truncated, strict=True
         )
     ]
     machine = {name: client.served.get(name) for name in ("kernel", "threads")}

@@ -83,7 +83,7 @@ def test_a_message_that_misstates_its_inputs_is_refused(folder):
 
 
 def narrowed(checkpoint, stretch):
-    """Return a model whose last polynomial's domain just misses one text, and each text's status."""
+    """Return a model whose last polynomial's domain just misses one text, and the statuses."""
 
     def tanh(x, budget):
         low, high = x.range()

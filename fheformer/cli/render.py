@@ -98,6 +98,10 @@ def _message(kind: str, report: Report) -> Iterator[str]:
     batches = -(-count // report["batch_size"])
     facts = [f"{count} input{'s' * (count != 1)}", _size(batches * report["bytes"][kind])]
     yield f"Wrote       {report[kind]} ({', '.join(facts + [f'{cut} truncated'] * bool(cut))})"
+    if report.get("resumed"):
+        yield f"Resumed     {report['resumed']:.0%} was done by an earlier run"
+    if report.get("spilled_bytes"):
+        yield f"Spilled     {_size(report['spilled_bytes'])} to disk, for want of memory"
     if "kernel" in report:
         yield from _spent(report)
 

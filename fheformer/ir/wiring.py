@@ -90,7 +90,7 @@ class Wiring:
         return slots.reshape(len(inputs), len(self.sources), self.slots)
 
     def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
-        """From [batches, output ciphertexts, slots] to each input's result, or None if unhealthy."""
+        """From [batches, output ciphertexts, slots] to each input's result, or None."""
         return [
             self._result(batch, lane) if healthy else None
             for batch in slots

@@ -104,9 +104,8 @@ class _Packer:
         outputs = [(register, last.period, bound, result.grid) for register in last.registers]
         token = np.arange(grid.rows * grid.columns) // grid.columns
         if self.output.shape[0] > 1 and grid.batch > 1:
-            outputs.append(
-                (*self._input(Wiring.mask_source(token)), grid.slots, _OUTPUT_ROOM, grid)
-            )
+            (mask,) = self._input(Wiring.mask_source(token))
+            outputs.append((mask, grid.slots, _OUTPUT_ROOM, grid))
         elif self.output.shape[0] > 1:
             (mask,) = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
             outputs.append((mask, grid.rows, _OUTPUT_ROOM, grid))

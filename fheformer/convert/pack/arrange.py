@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def slice_heads(graph: Graph, columns: int) -> Graph:
         width = max(columns // (heads & -heads), 1)
         if width >= whole:
             return node
-        attrs = {"head_width": width, "slices": whole // width}
+        attrs: dict[str, Any] = {"head_width": width, "slices": whole // width}
         if node.op is Op.MASK:
             return replace(node, attrs=attrs)
 
@@ -57,7 +58,8 @@ def _reordered(x: Node, matrix: np.ndarray) -> Node:
 
 def regroup_single_rows(graph: Graph) -> Graph:
     """Move what follows a classifier's last attention to a grid with no copies for the tokens."""
-    nodes, stays = graph.nodes(), set()
+    nodes = graph.nodes()
+    stays: set[Node] = set()
     for node in reversed(nodes):
         is_matrix_row = len(node.shape) == 2 and node.shape[0] == 1
         if node in stays or not is_matrix_row or node.op in (Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):

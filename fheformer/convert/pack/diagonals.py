@@ -35,7 +35,8 @@ class Diagonals:
         self.position = np.arange(width)
 
     def scores(self, q: list[int], k: list[int]) -> list[int]:
-        builder, sums = self.builder, []
+        builder = self.builder
+        sums: list[int] = []
         for first in range(0, len(q), _SLICES_AT_ONCE):
             share = slice(first, first + _SLICES_AT_ONCE)
             with builder.together():

@@ -79,10 +79,11 @@ def last_axis_sum(builder: Builder, x: list[int], layout: Layout, scale: np.ndar
 
 def spread(builder: Builder, sums: list[int], layout: Layout) -> list[int]:
     """From `layout.gathered()` to `layout.summed()`."""
-    span, groups = layout.span, []
+    span = layout.span
     if span == 1:
         return sums
     starts = np.arange(span) == 0
+    groups: list[int] = []
     for gathered in sums:
         count = min(layout.shared, len(layout.index) - len(groups))
         groups += builder.transform([gathered], {(g, 0, g): starts for g in range(count)})

@@ -68,3 +68,4 @@ def _step(step: Instruction, arithmetic: Arithmetic, inputs: list[Ciphertext]) -
             return [result, series.guard(attrs["guard_depth"])]
         case Code.BOOTSTRAP:
             return arithmetic.bootstrap(inputs, attrs["bound"], level)
+    raise ValueError(f"only a batch uses {step.op.value}")
