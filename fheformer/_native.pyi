@@ -128,7 +128,13 @@ class Program:
     def key_specs(self) -> list[KeySpec]: ...
 
 class Executor:
-    def __init__(self, context: Context, program: Program, keys: EvaluationKeys) -> None: ...
+    def __init__(
+        self,
+        context: Context,
+        program: Program,
+        keys: EvaluationKeys,
+        sibling: Executor | None = None,
+    ) -> None: ...
     def run(
         self, request: Sequence[bytes], progress: Callable[[int], object] | None = None
     ) -> tuple[list[bytes], list[float], int, dict[int, float]]:
@@ -137,7 +143,13 @@ class Executor:
 class Evaluation:
     """One batch, step by step. With a `start`, its live registers await `restore`."""
 
-    def __init__(self, executor: Executor, request: Sequence[bytes], start: int = 0) -> None: ...
+    def __init__(
+        self,
+        executor: Executor,
+        request: Sequence[bytes],
+        start: int = 0,
+        carried: Sequence[bytes] = (),
+    ) -> None: ...
     def run(self, end: int, progress: Callable[[int], object] | None = None) -> None:
         """Run the instructions before `end`. What they read must be in memory."""
 

@@ -13,11 +13,13 @@ from fheformer.model import FHEModel
 from fheformer.recovery import recover
 from fheformer.reports import Stopwatch
 from fheformer.runtime.client import Client
-from fheformer.runtime.cluster import Cluster, ClusterServer
+from fheformer.runtime.cluster import Cluster, ClusterServer, require_no_decoder
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.generation.conversation import Conversation, EncryptedConversation
+from fheformer.runtime.generation.simulation import SimulatedConversation
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.messages import MOST_INPUTS
+from fheformer.runtime.messages import MOST_INPUTS, Request, Response
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.library import load as load_openfhe
@@ -27,6 +29,7 @@ from fheformer.runtime.server import Server
 
 BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
+NO_DECODERS = "--backend openfhe runs no decoders: use native or simulate"
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 _SIMULATED_INPUTS = 128  # between two reports of progress
 _RECOVERED = (
@@ -91,6 +94,20 @@ class Runner(Stopwatch):
         self._connect(model)  # whose bar comes before the caller's
         return self._encrypted(model, tokens, 1, self._progress and model.info.batch_size > 1)
 
+    def conversation(self, model: FHEModel) -> Conversation:
+        """Return a decoder's server, to take turns with."""
+        if self.backend == "openfhe":
+            raise InputError(NO_DECODERS)
+        if self.backend == "simulate":
+            return SimulatedConversation(model._client, model._server.programs)
+        client, server = self._connect(model)
+
+        def evaluate(request: Request) -> Response:
+            with self.timed("evaluate"):
+                return server.evaluate(request, progress=self._progress)
+
+        return EncryptedConversation(client, evaluate)
+
     def profile(self, model: FHEModel, trace: PathLike) -> dict[str, Any]:
         """Describe the native back end's last input, and write its trace."""
         server, program = self._connect(model)[1], model._server.program
@@ -108,6 +125,7 @@ class Runner(Stopwatch):
                     threads=self.threads, memory_limit=self._memory_limit, progress=self._progress
                 )
             else:
+                require_no_decoder(model.info)
                 client = Client(model._client, allow_insecure=True)
                 keys = client.generate_keys(progress=self._progress)
                 self._sides = client, self._cluster.server(model._server, keys)
@@ -152,6 +170,8 @@ class Runner(Stopwatch):
         client, server = model._client, model._server
         if model.info.batch_size > 1:
             raise InputError(ONE_AT_A_TIME)
+        if server.stages:
+            raise InputError(NO_DECODERS)
         if self._session is None:
             with self.timed("keygen"):
                 self._session = Session(server.program, self.threads, self._progress)

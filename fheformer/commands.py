@@ -3,27 +3,37 @@
 from __future__ import annotations
 
 import os
-import statistics
 import sys
 from contextlib import closing
 from typing import Any
 
-from fheformer.backends import ONE_AT_A_TIME, Runner
+from fheformer.backends import NO_DECODERS, ONE_AT_A_TIME, Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
-from fheformer.convert.schedule.cost import CostModel
-from fheformer.deployment import decrypt, encrypt, evaluate, keygen, query, serve
+from fheformer.deployment import (
+    CONNECTION_OPTIONS,
+    decrypt,
+    encrypt,
+    evaluate,
+    generate_at,
+    is_url,
+    keygen,
+    query,
+    serve,
+)
 from fheformer.errors import CheckpointError, InputError
+from fheformer.generation import NO_REFERENCE, as_prompt, beside_reference, continued, take_decoding
 from fheformer.glue.evaluation import Evaluation
 from fheformer.glue.tasks import find_task
+from fheformer.inspection import inspect
 from fheformer.model import FHEModel, Source, check_destination, is_converted
 from fheformer.pipelines.spans import require_contexts
 from fheformer.reports import describe
 from fheformer.runtime.container import PathLike, check_writable
+from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.memory import peak_memory
-from fheformer.runtime.model_files import load_info
-from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import finite_only
+from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text, Texts, as_list
 from fheformer.training import distill
 
@@ -34,6 +44,7 @@ __all__ = [
     "distill",
     "encrypt",
     "evaluate",
+    "generate",
     "glue",
     "inspect",
     "keygen",
@@ -43,8 +54,7 @@ __all__ = [
 ]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
-_TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
-_INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
+_NOTHING_TO_COMPARE = "Nothing to compare with; pass --reference MODEL. Cause: {}"
 
 
 def run(
@@ -82,6 +92,49 @@ def run(
         if profile is not None:
             report["profile"] = runner.profile(converted, profile)
     return {"results": results, **_with_measurements(report, runner)}
+
+
+def generate(
+    model: Source,
+    prompt: Prompt,
+    *,
+    chat: bool = False,
+    system: str | None = None,
+    backend: str = "native",
+    threads: int | None = None,
+    reference: Source | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Continue a text or a chat, and compare with the plain model.
+
+    `options` are the fields of `Decoding`, and those of `FHEModel.from_pretrained`. If `model` is
+    the URL of `fheformer serve`, those of `query` replace the latter.
+    """
+    prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
+    remote = is_url(model)
+    given = {*options, *["backend"] * (backend != "native"), *["reference"] * bool(reference)}
+    if misplaced := sorted(given - CONNECTION_OPTIONS if remote else given & CONNECTION_OPTIONS):
+        flag, where = misplaced[0].replace("_", "-"), "a model" if remote else "a server's URL"
+        raise InputError(f"--{flag} goes with {where}: leave it out")
+    if remote:
+        return generate_at(str(model), prompt, decoding, threads, progress, **options)
+    if backend == "openfhe":
+        raise InputError(NO_DECODERS)
+    runner = _runner(backend, threads, progress, None, options)
+    with runner.timed("convert"):
+        task = None if is_converted(model) else GENERATION
+        converted = _open(model, progress, {"task": task, **options})
+    ids, report = prompt_ids(converted._client, prompt, decoding), describe(converted.info)
+    if reference is not None:
+        converted._plain(reference)  # a mistake here must not cost the answer
+    answer = continued(converted._client, runner.conversation(converted), ids, decoding, progress)
+    try:
+        plain = beside_reference(converted, answer, decoding, reference)
+    except CheckpointError as error:
+        plain = NO_REFERENCE
+        report["notes"].append(_NOTHING_TO_COMPARE.format(error))
+    return {**answer, **plain, **_with_measurements(report, runner)}
 
 
 def glue(
@@ -125,23 +178,6 @@ def convert(
     return inspect(output)
 
 
-def inspect(folder: PathLike, *, threads: int | None = None) -> dict[str, Any]:
-    """Describe a converted folder or one half of it, with its predicted cost on this machine."""
-    info = load_info(folder)
-    context, forecast = make_context(info.parameters, threads), info.forecast
-    division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
-    unit = division / CostModel(native_parameters(info.parameters)).division()
-    return {
-        **describe(info),
-        "kernel": context.kernel,
-        "threads": context.threads,
-        "predicted": {
-            "evaluate_seconds": forecast.work * unit,
-            "memory_bytes": forecast.memory_bytes + _INTERPRETER_BYTES,
-        },
-    }
-
-
 def _runner(
     backend: str, threads: int | None, progress: bool, ray: str | None, conversion: dict[str, Any]
 ) -> Runner:
@@ -168,7 +204,7 @@ def _compared(
         if reference is not None:
             raise
         expected = [None] * len(items)
-        notes.append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
+        notes.append(_NOTHING_TO_COMPARE.format(error))
 
     expected = finite_only(expected)  # JSON has no other numbers
     answers = zip(items, tokens.pieces, runner.run(model, tokens), expected, strict=True)

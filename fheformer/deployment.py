@@ -5,14 +5,18 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from contextlib import closing
 from typing import Any
 
 from fheformer.comparison import read_answer
 from fheformer.errors import InputError
+from fheformer.generation import NO_REFERENCE, continued
 from fheformer.pipelines.spans import require_contexts
 from fheformer.reports import Stopwatch, describe
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, check_writable, user_path
+from fheformer.runtime.generation.prompts import Prompt, prompt_ids
+from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.keys import KeyFile
 from fheformer.runtime.memory import parse_size, peak_memory
@@ -26,6 +30,8 @@ from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAUL
 from fheformer.runtime.remote.tokens import read_tokens
 from fheformer.runtime.server import Server
 from fheformer.runtime.texts import Texts, as_list
+
+CONNECTION_OPTIONS = frozenset(("key_dir", "token_file", "ca_file", "wait", "allow_insecure"))
 
 
 def keygen(
@@ -191,6 +197,38 @@ def query(
     ]
     machine = {name: client.served.get(name) for name in ("kernel", "threads")}
     return {"results": results, **machine, **_report(client.info, watch)}
+
+
+def is_url(model: object) -> bool:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+
+
+def generate_at(
+    url: str,
+    prompt: Prompt,
+    decoding: Decoding,
+    threads: int | None,
+    progress: bool,
+    *,
+    key_dir: PathLike | None = None,
+    token_file: PathLike | None = None,
+    **opening: Any,
+) -> dict[str, Any]:
+    """Have the server at `url` continue `prompt`."""
+    if key_dir is None:
+        raise InputError("with a server, your keys need a folder: pass --key-dir")
+    watch, token = Stopwatch(), _token(token_file)
+    client = Client.from_url(
+        url, key_dir, token=token, threads=threads, progress=progress, **opening
+    )
+    with closing(client):
+        ids = prompt_ids(client._model, prompt, decoding)
+        with watch.timed("keygen"):
+            client.upload_keys()
+        with watch.timed("evaluate"), client.conversation() as conversation:
+            answer = continued(client._model, conversation, ids, decoding, progress)
+    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
+    return {**answer, **NO_REFERENCE, **machine, **_report(client.info, watch)}
 
 
 def _token(path: PathLike | None) -> str | None:

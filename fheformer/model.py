@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.model_files import ClientModel, ServerModel, locate_half
@@ -180,11 +181,26 @@ class FHEModel:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
         embedder, wiring = self._client.embedder, self._client.wiring
         tokens = as_tokens(embedder, texts, text_pair, truncate)
+        if self._server.stages:
+            conversation = SimulatedConversation(self._client, self._server.programs, seed)
+            texts_ids = (
+                ids[mask > 0].tolist()
+                for ids, mask in zip(tokens.input_ids, tokens.attention_mask, strict=True)
+            )
+            nexts = [conversation.turn(ids, True, 0)[0] for ids in texts_ids]
+            return Outputs(nexts, wiring.results.shape, on_out_of_range)
         simulator, results = Simulator(self._server.program, seed=seed), []
         batches = max(_SIMULATED_TOKENS // embedder.max_length // wiring.batch, 2)
         for part in tokens.batches(batches * wiring.batch):
             results += simulator.infer(wiring, embedder.embed(part), part.attention_mask, threads)
         return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
+
+    def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:
+        """Yield a decoder's simulated logits after each token of a text; None if out of range."""
+        if not self._server.stages:
+            raise InputError(f"this model is for {self.info.task}, and no decoder: use simulate")
+        hidden, mask = self._client.embedder.embed(tokens), tokens.attention_mask
+        return logits_at_every_position(self._server.programs, self._client.wiring, hidden, mask)
 
     def reference(
         self,
@@ -195,11 +211,8 @@ class FHEModel:
         model: Source | None = None,
     ) -> list[np.ndarray]:
         """Return each input's outputs from the float32 source model, or from `model`."""
-        embedder = self._client.embedder
-        tokens = as_tokens(embedder, texts, text_pair, truncate)
-        checkpoint = self._source() if model is None else self._load_like(model)
-        checkpoint.require_like(embedder, *self._client.wiring.results.shape)
-        outputs = checkpoint.unpadded_reference(tokens)
+        tokens = as_tokens(self._client.embedder, texts, text_pair, truncate)
+        outputs = self._plain(model).unpadded_reference(tokens)
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
     def connect(
@@ -216,6 +229,11 @@ class FHEModel:
         client = Client(self._client, threads=threads, allow_insecure=True)  # checked on opening
         keys = client.generate_keys(progress=progress)
         return client, Server(self._server, keys, threads=threads, memory_limit=memory_limit)
+
+    def _plain(self, model: Source | None) -> Checkpoint:
+        checkpoint = self._source() if model is None else self._load_like(model)
+        checkpoint.require_like(self._client.embedder, *self._client.wiring.results.shape)
+        return checkpoint
 
     def _source(self) -> Checkpoint:
         if self._checkpoint is None:

@@ -120,8 +120,8 @@ def test_a_flagged_input_has_null_logits_and_exit_code_3(cli, tmp_path):
         (["run", "{source}", "--input", "{tmp}/nothing"], ["cannot read"]),
         (["run", "{source}", "--input", "x", "--text-pair", "a"], ["text_pair column"]),
         (["convert", "{source}", "-o", "{source}/config.json/out"], ["not a folder"]),
-        (["inspect", "~no-such-user/model"], ["fheformer convert"]),
-        (["inspect", "{source}"], ["fheformer convert"]),
+        (["inspect", "~no-such-user/model"], ["no such folder"]),
+        (["inspect", "{source}/model.safetensors"], ["cannot read the configuration"]),
         (["bench", "divide"], ["rotate"]),
     ],
 )

@@ -111,6 +111,8 @@ def test_a_student_answers_encrypted_as_it_does_in_pytorch_and_costs_less(traine
     client, server = model.connect(progress=False)
     encrypted = client.decrypt(server.evaluate(client.encrypt(texts), progress=False))
     np.testing.assert_allclose(encrypted.logits, plain, atol=0.05)
+    batched = FHEModel.from_pretrained(trained["student"], batch_size=4, **TOY)
+    np.testing.assert_allclose(batched.simulate(texts).logits, plain, atol=0.05)
 
 
 def test_a_pruned_student_drops_what_its_teacher_does_not_use(data, tmp_path):

@@ -27,6 +27,7 @@ _AUTO_CLASSES = {
     "token-classification": "AutoModelForTokenClassification",
     "question-answering": "AutoModelForQuestionAnswering",
     "feature-extraction": "AutoModel",
+    "text-generation": "AutoModelForCausalLM",
 }
 
 
@@ -108,6 +109,21 @@ def make_checkpoint(folder, family="bert", task="text-classification", **config_
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def make_decoder(folder, family, **config_overrides):
+    """A "gpt2" or a "llama" like `make_checkpoint`'s, with tied heads and a chat template."""
+    tokenizer = make_tokenizer(token_types=False)
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(single="$A")
+    tokenizer.chat_template = (
+        "{% for message in messages %}{{ cls_token }} {{ message.role[0] }} {{ message.content }} "
+        "{% endfor %}{% if add_generation_prompt %}{{ sep_token }}{% endif %}"
+    )
+    settings = {"bos_token_id": None, "eos_token_id": None, "tie_word_embeddings": True}
+    if family == "llama":
+        settings |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    settings |= {"tokenizer": tokenizer, **config_overrides}
+    return make_checkpoint(folder, family, "text-generation", **settings)
 
 
 @torch.no_grad()

@@ -17,12 +17,15 @@ std::vector<ConstBytes> views(const std::vector<py::bytes>& blobs) {
 
 // The evaluation reads its request in place, so that is held with it.
 struct OwnedEvaluation {
-  OwnedEvaluation(Executor& executor, std::vector<py::bytes> blobs, size_t start)
-      : request(std::move(blobs)), evaluation(interruptibly([&, data = views(request)] {
-          return Evaluation(executor, data, start);
+  OwnedEvaluation(Executor& executor, std::vector<py::bytes> blobs, size_t start,
+                  std::vector<py::bytes> kept = {})
+      : request(std::move(blobs)),
+        carried(std::move(kept)),
+        evaluation(interruptibly([&, sent = views(request), held = views(carried)] {
+          return Evaluation(executor, sent, start, held);
         })) {}
 
-  std::vector<py::bytes> request;
+  std::vector<py::bytes> request, carried;
   Evaluation evaluation;
 };
 
@@ -65,19 +68,20 @@ py::object run_whole(Executor& executor, std::vector<py::bytes> request,
 
 void bind_evaluation(py::module_& module) {
   py::class_<Executor>(module, "Executor")
-      .def(py::init(
-               [](const Context& context, const OwnedProgram& owned, const EvaluationKeys& keys) {
-                 return std::make_unique<Executor>(context, owned.program, keys);
-               }),
-           "context"_a, "program"_a, "keys"_a, py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
-           py::keep_alive<1, 4>())
+      .def(py::init([](const Context& context, const OwnedProgram& owned,
+                       const EvaluationKeys& keys, const Executor* sibling) {
+             return std::make_unique<Executor>(context, owned.program, keys, sibling);
+           }),
+           "context"_a, "program"_a, "keys"_a, "sibling"_a = nullptr, py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>(), py::keep_alive<1, 4>())
       .def("run", &run_whole, "request"_a, "progress"_a = py::none());
 
   // Whatever waits for the executor gives up the GIL, which a running evaluation needs to poll.
   using Released = py::call_guard<py::gil_scoped_release>;
   py::class_<OwnedEvaluation>(module, "Evaluation")
-      .def(py::init<Executor&, std::vector<py::bytes>, size_t>(), "executor"_a, "request"_a,
-           "start"_a = 0, py::keep_alive<1, 2>())
+      .def(py::init<Executor&, std::vector<py::bytes>, size_t, std::vector<py::bytes>>(),
+           "executor"_a, "request"_a, "start"_a = 0, "carried"_a = std::vector<py::bytes>(),
+           py::keep_alive<1, 2>())
       .def("run", &run, "end"_a, "progress"_a = py::none())
       .def(
           "live", [](const OwnedEvaluation& owned) { return owned.evaluation.live(); }, Released())

@@ -18,16 +18,20 @@ void require(bool condition, size_t id, const char* fault) {
 
 }  // namespace
 
-Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start)
+Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start,
+                       std::vector<ConstBytes> carried)
     : executor_(&executor),
       context_(&executor.context()),
       program_(&executor.program()),
       request_(std::move(request)),
+      carried_(std::move(carried)),
       evaluator_(*context_, *executor.keys_),
       done_(start) {
-  const size_t inputs = program_->input_levels().size(), period = program_->packet_period();
+  const size_t all = program_->input_levels().size(), period = program_->packet_period();
+  const size_t inputs = all - std::min(all, carried_.size());
   if (period != 0) inputs_per_blob_ = inputs_per_packet(context_->parameters, period);
-  if (request_.size() != (inputs + inputs_per_blob_ - 1) / inputs_per_blob_)
+  if (request_.size() != (inputs + inputs_per_blob_ - 1) / inputs_per_blob_ ||
+      carried_.size() > all || (period != 0 && inputs != program_->packed_inputs()))
     throw std::invalid_argument("the number of ciphertexts is wrong");
   if (start > program_->instructions().size())
     throw std::invalid_argument("the start is past the program's end");
@@ -37,7 +41,7 @@ Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size
 }
 
 void Evaluation::run(size_t end, const std::function<void(size_t)>& progress) {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   if (end < done_ || end > program_->instructions().size())
     throw std::invalid_argument("the end is not among the instructions that are left");
   ThreadPool& threads = context_->ring.threads();
@@ -72,7 +76,7 @@ void Evaluation::step() {
 }
 
 std::vector<size_t> Evaluation::live() const {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   std::vector<size_t> ids;
   for (size_t id = 0; id < program_->registers().size(); ++id) {
     if (is_live(id)) ids.push_back(id);
@@ -87,7 +91,7 @@ size_t Evaluation::saved_size(size_t id) const {
 }
 
 void Evaluation::save(size_t id, Bytes out) const {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   require_size(out, saved_size(id));
   const Ciphertext& value = held(id);
   std::memcpy(out.data(), &value.scale, sizeof(double));
@@ -96,21 +100,26 @@ void Evaluation::save(size_t id, Bytes out) const {
 }
 
 void Evaluation::drop(size_t id) {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   registers_.erase(id);
 }
 
 void Evaluation::restore(size_t id, ConstBytes in) {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   require_size(in, saved_size(id));
   require(is_live(id), id, "is not live");
+  registers_[id] = read_saved(id, in);
+}
+
+Ciphertext Evaluation::read_saved(size_t id, ConstBytes in) const {
+  require_size(in, saved_size(id));
   const Register& wanted = program_->registers()[id];
   Ciphertext value =
       read_ciphertext(*context_, wanted.basis.low, false, in.subspan(sizeof(double)));
   const double scale = wanted.shape ? wanted.shape->scale(context_->parameters) : value.scale;
   std::memcpy(&value.scale, in.data(), sizeof(double));
   require(std::abs(value.scale / scale - 1) < kScaleTolerance, id, "has the wrong scale");
-  registers_[id] = std::move(value);
+  return value;
 }
 
 size_t Evaluation::output_size(size_t index) const {
@@ -120,7 +129,7 @@ size_t Evaluation::output_size(size_t index) const {
 }
 
 void Evaluation::write_output(size_t index, Bytes out) const {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   require_size(out, output_size(index));
   const size_t id = program_->outputs()[index];
   if (const auto& shape = program_->registers()[id].shape) {
@@ -133,7 +142,7 @@ void Evaluation::write_output(size_t index, Bytes out) const {
 }
 
 Evaluation::Measurement Evaluation::measurement() const {
-  const std::scoped_lock lock(executor_->running_);
+  const std::scoped_lock lock(executor_->shared_->running);
   return {measured_.seconds, evaluator_.key_switches(), measured_.loop_seconds};
 }
 
@@ -143,6 +152,8 @@ bool Evaluation::is_live(size_t id) const {
 }
 
 Ciphertext Evaluation::read_input(size_t id) const {
+  const size_t sent = program_->input_levels().size() - carried_.size();
+  if (id >= sent) return read_saved(id, carried_[id - sent]);
   Ciphertext x = read_ciphertext(*context_, program_->registers()[id].basis.low, true,
                                  request_[id / inputs_per_blob_]);
   if (program_->packet_period() != 0) return select_pair(*context_, x, id % inputs_per_blob_ / 2);

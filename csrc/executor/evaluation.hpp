@@ -19,7 +19,9 @@ class Evaluation {
 
   // The executor and the request's bytes must outlive this. Throws if the request is malformed.
   // The instructions before `start` count as done, and their live registers await `restore`.
-  Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start = 0);
+  // `carried` are the last inputs, as another evaluation saved them, and must outlive this too.
+  Evaluation(Executor& executor, std::vector<ConstBytes> request, size_t start = 0,
+             std::vector<ConstBytes> carried = {});
 
   // Runs the instructions before `end`, and calls `progress` with the number done.
   void run(size_t end, const std::function<void(size_t)>& progress = {});
@@ -43,13 +45,14 @@ class Evaluation {
   bool is_input(size_t id) const { return id < program_->input_levels().size(); }
   bool is_live(size_t id) const;
   Ciphertext read_input(size_t id) const;
+  Ciphertext read_saved(size_t id, ConstBytes in) const;
   const Ciphertext& held(size_t id) const;
   void step();
 
   Executor* executor_;
   const Context* context_;
   const Program* program_;
-  std::vector<ConstBytes> request_;
+  std::vector<ConstBytes> request_, carried_;
   size_t inputs_per_blob_ = 1;
   Evaluator evaluator_;
   size_t done_;

@@ -109,8 +109,14 @@ struct Step {
 
 }  // namespace
 
-Executor::Executor(const Context& context, const Program& program, const EvaluationKeys& keys)
-    : context_(&context), program_(&program), keys_(&keys) {
+Executor::Executor(const Context& context, const Program& program, const EvaluationKeys& keys,
+                   const Executor* sibling)
+    : context_(&context),
+      program_(&program),
+      keys_(&keys),
+      shared_(sibling != nullptr ? sibling->shared_ : std::make_shared<Shared>()) {
+  if (sibling != nullptr && sibling->context_ != context_)
+    throw std::invalid_argument("the sibling has another context");
   if (program.parameters() != context.parameters || keys.parameters() != context.parameters ||
       !keys.covers(program.key_plan())) {
     throw std::invalid_argument("the evaluation keys do not fit this program");
@@ -119,7 +125,7 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
 
 Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,
                           std::vector<const Ciphertext*> inputs) {
-  return std::visit(Step{evaluator, bootstrappers_, instruction, std::move(inputs)},
+  return std::visit(Step{evaluator, shared_->bootstrappers, instruction, std::move(inputs)},
                     instruction.operation);
 }
 

@@ -10,7 +10,9 @@ namespace fheformer {
 class Executor {
  public:
   // All three must outlive this. Throws if the keys do not cover the program.
-  Executor(const Context& context, const Program& program, const EvaluationKeys& keys);
+  // Executors on one context may share a `sibling`'s bootstrap tables, and then take turns.
+  Executor(const Context& context, const Program& program, const EvaluationKeys& keys,
+           const Executor* sibling = nullptr);
 
   const Context& context() const { return *context_; }
   const Program& program() const { return *program_; }
@@ -18,15 +20,19 @@ class Executor {
  private:
   friend class Evaluation;
 
-  // Call this while holding `running_`.
+  struct Shared {
+    std::mutex running;
+    std::map<BootstrapKind, Bootstrapper> bootstrappers;  // built on first use
+  };
+
+  // Call this while holding `running`.
   std::vector<Ciphertext> execute(const Evaluator& evaluator, const Instruction& instruction,
                                   std::vector<const Ciphertext*> inputs);
 
   const Context* context_;
   const Program* program_;
   const EvaluationKeys* keys_;
-  std::mutex running_;
-  std::map<BootstrapKind, Bootstrapper> bootstrappers_;  // by period; built on first use
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace fheformer

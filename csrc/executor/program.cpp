@@ -189,7 +189,11 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
   const auto in_chain = [this](size_t level) { return level <= parameters_.levels(); };
   const auto written = [&](size_t id) { return id < levels.size(); };
   require(std::ranges::all_of(levels, in_chain), "an input's level is above the chain's top");
-  if (packet_period() != 0) std::ranges::fill(levels, kPacked);
+  for (const Instruction& instruction : instructions_) {
+    if (packet_period() != 0 && std::holds_alternative<op::Expand>(instruction.operation))
+      packed_inputs_ = std::min(packed_inputs_ + instruction.inputs.size(), levels.size());
+  }
+  std::fill_n(levels.begin(), packed_inputs_, kPacked);
   for (const size_t level : levels)
     registers_.push_back({level == kPacked ? kLowest : at_level(level)});
   for (size_t index = 0; index < instructions_.size(); ++index) {

@@ -99,6 +99,8 @@ class Program {
   const KeyPlan& key_plan() const { return key_plan_; }
   // If the program starts with an Expand, its inputs come in packets of this period. Otherwise 0.
   size_t packet_period() const;
+  // The first so many inputs are in the packets. Any others come from an earlier program.
+  size_t packed_inputs() const { return packed_inputs_; }
 
  private:
   Parameters parameters_;
@@ -107,6 +109,7 @@ class Program {
   std::vector<size_t> outputs_;
   std::vector<Register> registers_;
   KeyPlan key_plan_;
+  size_t packed_inputs_ = 0;
 };
 
 }  // namespace fheformer

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+from fheformer.bench.argmax import ARGMAXES, argmax
 from fheformer.bench.compiled_peers import lattigo, poulpy
 from fheformer.bench.models import MODELS, Runs
 from fheformer.bench.offline import offline_product
@@ -20,7 +21,7 @@ from fheformer.runtime.native import choose_kernel, choose_threads
 Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
-BENCHMARKS = (*QUICK, *MODELS, "threads", "backends")
+BENCHMARKS = (*QUICK, *ARGMAXES, *MODELS, "threads", "backends")
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
     "poulpy": ("bootstrap",),
@@ -43,7 +44,8 @@ def bench(
     folder that keeps their conversions for later runs. `notes` says what could not run, and why.
     `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
     """
-    names, peers = list(dict.fromkeys(names or QUICK)), list(PEERS if peers is None else peers)
+    names, peers = list(names or QUICK), list(PEERS if peers is None else peers)
+    names = list(dict.fromkeys(one for n in names for one in (ARGMAXES if n == "argmax" else [n])))
     for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"no {kind} {', '.join(unknown)}: choose from {', '.join(known)}")
@@ -76,6 +78,8 @@ def _operation(name: str) -> str:
 def _ours(name: str, threads: int, runs: Runs) -> Row:
     if name in QUICK:
         return PRIMITIVES.get(name, offline_product)(threads)
+    if name in ARGMAXES:
+        return argmax(ARGMAXES[name], threads)
     return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 from fheformer import __version__
@@ -12,11 +13,13 @@ from fheformer.backends import BACKENDS
 from fheformer.bench import BENCHMARKS, PEERS
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import DEFAULT_TOLERANCE
+from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.tasks import POOLINGS, TASKS
 
 _MODEL = "a hub id, a local checkpoint or a converted folder"
+_TOY = "a toy ring, for tests only"
 _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and summary
 
 
@@ -51,10 +54,8 @@ def make_parser() -> argparse.ArgumentParser:
     convert.add_argument("-o", "--output", metavar="DIR", required=True, help="where to write")
     _add_conversion(convert)
 
-    inspect = command("inspect", "show a converted model's security, sizes and predicted cost")
-    inspect.add_argument("folder", metavar="DIR", help="a converted folder, or one half of it")
-    _add_threads(inspect)
-
+    _add_inspect(command)
+    _add_generate(command)
     _add_file_commands(command)
     _add_http_commands(command)
 
@@ -95,6 +96,38 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
     return parser
+
+
+def _add_inspect(command: _Command) -> None:
+    inspect = command("inspect", "show a model's security, sizes and predicted cost")
+    known = "a converted folder or one half of it, or else a checkpoint or its config.json"
+    inspect.add_argument("folder", metavar="DIR", help=known)
+    _add_threads(inspect)
+    add = partial(inspect.add_argument_group("unconverted").add_argument, default=argparse.SUPPRESS)
+    add("--task", help=f"{', '.join(TASKS)} (default: the configuration's own)")
+    add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
+    _add_hub(inspect)
+
+
+def _add_generate(command: _Command) -> None:
+    generate = command("generate", "continue a prompt under encryption, with a decoder")
+    add = generate.add_argument
+    add("model", metavar="MODEL", help=f"{_MODEL}, or the URL of `fheformer serve`")
+    add("--prompt", metavar="TEXT", required=True, help="the text to continue")
+    add("--chat", action="store_true", help="put it in the model's chat template, as the user's")
+    add("--system", metavar="TEXT", help="a system message before it; implies --chat")
+    add("--truncate", action="store_true", help="keep the end of a prompt that is too long")
+    most = "it stops sooner at the end of a text (default: %(default)s)"
+    add("--max-new-tokens", type=int, metavar="N", default=DEFAULT_NEW_TOKENS, help=most)
+    add("--non-interactive", action="store_true", help="the server picks all tokens, in one round")
+    add = generate.add_argument_group("sampling (default: the likeliest token)").add_argument
+    add("--temperature", type=float, metavar="X", help="divides the logits")
+    add("--top-k", type=int, metavar="N", help="among the N likeliest tokens")
+    add("--top-p", type=float, metavar="X", help="among the likeliest that add up to X")
+    add("--seed", type=int, metavar="N", help="repeats a sample")
+    _add_comparison(generate, backend="native", ray=False)
+    _add_conversion(generate, decoder=True)
+    _add_connection(generate.add_argument_group("with a URL"), required=False)
 
 
 def _add_file_commands(command: _Command) -> None:
@@ -140,18 +173,19 @@ def _add_http_commands(command: _Command) -> None:
     query = command("query", "have a server answer, with keys that are made on first use")
     add = query.add_argument
     add("url", metavar="URL", help="where `fheformer serve` listens")
-    add("--key-dir", metavar="KEYS", required=True, help="for your keys and half of the model")
     _add_texts(query)
+    _add_connection(query, required=True)
+    _add_threads(query)
+
+
+def _add_connection(parser: argparse._ActionsContainer, required: bool) -> None:
+    add = partial(parser.add_argument, default=argparse.SUPPRESS)
+    add("--key-dir", metavar="KEYS", required=required, help="for your keys and half of the model")
     add("--token-file", metavar="FILE", help="your bearer token (default: $FHEFORMER_TOKEN)")
     add("--ca-file", metavar="FILE", help="a certificate to trust, for https")
-    add(
-        "--wait",
-        type=float,
-        metavar="SECONDS",
-        default=DEFAULT_WAIT,
-        help="for a server that restarts or is full (default: %(default)g)",
-    )
-    _add_client(query)
+    patience = f"for a server that restarts or is full (default: {DEFAULT_WAIT:g})"
+    add("--wait", type=float, metavar="SECONDS", help=patience)
+    add("--allow-insecure", action="store_true", help=_TOY)
 
 
 def _add_texts(parser: argparse.ArgumentParser) -> None:
@@ -164,10 +198,10 @@ def _add_texts(parser: argparse.ArgumentParser) -> None:
 
 def _add_client(parser: argparse.ArgumentParser) -> None:
     _add_threads(parser)
-    parser.add_argument("--allow-insecure", action="store_true", help="a toy ring, for tests only")
+    parser.add_argument("--allow-insecure", action="store_true", help=_TOY)
 
 
-def _add_comparison(parser: argparse.ArgumentParser, backend: str) -> None:
+def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = True) -> None:
     parser.add_argument(
         "--backend",
         choices=BACKENDS,
@@ -176,7 +210,8 @@ def _add_comparison(parser: argparse.ArgumentParser, backend: str) -> None:
     )
     parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
     _add_threads(parser)
-    _add_ray(parser)
+    if ray:
+        _add_ray(parser)
 
 
 def _add_ray(parser: argparse.ArgumentParser) -> None:
@@ -185,35 +220,33 @@ def _add_ray(parser: argparse.ArgumentParser) -> None:
 
 def _add_memory_limit(parser: argparse.ArgumentParser) -> None:
     meaning = "such as 16GiB; what does not fit waits on disk (default: what is free)"
-    parser.add_argument("--memory-limit", metavar="SIZE", help=meaning)
+    parser.add_argument("--memory-limit", metavar="SIZE", default=argparse.SUPPRESS, help=meaning)
 
 
 def _add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
 
 
-def _add_conversion(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("conversion").add_argument
-    add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
-    add("--pooling", choices=POOLINGS, help="one embedding for each text, not features per token")
-    add("--normalize", action="store_true", default=None, help="scale features to length 1")
+def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> None:
+    """An option that is left out is not passed on, so that `generate` can tell with a URL."""
+    add = partial(parser.add_argument_group("conversion").add_argument, default=argparse.SUPPRESS)
+    if not decoder:
+        add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
+        add("--pooling", choices=POOLINGS, help="one embedding for each text, not one per token")
+        add("--normalize", action="store_true", help="scale features to length 1")
+        add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
     add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
-    add(
-        "--tolerance",
-        type=float,
-        default=DEFAULT_TOLERANCE,
-        help="the error allowed in each output (default: %(default)s)",
-    )
-    add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
+    allowed = f"the error allowed in each output (default: {DEFAULT_TOLERANCE})"
+    add("--tolerance", type=float, help=allowed)
     _add_memory_limit(parser)
     add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
-    add("--insecure-log-degree", type=int, metavar="N", help="a toy ring, for tests only")
+    add("--insecure-log-degree", type=int, metavar="N", help=_TOY)
     _add_hub(parser)
 
 
 def _add_hub(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("hub").add_argument
+    add = partial(parser.add_argument_group("hub").add_argument, default=argparse.SUPPRESS)
     add("--revision", help="a branch, tag or commit")
     add("--cache-dir", metavar="DIR", help="where downloads are kept")
     add("--local-files-only", action="store_true", help="download nothing")

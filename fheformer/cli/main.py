@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("\nfheformer: interrupted", file=sys.stderr, flush=True)
         # Half-written files are already gone, and an orderly exit with torch takes two seconds.
         os._exit(_INTERRUPTED)
-    flagged = any(result["status"] != "ok" for result in report.get("results", ()))
+    flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))
     return _OUT_OF_RANGE if flagged else 0
 
 

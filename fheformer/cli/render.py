@@ -74,6 +74,23 @@ def _run(report: Report) -> Iterator[str]:
         yield from _profile(report["profile"])
 
 
+def _generate(report: Report) -> Iterator[str]:
+    ours = "simulated" if report.get("simulated") else "encrypted"
+    yield f"  {ours:<11}{report['text']!r}"
+    if report["status"] != "ok":
+        yield f"  {'then':<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
+    if report["reference_text"] is not None:
+        yield f"  {'plain':<11}{report['reference_text']!r}"
+    yield ""
+    rounds = _some([f"{seconds:.1f}" for seconds in report["round_seconds"]])
+    yield f"Rounds      {len(report['round_seconds'])}, of {rounds} s"
+    if report["seed"] is not None:
+        yield f"Sampled     with --seed {report['seed']}"
+    yield from _spent(report)
+    if report.get("simulated"):
+        yield "Simulated: nothing was encrypted."
+
+
 def _profile(profile: Report) -> Iterator[str]:
     for title in ("layer", "operation"):
         yield ""
@@ -145,28 +162,33 @@ def _spent(report: Report) -> Iterator[str]:
 def _plan(report: Report) -> Iterator[str]:
     security = f"{report['security_bits']} bits" if report["security_bits"] else "none"
     yield f"Security    {security} (ring degree {report['ring_degree']}, log QP {report['log_qp']})"
-    yield (
-        f"Program     depth {report['depth']}, {report['bootstraps']} bootstraps, "
-        f"{report['key_switches']} key switches"
-    )
+    counts = f"{report['bootstraps']} bootstraps, {report['key_switches']} key switches"
+    yield "Program     " + (f"depth {report['depth']}, {counts}" if "depth" in report else counts)
     sizes = (f"{name.replace('_', ' ')} {_size(size)}" for name, size in report["bytes"].items())
     yield f"Sizes       {', '.join(sizes)}"
-    if report["batch_size"] > 1:
+    if report.get("batch_size", 1) > 1:
         yield f"Batch       {report['batch_size']} inputs share that program and those sizes"
 
 
 def _inspect(report: Report) -> Iterator[str]:
-    check, predicted = report["simulated_self_check"], report["predicted"]
+    check, predicted = report.get("simulated_self_check"), report["predicted"]
     traits = [report["task"], f"{report['max_length']} tokens"]
-    traits += [f"{report['pooling']} pooling"] * bool(report["pooling"])
-    traits += ["normalized"] * report["normalize"]
+    traits += [f"{report.get('pooling')} pooling"] * bool(report.get("pooling"))
+    traits += ["normalized"] * report.get("normalize", False)
     yield f"Model       {report['source']} ({', '.join(traits)})"
     yield from _plan(report)
-    each = "an input" if report["batch_size"] == 1 else "a batch"
+    each = "an input" if report.get("batch_size", 1) == 1 else "a batch"
+    each = "a prompt" if "token_seconds" in predicted else each
     yield (
         f"Predicted   {predicted['evaluate_seconds']:.0f} s {each} ({_threads(report)}), "
         f"{_size(predicted['memory_bytes'])} of memory"
     )
+    if "token_seconds" in predicted:
+        picked = predicted.get("picked_token_seconds")
+        other = f", or {picked:.0f} s with --non-interactive" if picked else ""
+        yield f"            {predicted['token_seconds']:.0f} s for each later token{other}"
+    if check is None:
+        return
     errors = f"{check['flagged']} out of range"
     if check["mean_error"] is not None:
         errors = f"mean {check['mean_error']:.2g}, worst {check['worst_error']:.2g}, {errors}"
@@ -198,6 +220,8 @@ def _details(row: Report, side: str = "") -> str:
     if "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
         costs = [f"{name} {_duration(time)} and {_size(size)}" for (name, time), size in phases]
+    elif "values" in row:
+        costs = [f"the largest of {row['values']:,} logits", f"{row['bootstraps']} bootstraps"]
     else:
         memory = _size(row[side + "peak_memory_bytes"])
         costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
@@ -234,6 +258,7 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "serve": _serve,
     "query": _results,
     "distill": _distill,
+    "generate": _generate,
     "glue": _glue,
     "bench": _bench,
 }

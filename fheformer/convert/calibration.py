@@ -8,10 +8,13 @@ from itertools import compress
 import numpy as np
 
 from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.description import text_rules
 from fheformer.convert.corpus import builtin_texts
+from fheformer.convert.decoder.texts import as_prompts
 from fheformer.convert.trace import GraphModule
 from fheformer.errors import ConversionError
 from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
 _BUILTIN = 512
@@ -21,6 +24,7 @@ _MOST = 1024
 _HELD_OUT_EVERY = 4
 # Long inputs bring more rows each, so fewer of them do, and more would not fit in memory.
 _MOST_TOKENS, _MOST_HELD_OUT_TOKENS, _FEWEST_HELD_OUT = 1 << 16, 1 << 13, 32
+_MOST_HELD_OUT_PROMPTS = 1 << 11  # each with a logit for the whole vocabulary
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Calibration:
     measured: Sample
     held_out: Sample
     expected: list[np.ndarray]  # the float32 model's outputs on `held_out`, without padding
+    owners: np.ndarray  # the text of each; a decoder has one for each position, which ends a prompt
     user_texts: int
     builtin_texts: int
 
@@ -44,9 +49,13 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
     most = min(max(_MOST_TOKENS // embedder.max_length, _FEWEST), _MOST)
     own = [texts[i] for i in random.permutation(len(texts))[:most]] if texts else []
     extra = builtin_texts(embedder, max(_FEWEST - len(own), 0) if own else min(_BUILTIN, most))
+    if generates := checkpoint.task == GENERATION:
+        extra = as_prompts(extra, text_rules(checkpoint.model, checkpoint.tokenizer))
     # The built-in texts come in a cycle of kinds, which a fixed stride could fall in step with.
     ordered = own + [extra[i] for i in random.permutation(len(extra))]
     most_held = max(_MOST_HELD_OUT_TOKENS // embedder.max_length, _FEWEST_HELD_OUT)
+    if generates:
+        most_held = min(most_held, max(_MOST_HELD_OUT_PROMPTS // embedder.max_length, 8))
     every = max(_HELD_OUT_EVERY, len(ordered) // most_held)
     held = [text for i, text in enumerate(ordered, 1) if i % every == 0]
     kept = [text for i, text in enumerate(ordered, 1) if i % every != 0]
@@ -64,6 +73,9 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
         Sample(embedder.embed(tokens).astype(np.float32), tokens.attention_mask)
         for tokens in (seen, unseen)
     ]
-    return Calibration(
-        measured, held_out, checkpoint.unpadded_reference(unseen), len(own), len(extra)
-    )
+    if generates:
+        text = unseen.attention_mask > 0
+        expected, owners = list(checkpoint.reference(unseen)[text]), text.nonzero()[0]
+    else:
+        expected, owners = checkpoint.unpadded_reference(unseen), np.arange(len(held))
+    return Calibration(measured, held_out, expected, owners, len(own), len(extra))

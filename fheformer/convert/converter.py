@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -13,6 +14,10 @@ from fheformer.convert.approximate import Approximation, approximate, with_built
 from fheformer.convert.blame import blame
 from fheformer.convert.calibration import Calibration, calibrate
 from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.description import text_rules
+from fheformer.convert.decoder import logit_spread, schedule_decoder
+from fheformer.convert.decoder.stages import split_off_head
+from fheformer.convert.decoder.stream import centre_stream, scale_first_token
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import Plan, schedule
@@ -22,9 +27,11 @@ from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace import trace
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.wiring import pad_tokens
+from fheformer.runtime.generation.simulation import logits_at_every_position
 from fheformer.runtime.model_files import ClientModel, ServerModel, model_id
 from fheformer.runtime.model_info import ModelInfo, SelfCheck
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
 _NOMINAL_TOLERANCE = 0.05  # what the budgets aim for when there is no tolerance to meet
@@ -33,6 +40,7 @@ _ATTEMPTS = 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
 _BLAMED_TEXTS = 4
+_DECODER_TOKENS = 2048  # for the sensitivities, to which every position adds its own logits
 
 
 def convert(
@@ -48,23 +56,39 @@ def convert(
     """Raises ConversionError if no attempt meets `tolerance`; None accepts the first."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
         raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
+    if checkpoint.task == GENERATION and batching and not batching.allows(1):
+        raise InputError("a decoder takes one prompt at a time: leave --batch-size out")
     methods = with_built_in(approximations)
     if max_length is None:
         max_length = checkpoint.default_length
     embedder, traced = trace(checkpoint, max_length)
-    graph, data = prepare(traced), calibrate(checkpoint, embedder, texts)
+    generates, packets = checkpoint.task == GENERATION, not large_requests
+    graph = prepare(centre_stream(traced) if generates else traced)
+    data = calibrate(checkpoint, embedder, texts)
     embeddings = checkpoint.pooling is not None
-    target = Target(tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings)
+    target = Target(
+        tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings, graph.output.shape[0] > 1
+    )
     hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
-    sensitivity = sensitivities(graph, hidden, mask)
+    if generates:
+        graph = scale_first_token(graph, hidden, mask)
+    some = slice(max(_DECODER_TOKENS // graph.tokens, 1) if generates else None)
+    sensitivity = sensitivities(graph, hidden[some], mask[some])
+    plan_for = partial(schedule, packets=packets, batching=batching)
+    if generates:
+        spread, peak = logit_spread(graph, hidden, mask)
+        graph, head = split_off_head(graph)
+        head.peak = peak
+        plan_for = partial(
+            schedule_decoder, head=head, words=embedder.words, spread=spread, packets=packets
+        )
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
     for _ in range(_ATTEMPTS):
         budgets = share_out(sensitivity, error, margin)
         try:
             polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
-            folded = fold_constants(polynomial)
-            plan = schedule(folded, insecure_log_degree, not large_requests, batching)
+            plan = plan_for(fold_constants(polynomial), insecure_log_degree=insecure_log_degree)
         except ConversionError:
             if passable is None:
                 raise
@@ -80,7 +104,7 @@ def convert(
         else:
             error /= 4
     if passable is None:
-        worst = np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]
+        worst = data.owners[np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]]
         inputs = pad_tokens(data.held_out.hidden[worst], data.held_out.mask[worst], graph.tokens)
         cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
         raise _failure(_summary(errors, data, tolerance), cause)
@@ -88,7 +112,7 @@ def convert(
     plan, errors = passable
     local = os.path.isdir(checkpoint.source)
     info = ModelInfo(
-        model_id=model_id(embedder, plan.wiring, plan.program),
+        model_id=model_id(embedder, plan.wiring, plan.program, plan.wirings, plan.programs),
         source=os.path.abspath(checkpoint.source) if local else checkpoint.source,
         revision=checkpoint.revision,
         task=checkpoint.task,
@@ -103,12 +127,24 @@ def convert(
         in_memory=checkpoint.in_memory,
         given_tokenizer=checkpoint.given_tokenizer,
         batch_size=plan.wiring.batch,
+        **(text_rules(checkpoint.model, checkpoint.tokenizer) if generates else {}),
     )
-    return ClientModel(info, embedder, plan.wiring), ServerModel(info, plan.program)
+    client = ClientModel(info, embedder, plan.wiring, plan.wirings)
+    return client, ServerModel(info, plan.program, plan.programs)
 
 
 def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:
-    results = Simulator(plan.program).infer(plan.wiring, data.held_out.hidden, data.held_out.mask)
+    hidden, mask = data.held_out.hidden, data.held_out.mask
+    if plan.programs:
+        texts = logits_at_every_position(
+            {"prefill": plan.program, **plan.programs}, plan.wiring, hidden, mask
+        )
+        pairs = zip(texts, mask.sum(axis=1), strict=True)
+        results = [
+            row for rows, count in pairs for row in ([None] * count if rows is None else rows)
+        ]
+    else:
+        results = Simulator(plan.program).infer(plan.wiring, hidden, mask)
     return [
         None if result is None else np.abs(result - expected)
         for result, expected in zip(results, data.expected, strict=True)

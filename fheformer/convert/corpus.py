@@ -71,7 +71,7 @@ class _Writer:
             if isinstance(text, tuple) and not self._embedder.takes_pairs:
                 text = " ".join(text)
             # A tokenizer that adds no special tokens makes nothing of an empty text.
-            if self._embedder.count_tokens(" ".join(text) if isinstance(text, tuple) else text):
+            if any(map(self._embedder.count_tokens, text if isinstance(text, tuple) else [text])):
                 yield text
 
     def _deal(self, cards: list[_T]) -> Iterator[_T]:

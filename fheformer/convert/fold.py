@@ -63,7 +63,13 @@ def _scaled(node: Node, scale: np.ndarray) -> Node | None:
     attrs = dict(node.attrs)
     if "slices" in attrs:  # such scores have given their scale to the queries
         return None
-    if node.op is Op.LINEAR and scale.ndim <= 1:
+    if node.op is Op.MULTIPLY and node.inputs[1].attrs.get("causal") and not scale.ndim:
+        source = node.inputs[0]
+        inner = {"scale": scale, "shift": np.array(0.0)}
+        masked = Node(Op.AFFINE, (source,), node.shape, inner, node.path)
+        masked.peak = source.peak * float(abs(scale))
+        node = replace(node, inputs=(_fold(_fold(masked, True), True), node.inputs[1]))
+    elif node.op is Op.LINEAR and scale.ndim <= 1:
         attrs.update(weight=attrs["weight"] * scale[..., None], bias=attrs["bias"] * scale)
     elif node.op is Op.POLYNOMIAL:
         attrs["coefficients"] = np.stack([term * scale for term in attrs["coefficients"]])

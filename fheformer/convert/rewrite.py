@@ -46,6 +46,8 @@ def _pad_rows(node: Node, rows: int) -> Node:
     extra = (0, own - node.shape[0])
     if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
         attrs["shift"] = np.pad(attrs["shift"], (extra, (0, 0)), mode="edge")
+    if node.op is Op.POSITIONS:
+        attrs["table"] = np.pad(attrs["table"], (extra, (0, 0)), mode="edge")
     if node.op is Op.ATTENTION and attrs.get("bias") is not None:
         keys = (0, rows - attrs["bias"].shape[2])
         attrs["bias"] = np.pad(attrs["bias"], ((0, 0), extra, keys), mode="edge")
@@ -106,8 +108,8 @@ def _pad_heads(node: Node) -> Node:
 def _centre_input(node: Node) -> Node:
     if node.op is not Op.NORMALIZE or not node.attrs["centred"]:
         return node
-    centred = _centred(node.inputs[0], node.path)
-    return replace(node, inputs=(centred,), attrs={**node.attrs, "centred": False})
+    source = centred(node.inputs[0], node.path)
+    return replace(node, inputs=(source,), attrs={**node.attrs, "centred": False})
 
 
 def _fix_denominator(node: Node) -> Node:
@@ -117,13 +119,13 @@ def _fix_denominator(node: Node) -> Node:
     return replace(node, op=Op.AFFINE, attrs=attrs)
 
 
-def _centred(x: Node, path: str, through_sums: bool = True) -> Node:
+def centred(x: Node, path: str, through_sums: bool = True) -> Node:
     """Subtract the mean, which costs nothing where it can go into a weight matrix."""
     if x.op is Op.LINEAR:
         attrs = {name: x.attrs[name] - x.attrs[name].mean(axis=0) for name in ("weight", "bias")}
         return replace(x, attrs=attrs)
     # In a pre-norm model the terms are also needed uncentred, so this would compute them twice.
     if through_sums and x.op is Op.ADD and all(term.op is not Op.ADD for term in x.inputs):
-        return replace(x, inputs=tuple(_centred(term, path, False) for term in x.inputs))
+        return replace(x, inputs=tuple(centred(term, path, False) for term in x.inputs))
     less_mean = Node(Op.SUM, (x,), (x.shape[0], 1), {"scale": np.array(-1 / x.shape[1])}, path)
     return Node(Op.ADD, (x, less_mean), x.shape, path=path)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from fheformer.convert import torch_ops
+from fheformer.ir.evaluate import apply, visible_keys
 from fheformer.ir.graph import Graph, Node, Op
 
 _BATCH_TOKENS, _MOST_TOKENS, _MOST_TEXTS = 1024, 4096, 64
@@ -71,11 +72,14 @@ def _perturbed(
         inputs = [values[source] for source in node.inputs]
         if node.op is Op.INPUT:
             x = hidden
+        elif node.op is Op.POSITIONS:
+            x = _tensor(apply(node, [], keep.numpy()))
         elif node.op is Op.NORMALIZE:
             factor = (inputs[0].square().mean(dim=-1, keepdim=True) + attrs["epsilon"]).rsqrt()
             x = inputs[0] * (factor * (1 + error(node, factor)))
         elif node.op is Op.ATTENTION:
-            weights = _weights(attrs, torch_ops.scores(attrs, *inputs[:2]), keep)
+            visible = torch.from_numpy(visible_keys(node, keep.numpy()))
+            weights = _weights(attrs, torch_ops.scores(attrs, *inputs[:2]), visible)
             x = torch_ops.mix(weights * (1 + error(node, weights)), inputs[2])
         else:
             x = torch_ops.apply(node.op, attrs, inputs, keep)
@@ -85,11 +89,11 @@ def _perturbed(
     return values[graph.output], errors
 
 
-def _weights(attrs: dict[str, Any], scores: torch.Tensor, keep: torch.Tensor) -> torch.Tensor:
+def _weights(attrs: dict[str, Any], scores: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
     if "denominators" not in attrs:
-        return torch_ops.masked_softmax(scores, keep)
+        return scores.masked_fill(~visible, -torch.inf).softmax(dim=-1)
     powers = (scores + attrs["offset"]) ** attrs["power"]
-    return powers * keep[:, None, None] / attrs["denominators"][:, None, None]
+    return powers * visible / attrs["denominators"][:, None, None]
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

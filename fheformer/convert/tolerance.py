@@ -27,11 +27,13 @@ class Target:
     tolerance: float
     expected: list[np.ndarray]  # the float32 model's outputs on the held-out texts
     embeddings: bool
+    per_token: bool
 
     def typical_error(self) -> float:
         """Return the root mean square error to aim for."""
-        per_token = self.expected[0].ndim > 1
-        aim = self.tolerance / (_WORST_OVER_TYPICAL_TOKEN if per_token else _WORST_OVER_TYPICAL)
+        aim = self.tolerance / (
+            _WORST_OVER_TYPICAL_TOKEN if self.per_token else _WORST_OVER_TYPICAL
+        )
         if not self.embeddings:
             return aim
         size = float(np.median([np.sqrt(np.mean(np.square(one))) for one in self.expected]))

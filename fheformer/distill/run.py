@@ -27,6 +27,7 @@ from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import INPUTS, Embedder
+from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
 TEACHER_FOLDER = "teacher"
@@ -93,6 +94,10 @@ def distill(
     if files.is_student(model):
         raise InputError(f"{model} is a student already: give its teacher")
     teacher = load_checkpoint(model, **loading)
+    if teacher.task == GENERATION:
+        raise InputError(
+            f"{model} is a decoder, and only encoders are distilled: convert it as it is"
+        )
     max_length = teacher.default_length if settings.max_length is None else settings.max_length
     embedder, graph = trace(teacher, max_length)
     run = _Run(root, embedder, list(texts), settings, progress)

@@ -56,14 +56,25 @@ def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
     return scores
 
 
+def visible_keys(node: Node, keep: np.ndarray) -> np.ndarray:
+    """Return which keys each query of an attention sees, as [batch, 1, 1 or tokens, tokens]."""
+    if not node.attrs.get("causal"):
+        return keep[:, None, None, :]
+    keys = np.arange(keep.shape[1])
+    return keys <= (keys * keep)[:, None, :, None]
+
+
 def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
     """Return one node's value from its inputs' values and the boolean mask, [batch, tokens].
 
     The value has its inputs' precision.
     """
+    if node.op is Op.POSITIONS:
+        rows = node.attrs["table"][np.arange(keep.shape[1]) * keep].astype(np.float32)
+        return np.broadcast_to(rows, (len(keep), *node.shape))
     if node.op is Op.MASK:
-        visible = keep[:, None, None, :] if len(node.shape) == 3 else keep[:, :, None]
-        return np.broadcast_to(visible.astype(np.float32), (len(keep), *node.shape))
+        mask = visible_keys(node, keep) if len(node.shape) == 3 else keep[:, :, None]
+        return np.broadcast_to(mask.astype(np.float32), (len(keep), *node.shape))
     x, attrs = inputs[0], node.attrs
 
     def constant(name: str) -> np.ndarray:
@@ -93,6 +104,8 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
             return ACTIVATIONS[attrs["function"]](x)
         case Op.ATTENTION:
             return _attend(node, x, inputs[1], inputs[2], keep)
+        case Op.KEEP:
+            return x
         case Op.FIRST_TOKEN:
             return x[:, :1].copy()
         case Op.TOKEN_MEAN:
@@ -111,7 +124,7 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
 def _attend(
     node: Node, q: np.ndarray, k: np.ndarray, v: np.ndarray, keep: np.ndarray
 ) -> np.ndarray:
-    attrs, scores, visible = node.attrs, attention_scores(node, q, k), keep[:, None, None, :]
+    attrs, scores, visible = node.attrs, attention_scores(node, q, k), visible_keys(node, keep)
     if "denominators" in attrs:
         powers = (scores + attrs["offset"]) ** attrs["power"]
         return _mix(powers * visible / attrs["denominators"][:, None, None], v)

@@ -31,6 +31,9 @@ class Op(str, Enum):
     FIRST_TOKEN = "first_token"
     # (x): the mean of the rows that the padding mask keeps, as [1, features].
     TOKEN_MEAN = "token_mean"
+    # (): for each token, its position's row of `table`, which broadcasts to [tokens, features].
+    # Padding counts as position 0.
+    POSITIONS = "positions"
 
     # (x): each row, less its mean if `centred`, over sqrt(its mean square + `epsilon`).
     # LayerNorm's gain and offset follow as an AFFINE node. With a number as `denominator`, that
@@ -42,6 +45,7 @@ class Op(str, Enum):
     # softmax(`scale` * q k^T + `bias`) v per head, over the keys that the padding mask keeps.
     # `heads` is an int; `bias` is None or a finite [heads, tokens, tokens]. With `denominators`
     # [heads], a student's BPMax takes softmax's place: (score + `offset`)^`power` over those.
+    # With `causal`, a query sees no key past its own position.
     ATTENTION = "attention"
 
     # (x): `scale` times the sum over the last axis, which keeps length 1.
@@ -53,14 +57,30 @@ class Op(str, Enum):
     # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"
     # (): with the shape and `head_width` of scores; 1 where the key is text, 0 where padding.
-    # With the shape of a matrix, the same for each row's token.
+    # With the shape of a matrix, the same for each row's token. `causal` is as in ATTENTION.
     MASK = "mask"
     # (weights, v): weights v per head, with the heads side by side again.
     MIX = "mix"
 
-    # The rest appears only while a batch is packed (convert/pack/arrange.py), as do `slices` on the
-    # three above. (x): a single row, unchanged, on a grid with one row for each input.
+    # (x): x, which the server also keeps for a later program under `name`, at `level` if given.
+    KEEP = "keep"
+
+    # The rest are only packed, and never evaluated in the clear.
+    # (x): a batch's single row, unchanged, on a grid with one row for each input. Like `slices` on
+    # the operations of attention, it comes from convert/pack/arrange.py.
     REGROUP = "regroup"
+    # (): what an earlier program kept under `name`, at `level` if given.
+    STATE = "state"
+    # (): 1 in the row of the text's last token, and 0 in the others.
+    NEWEST = "newest"
+    # (x): that row, as [1, features].
+    LAST_TOKEN = "last_token"
+    # (x): a single row's features from `first` on, cut into the rows of one ciphertext.
+    STACK = "stack"
+    # (parts): the single row again, from all its STACKs.
+    UNSTACK = "unstack"
+    # (x): one ciphertext, rotated by `steps` slots.
+    ROLL = "roll"
 
 
 @dataclass(eq=False)
@@ -82,6 +102,7 @@ class Graph:
 
     output: Node
     tokens: int
+    shown: Node | None = None  # what the client gets, where `output` is only kept
 
     def nodes(self) -> list[Node]:
         """Return the nodes, each after its inputs."""

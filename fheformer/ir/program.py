@@ -48,7 +48,7 @@ class Code(str, Enum):
     # `sparse_rotations`, if there and true, picks the faster method (csrc/ckks/bootstrap.hpp).
     BOOTSTRAP = "bootstrap"
     # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
-    # from a bootstrap with their `bounds`, but unbent. Either all inputs come so or none.
+    # from a bootstrap with their `bounds`, but unbent. All of the client's inputs come so, or none.
     EXPAND = "expand"
     # (x): x, which repeats with `period` and stays within `bound`, as a part of a small response.
     SHRINK = "shrink"
@@ -124,10 +124,18 @@ class Program:
     input_levels: list[int]
     instructions: list[Instruction]
     outputs: list[int]
+    # The names of the last inputs and outputs, which pass between a decoder's programs.
+    carried: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
 
     @property
     def bootstraps(self) -> int:
         return sum(instruction.op in REFRESHES for instruction in self.instructions)
+
+    @property
+    def sent_levels(self) -> list[int]:
+        """Of the inputs that come from the client."""
+        return self.input_levels[: len(self.input_levels) - len(self.carried)]
 
     @property
     def packet_bounds(self) -> list[float]:

@@ -18,6 +18,9 @@ _HARMLESS = 2**10
 class Wiring:
     """The slots are drawn from one zero, the mask, the mask over its sum, and the embeddings.
 
+    A decoder has a 1 at its last token for that third part, and each token's row of `tables` after
+    the embeddings. A wiring that `steps` gives every row the last token's values.
+
     The program's last outputs hold the health values. With a result for each token, the output
     before them is the mask again, since nothing in the clear may tell the text's length.
     """
@@ -32,6 +35,8 @@ class Wiring:
     health_outputs: int = 1
     # [output ciphertexts, batch]: how far each input's slots lie from the first input's.
     lanes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64), repr=False)
+    tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
+    steps: bool = False
 
     @property
     def batch(self) -> int:
@@ -43,13 +48,16 @@ class Wiring:
 
     def validate(self, tokens: int, width: int, parameters: ParameterSet) -> None:
         """Raise ValueError unless every index points into its array, and the ring has room."""
-        limits = (1 + self.rows * (2 + width), len(self.shapes) * self.slots, self.slots)
+        columns = 0 if self.tables is None else self.tables.size // self.rows
+        limits = (1 + self.rows * (2 + width + columns), len(self.shapes) * self.slots, self.slots)
         smallest, largest = _native.BOOTSTRAP_BOUNDS
         rules = [
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
             for table, limit in zip((self.sources, self.results, self.lanes), limits, strict=True)
         ]
         rules += [
+            self.tables is None or self.tables.shape == (self.rows, columns),
+            self.tables is None or self.tables.dtype.kind == "f",
             len(self.levels) == len(self.sources),
             len(self.packet_bounds) in (0, len(self.sources)),
             max(self.levels) <= len(parameters.low) - _native.BASE_PRIMES,
@@ -79,11 +87,13 @@ class Wiring:
     def hidden_source(element: np.ndarray, rows: int) -> np.ndarray:
         return 1 + 2 * rows + element
 
+    @staticmethod
+    def table_source(row: np.ndarray, column: np.ndarray, rows: int, width: int) -> np.ndarray:
+        return 1 + (2 + width + column) * rows + row
+
     def scatter(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return [batches, input ciphertexts, slots]. Copies of the last input fill the last."""
-        hidden, mask = pad_tokens(hidden, mask, self.rows)
-        zero, shares = np.zeros((len(mask), 1)), mask / mask.sum(axis=1, keepdims=True)
-        source = np.hstack([zero, mask, shares, hidden.reshape(len(mask), -1)])
+        source = self._source(*pad_tokens(hidden, mask, self.rows))
         source = np.pad(source, ((0, -len(mask) % self.batch), (0, 0)), mode="edge")
         inputs = np.arange(len(source)).reshape(-1, 1, 1, self.batch, 1)
         slots = source[inputs, self.sources.reshape(len(self.sources), self.rows, 1, -1)]
@@ -100,6 +110,16 @@ class Wiring:
     def is_spoiled(self, batch: np.ndarray) -> bool:
         """Say whether an input was so far out of range that it may have harmed the others."""
         return not (self._health(batch) <= _HARMLESS * self.health_limit).all()
+
+    def _source(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        count, lengths = len(mask), mask.sum(axis=1, keepdims=True)
+        if self.tables is None:
+            return np.hstack([0 * lengths, mask, mask / lengths, hidden.reshape(count, -1)])
+        row = np.arange(self.rows)
+        positions = np.broadcast_to(lengths - 1, mask.shape) if self.steps else row * mask
+        hidden = np.take_along_axis(hidden, positions[..., None], axis=1)
+        parts = 0 * lengths, mask, row == lengths - 1, hidden, self.tables[positions].swapaxes(1, 2)
+        return np.hstack([part.reshape(count, -1) for part in parts])
 
     def _health(self, batch: np.ndarray) -> np.ndarray:
         """An overflow leaves noise far above the limit in every slot, so any slot may speak."""

@@ -11,9 +11,10 @@ from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
 from fheformer.pipelines.feature_extraction import FeatureExtractionPipeline
 from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
 from fheformer.pipelines.text_classification import TextClassificationPipeline
+from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.pipelines.token_classification import TokenClassificationPipeline
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
-from fheformer.runtime.tasks import canonical_task
+from fheformer.runtime.tasks import GENERATION, canonical_task
 
 __all__ = ["Pipeline", "pipeline"]
 
@@ -22,6 +23,7 @@ _PIPELINES: dict[str, type[Pipeline]] = {
     "token-classification": TokenClassificationPipeline,
     "question-answering": QuestionAnsweringPipeline,
     "feature-extraction": FeatureExtractionPipeline,
+    GENERATION: TextGenerationPipeline,
 }
 
 

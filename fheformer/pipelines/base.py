@@ -31,7 +31,7 @@ class Settings:
 class Pipeline(ABC):
     """Holds both sides in one process. The keys are made on the first call."""
 
-    _settings: ClassVar[type[Settings]] = Settings
+    _settings: ClassVar[type] = Settings
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from fheformer.errors import FormatError, InputError
 from fheformer.runtime import container
 from fheformer.runtime.container import SECRET_KIND, Header, PathLike
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.messages import MOST_INPUTS, Request, Response
+from fheformer.runtime.messages import MOST_INPUTS, Request, Response, Turn
 from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
@@ -107,10 +109,23 @@ class Client:
         ids = self.info.parameter_hash, self.key_id, self.info.model_id
         return Request(*ids, ciphertexts, count)
 
+    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int = 1) -> Request:
+        """Encrypt a decoder's prompt, or its last token after turn 0, to ask for `count` more."""
+        if not self._model.stages:
+            raise InputError(f"this model is for {self.info.task}, and takes no turns: use encrypt")
+        degree, groups = 1 << self.info.parameters.log_degree, []
+        for wiring, slots in turn_slots(self._model, ids, not turn.number, count):
+            groups.append(seal(self._secret, wiring, slots, degree))
+        return Request(
+            self.info.parameter_hash, self.key_id, self.info.model_id, groups, count, turn
+        )
+
     def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         """Never show the result to the server: a decrypted CKKS value can betray the key."""
         Response.require(response, self.info.model_id, self.key_id)
         wiring = self._model.wiring
+        if response.turn and self._model.stages:
+            wiring = answer_wiring(self._model, response.turn.picks)
         results: list[np.ndarray | None] = []
         spoiled: list[bool] = []
         try:

@@ -106,6 +106,29 @@ class Embedder:
             tokens.attention_mask[row, : len(encoding)] = 1
         return tokens
 
+    def prompt_ids(self, text: str, special: bool, most: int | None) -> list[int]:
+        """Return a prompt's tokens, with the `special` ones, and its start cut to leave `most`."""
+        (text,) = _checked_parts(text, "the prompt")
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        if most is not None:
+            added = self._tokenizer.num_special_tokens_to_add(False) * special
+            encoding.truncate(max(most - added, 1), direction="left")
+        ids = self._tokenizer.post_process(encoding, add_special_tokens=special).ids
+        if not ids:
+            raise InputError("the prompt has no tokens, and this model adds none: give some text")
+        return list(ids)
+
+    def from_ids(self, ids: Sequence[int]) -> Tokens:
+        """Return one input of these tokens, which must fit."""
+        padding = self.max_length - len(ids)
+        padded = np.array([[*ids, *[self._settings.pad_id] * padding]], np.int64)
+        mask = np.array([[1] * len(ids) + [0] * padding], np.int64)
+        return Tokens(padded, np.zeros_like(padded), mask, np.zeros(1, bool))
+
+    @property
+    def words(self) -> np.ndarray:
+        return self._arrays["words"]
+
     def embed(self, tokens: Tokens) -> np.ndarray:
         """Return float64 [batch, max_length, width]. Padding has embeddings too."""
         settings, arrays = self._settings, self._arrays
@@ -132,6 +155,11 @@ class Embedder:
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text of some token ids, without the special tokens."""
         return str(self._tokenizer.decode([int(token) for token in ids]))
+
+    def decode_after(self, prompt: Sequence[int], new: Sequence[int]) -> str:
+        """Return the text that `new` adds. Alone, it might lose the space that it starts with."""
+        start, whole = self.decode(prompt), self.decode([*prompt, *new])
+        return whole[len(start) :] if whole.startswith(start) else self.decode(new)
 
     def join(self, tokens: Sequence[str]) -> str:
         """Return the text that some tokens spell."""

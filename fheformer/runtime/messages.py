@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import chain, islice
 from typing import ClassVar, TypeVar
 
@@ -11,10 +11,21 @@ from fheformer.errors import FormatError
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.memory import require_memory
+from fheformer.runtime.remote.protocol import is_id
+from fheformer.runtime.schema import require_types
 
 MOST_INPUTS = 4096  # in one message, which keeps its header short
 
 _Kind = TypeVar("_Kind", bound="Message")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A place in a conversation with a decoder. Turn 0 brings the prompt."""
+
+    conversation: str  # 32 hexadecimal digits
+    number: int
+    picks: bool  # the server picks a token for each group of ciphertexts, and sends no logits
 
 
 @dataclass
@@ -26,6 +37,7 @@ class Message:
     model_id: str
     ciphertexts: list[list[bytes]] = field(repr=False)  # by batch
     inputs: int = 0  # in all the batches; by default, one in each
+    turn: Turn | None = None
 
     def __post_init__(self) -> None:
         self.inputs = self.inputs or len(self.ciphertexts)
@@ -77,7 +89,9 @@ class Message:
             )
 
     def _header(self, counts: list[int]) -> Header:
-        fields = {"counts": counts, "inputs": self.inputs}
+        fields: dict[str, object] = {"counts": counts, "inputs": self.inputs}
+        if self.turn is not None:
+            fields["turn"] = asdict(self.turn)
         return Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
 
     @classmethod
@@ -90,7 +104,11 @@ class Message:
         if type(inputs) is not int or not len(counts) <= inputs <= MOST_INPUTS:
             raise ValueError("it misstates its number of inputs")
         ids = header.parameter_hash, str(header.key_id), str(header.model_id)
-        return cls(*ids, [[] for _ in counts], inputs)
+        if (turn := header.fields.get("turn")) is not None:
+            require_types(turn := Turn(**turn))
+            if not is_id(turn.conversation):
+                raise ValueError("its conversation's id is malformed")
+        return cls(*ids, [[] for _ in counts], inputs, turn)
 
 
 class Request(Message):
@@ -105,6 +123,12 @@ class Request(Message):
                 f"the request is damaged ({self.inputs} inputs do not make {count} batches of "
                 f"{batch_size}): encrypt again"
             )
+
+    def require_turn(self, max_length: int) -> None:
+        """Only picks come several to a turn, and no conversation outlasts its cache."""
+        turn, count = self.turn, len(self.ciphertexts)
+        if turn and (turn.number + count > max_length or (count > 1 and not turn.picks)):
+            raise FormatError("the request is damaged (it asks for too many tokens): encrypt again")
 
 
 class Response(Message):

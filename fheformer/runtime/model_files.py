@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from fheformer.runtime.embedder import Embedder, Tokens
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
 from fheformer.runtime.schema import require_types
+from fheformer.runtime.tasks import GENERATION, UNLABELLED
 
 CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
@@ -32,6 +34,7 @@ class ClientModel:
     info: ModelInfo
     embedder: Embedder
     wiring: Wiring
+    stages: dict[str, Wiring] = field(default_factory=dict)  # a decoder's "step" and "pick"
 
     def input_slots(self, batch: Tokens) -> np.ndarray:
         """Return [input ciphertexts, slots] for the inputs of one evaluation."""
@@ -41,7 +44,7 @@ class ClientModel:
     def save(self, folder: PathLike) -> None:
         with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:
             stream.write(self.embedder.tokenizer_json.encode())
-        tree = _client_tree(self.embedder, self.wiring)
+        tree = _client_tree(self.embedder, self.wiring, self.stages)
         _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
 
     @classmethod
@@ -55,39 +58,69 @@ class ClientModel:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")
             embedder = Embedder.from_state(tree["settings"], tree["tables"], tokenizer.decode())
             wiring = Wiring(**tree["wiring"])
-            require_types(wiring)
-            wiring.validate(embedder.max_length, embedder.width, info.parameters)
-            named = info.task != "feature-extraction"
+            stages = {name: Wiring(**entry) for name, entry in tree.get("stages", {}).items()}
+            _require_stages(info, stages, ("step", "pick"))
+            for each in (wiring, *stages.values()):
+                require_types(each)
+                each.validate(embedder.max_length, embedder.width, info.parameters)
+            named = info.task not in UNLABELLED
             if len(info.labels) != wiring.results.shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
             if info.batch_size != wiring.batch:
                 raise ValueError("it misstates its batch size")
-            return cls(info, embedder, wiring)
+            return cls(info, embedder, wiring, stages)
 
 
 @dataclass
 class ServerModel:
     info: ModelInfo
     program: Program
+    stages: dict[str, Program] = field(default_factory=dict)  # a decoder's, after its prompt's
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        return {"prefill": self.program, **self.stages}
 
     def save(self, folder: PathLike) -> None:
-        _save(Path(folder, SERVER_FILE), "server model", self.info, _server_tree(self.program))
+        tree = _server_tree(self.program, self.stages)
+        _save(Path(folder, SERVER_FILE), "server model", self.info, tree)
 
     @classmethod
     def load(cls, folder: PathLike) -> ServerModel:
         with container.read(find_half(folder, "server"), "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
-            steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
-            program = Program(info.parameters, instructions=steps, **tree)
-            require_types(program)
-            compile_program(program)
-            return cls(info, program)
+            stages = {name: _program(info, each) for name, each in tree.pop("stages", {}).items()}
+            _require_stages(info, stages, ("step", "head", "pick"))
+            return cls(info, _program(info, tree), stages)
 
 
-def model_id(embedder: Embedder, wiring: Wiring, program: Program) -> str:
+def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
+    steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
+    program = Program(info.parameters, instructions=steps, **tree)
+    require_types(program)
+    compile_program(program)
+    if len(program.carried) > len(program.input_levels) or len(program.kept) > len(program.outputs):
+        raise ValueError("it keeps more than it has")
+    return program
+
+
+def _require_stages(info: ModelInfo, found: Mapping[str, object], names: tuple[str, ...]) -> None:
+    if found.keys() != set(names if info.task == GENERATION else ()):
+        raise ValueError("its stages do not match its task")
+
+
+def model_id(
+    embedder: Embedder,
+    wiring: Wiring,
+    program: Program,
+    wirings: Mapping[str, Wiring],
+    programs: Mapping[str, Program],
+) -> str:
     arrays: _Arrays = {}
-    trees = [_client_tree(embedder, wiring), _server_tree(program), asdict(program.parameters)]
-    digest = hashlib.sha256(json.dumps(_flatten(trees, arrays)).encode())
+    halves = _client_tree(embedder, wiring, wirings), _server_tree(program, programs)
+    digest = hashlib.sha256(
+        json.dumps(_flatten([*halves, asdict(program.parameters)], arrays)).encode()
+    )
     for _, array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
@@ -118,14 +151,26 @@ def load_info(folder: PathLike) -> ModelInfo:
     return ClientModel.load(folder).info
 
 
-def _client_tree(embedder: Embedder, wiring: Wiring) -> dict[str, Any]:
+def _client_tree(
+    embedder: Embedder, wiring: Wiring, stages: Mapping[str, Wiring]
+) -> dict[str, Any]:
     settings, tables = embedder.state()
     tokenizer = hashlib.sha256(embedder.tokenizer_json.encode()).hexdigest()
-    return {"settings": settings, "tables": tables, "tokenizer": tokenizer, "wiring": vars(wiring)}
-
-
-def _server_tree(program: Program) -> dict[str, Any]:
     return {
+        "settings": settings,
+        "tables": tables,
+        "tokenizer": tokenizer,
+        "wiring": vars(wiring),
+        "stages": {name: vars(each) for name, each in stages.items()},
+    }
+
+
+def _server_tree(program: Program, stages: Mapping[str, Program]) -> dict[str, Any]:
+    others = {name: _server_tree(each, {}) for name, each in stages.items()}
+    return {
+        **({"stages": others} if others else {}),
+        "carried": program.carried,
+        "kept": program.kept,
         "slots": program.slots,
         "input_levels": program.input_levels,
         "outputs": program.outputs,

@@ -35,7 +35,8 @@ def _fits(value: Any, annotation: Any) -> bool:
     if origin is UnionType:
         return any(_fits(value, part) for part in parts)
     if origin is dict:
-        return isinstance(value, dict)
+        entries = value.values() if isinstance(value, dict) else None
+        return entries is not None and (parts[1] is Any or all(_fits(x, parts[1]) for x in entries))
     if origin in (list, tuple):
         if not isinstance(value, list | tuple):
             return False

@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from itertools import starmap
 
 from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
 from fheformer.runtime.container import PathLike
+from fheformer.runtime.generation.evaluator import Caches, LatestCaches, TurnEvaluator
 from fheformer.runtime.keys import EvaluationKeys, KeyFile
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.memory_budget import MemoryBudget
@@ -55,20 +57,28 @@ class Server:
             coming += self._limb * sum(map(chain.key_limbs, specs))
             coming += min(2 * max(map(chain.key_bytes, specs), default=0), _MALLOC_KEEPS)
         try:
-            program = compile_program(model.program)
+            programs = {name: compile_program(each) for name, each in model.programs.items()}
         except ValueError as error:
             raise FormatError(f"the model is damaged ({error}): convert it again") from error
         self._work = [instruction.work for instruction in model.program.instructions]
         self._outputs, self._layer_ends = model.program.outputs, layer_ends(model.program)
         self._plan = plan = SpillPlan(model.program, forecast, self._context.threads)
-        self._budget = MemoryBudget(limit, plan.least, plan.buffers)
+        least = forecast.working_memory_bytes if model.stages else plan.least  # none of it spills
+        self._budget = MemoryBudget(limit, least, plan.buffers)
         self._budget.room(coming)
         keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
         self._key_id = keys.key_id
+        executors: dict[str, _native.Executor] = {}
         try:
-            self._executor = _native.Executor(self._context, program, keys.handle)
+            for name, program in programs.items():
+                first = executors.get("prefill")
+                executors[name] = _native.Executor(self._context, program, keys.handle, first)
         except ValueError as error:
             raise FormatError(f"{error}: make the keys again, for this model") from error
+        self._executor, self._caches = executors["prefill"], LatestCaches()
+        self._decoder = None
+        if model.stages:
+            self._decoder = TurnEvaluator(model, executors, self._context.threads)
 
     @classmethod
     def from_pretrained(
@@ -83,26 +93,42 @@ class Server:
         return cls(ServerModel.load(folder), keys, threads=threads, memory_limit=memory_limit)
 
     def evaluate(
-        self, request: Request, *, progress: Progress = True, resume: PathLike | None = None
+        self,
+        request: Request,
+        *,
+        progress: Progress = True,
+        resume: PathLike | None = None,
+        caches: Caches | None = None,
     ) -> Response:
         """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable.
 
         `progress` may be a function of the share done, and an error that it raises stops it too.
         `resume` is a folder that keeps each finished layer and batch, and a later call goes on from
         them. Pass it to `discard_progress` once the response is safe.
+        `caches` keeps a decoder's conversations. Without it, the latest few stay in memory.
         """
         Request.require(request, self.info.model_id, self._key_id)
         answers: list[list[bytes]] = []
-        with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
-            self._answer(request, request.ciphertexts, progress, folder, answers)
+        if self._decoder is not None:
+            request.require_batches(1)
+            with self._turn:
+                kept = self._caches if caches is None else caches
+                answers = self._decoder.answer(request, kept, progress)
+                self.last_measurement = self._decoder.measurements.get("prefill")
+        else:
+            with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
+                self._answer(request, request.ciphertexts, progress, folder, answers)
         ids = request.parameter_hash, request.key_id, request.model_id
-        return Response(*ids, answers, request.inputs)
+        return Response(*ids, answers, request.inputs, request.turn)
 
     def evaluate_file(
         self, request: RequestFile, output: PathLike, folder: ProgressFolder, progress: Progress
     ) -> None:
         """As `evaluate`, from file to file, with one batch of either in memory at a time."""
         Request.require(request.outline, self.info.model_id, self._key_id)
+        if self._decoder is not None:
+            whole = replace(request.outline, ciphertexts=list(request.batches()))
+            return self.evaluate(whole, progress=progress).save(output)
         sizes = self._answer(request.outline, request.batches(), progress, folder, None)
 
         def blobs() -> Iterator[bytes]:
@@ -123,6 +149,8 @@ class Server:
     ) -> list[tuple[Batch, list[int]]]:
         """Put each batch's answer in `folder` and in `answers`, and return its sizes."""
         request.require_batches(self.info.batch_size)
+        if request.turn is not None:
+            raise FormatError("the request is damaged (only a decoder takes turns): encrypt again")
         count, steps, forecast = len(request.ciphertexts), len(self._work), self.info.forecast
         coming = self._batch_bytes if answers is None else count * forecast.response_bytes
         sizes, skipped = [], 0.0

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from fheformer.errors import InputError
 
+GENERATION = "text-generation"
+
 # Each task's head, as it ends the names of Transformers' classes.
 TASKS = {
     "text-classification": "ForSequenceClassification",
     "token-classification": "ForTokenClassification",
     "question-answering": "ForQuestionAnswering",
+    GENERATION: "ForCausalLM",
     "feature-extraction": "",
 }
+UNLABELLED = ("feature-extraction", GENERATION)
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 
 POOLINGS = ("mean", "cls", "pooler")

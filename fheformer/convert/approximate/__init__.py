@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,7 @@ BUILT_IN: dict[str, Approximation] = {
     "inverse_sqrt": inverse_sqrt,
     **{name: partial(activation, name) for name in ACTIVATIONS},
 }
+_SWAMPING = 32.0
 _NAMED = {("gelu", "pseudo-sign"): pseudo_sign.gelu, ("tanh", "pseudo-sign"): pseudo_sign.tanh}
 
 
@@ -66,27 +68,43 @@ def approximate(
     """Replace every function that is not a polynomial. The graph's norms are already centred."""
     keep, nodes = mask != 0, graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
+    generates = any(node.attrs.get("causal") for node in nodes)
     built: dict[Node, Tensor] = {}
-    sites = []
+    sites: list[Site] = []
     for node in nodes:
         inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
             measured = replace(node, peak=float(np.abs(hidden).max()))
             built[node] = Tensor(measured, hidden.astype(np.float32), keep, node.path)
+        elif node.op is Op.POSITIONS:
+            measured = replace(node, peak=float(np.abs(node.attrs["table"]).max()))
+            built[node] = Tensor(measured, apply(node, [], keep), keep, node.path)
         elif node in budgets:
-            built[node] = _Layer(node, approximations, budgets[node]).build(inputs, keep)
+            built[node] = _Layer(node, approximations, budgets[node], len(sites)).build(
+                inputs, keep
+            )
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
+        if generates and _is_swamped(built[node], keep):
+            built[node].precise()
         for source in node.inputs:
             uses_left[source] -= 1
             if not uses_left[source]:
                 del built[source]
     output = built[graph.output].node
-    if output.shape[0] > 1:  # a response holds nothing for the padding
+    if output.shape[0] > 1 and not generates:  # a response holds nothing for the padding
         text = Node(Op.MASK, (), output.shape, path=output.path)
         output = Node(Op.MULTIPLY, (output, text), output.shape, {}, output.path, peak=output.peak)
     return Graph(output, graph.tokens), sites
+
+
+def _is_swamped(x: Tensor, keep: np.ndarray) -> bool:
+    """A decoder makes a few tokens huge: the first, and later ones in texts such as "not not not".
+
+    A bootstrap's noise follows the peak, and would drown the others.
+    """
+    return bool(x.node.peak > _SWAMPING * np.median(np.abs(x.samples[:32][keep[:32]]).max(axis=-1)))
 
 
 @dataclass
@@ -94,6 +112,7 @@ class _Layer:
     node: Node
     approximations: Mapping[str, Approximation]
     budget: Budget
+    number: int
 
     def build(self, inputs: list[Tensor], keep: np.ndarray) -> Tensor:
         x, attrs = inputs[0], self.node.attrs
@@ -118,13 +137,22 @@ class _Layer:
             # The values have levels to spare, and one mask for them serves every layer.
             values = v * _mask(v.shape, {}, keep, node.path)
             return bpmax(scores, attrs, self.budget).derive(Op.MIX, (values,), node.shape)
-        visible = _mask(shape, heads, keep, node.path)
+        causal = {"causal": True} if attrs.get("causal") else {}
+        visible = _mask(shape, heads | causal, keep, node.path)
         # A user's function need not ignore a shift of its rows.
         if self.approximations["softmax"] is softmax and attrs["scale"]:
-            slopes, heights = centre_rows(q.samples, scores.samples, keep)
-            scores = products(k - slopes.ravel() / attrs["scale"])
-            scores = scores + (offset - heights[:, None, None])
+            slopes, heights = centre_rows(q.samples, scores.samples, visible.samples > 0, keep)
+            k, offset = k - slopes.ravel() / attrs["scale"], offset - heights[:, None, None]
+        if causal:
+            k, v = self._cached(k, "keys", keep), self._cached(v, "values", keep)
+        scores = products(k) + offset
+        if causal:  # training has left the scores for later keys free to take any size
+            scores = scores * visible
         return self._call("softmax", scores, visible).derive(Op.MIX, (v,), node.shape)
+
+    def _cached(self, x: Tensor, kind: str, keep: np.ndarray) -> Tensor:
+        text = x * _mask(x.shape, {}, keep, self.node.path)
+        return text.derive(Op.KEEP, (), x.shape, name=f"{kind} {self.number}")
 
     def _call(self, name: str, x: Tensor, *others: Tensor) -> Tensor:
         result, path = self.approximations[name](x, *others, self.budget), self.node.path
@@ -135,6 +163,6 @@ class _Layer:
         return result
 
 
-def _mask(shape: tuple[int, ...], attrs: dict[str, int], keep: np.ndarray, path: str) -> Tensor:
+def _mask(shape: tuple[int, ...], attrs: dict[str, Any], keep: np.ndarray, path: str) -> Tensor:
     node = Node(Op.MASK, (), shape, attrs, path)
     return Tensor(node, apply(node, [], keep), keep, path)

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 import transformers
 
-from fheformer.runtime.tasks import TASKS
+from fheformer.runtime.tasks import GENERATION, TASKS, UNLABELLED
 
 _UNLIMITED = 1 << 20
 
 
 def task_of(class_names: list[str]) -> str:
+    if any(name.endswith("LMHeadModel") for name in class_names):  # as older decoders are named
+        return GENERATION
     for task, head in TASKS.items():
         if any(name.endswith(head) for name in class_names):
             return task
@@ -20,7 +22,7 @@ def task_of(class_names: list[str]) -> str:
 
 
 def labels(task: str, config: Any, outputs: int) -> list[str]:
-    if task == "feature-extraction":
+    if task in UNLABELLED:
         return []
     if task == "question-answering":
         return ["start", "end"]
@@ -35,6 +37,20 @@ def score_function(task: str, config: Any, outputs: int) -> str:
     if problem == "regression":
         return "none"
     return "sigmoid" if problem == "multi_label_classification" or outputs == 1 else "softmax"
+
+
+def text_rules(model: torch.nn.Module, tokenizer: Any) -> dict[str, Any]:
+    """Return a decoder's fields of ModelInfo."""
+    stops = getattr(getattr(backbone(model), "generation_config", None), "eos_token_id", None)
+    stops = tokenizer.eos_token_id if stops is None else stops
+    if isinstance(template := tokenizer.chat_template, dict):
+        template = template.get("default")
+    named = tokenizer.special_tokens_map.items()
+    return {
+        "stop_ids": [i for i in (stops if isinstance(stops, list) else [stops]) if i is not None],
+        "chat_template": template or "",
+        "special_tokens": {name: token for name, token in named if isinstance(token, str)},
+    }
 
 
 def backbone(model: torch.nn.Module) -> Any:

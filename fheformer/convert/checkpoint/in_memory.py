@@ -18,13 +18,14 @@ from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
 from fheformer.errors import CheckpointError, InputError
 from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.tasks import OWN_POOLING, TASKS, canonical_task, check_pooling
+from fheformer.runtime.tasks import GENERATION, OWN_POOLING, TASKS, canonical_task, check_pooling
 
 _SHORT = 4  # tokens of the example, where no length is given
 _SHAPES = {
     "text-classification": "[batch, labels]",
     "token-classification": "[batch, tokens, labels]",
     "question-answering": "[batch, tokens, 2], or start and end logits of [batch, tokens]",
+    GENERATION: "[batch, tokens, vocabulary]",
     "feature-extraction": "[batch, features] or [batch, tokens, features]",
 }
 
@@ -135,6 +136,7 @@ def _measure_output(checkpoint: Checkpoint, max_length: int | None) -> tuple[boo
         "text-classification": per_input,
         "token-classification": per_token,
         "question-answering": per_token and shape[-1] == 2,
+        GENERATION: per_token,
         "feature-extraction": per_input or per_token,
     }
     if not fits[checkpoint.task]:

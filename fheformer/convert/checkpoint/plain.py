@@ -16,7 +16,7 @@ from fheformer.convert.checkpoint.description import backbone
 from fheformer.convert.checkpoint.hub import first_line, quiet_transformers, some
 from fheformer.errors import CheckpointError, FHEFormerError, InputError, UnsupportedModelError
 from fheformer.runtime.embedder import INPUTS, Embedder, Tokens
-from fheformer.runtime.tasks import POOLINGS
+from fheformer.runtime.tasks import GENERATION, POOLINGS
 
 _DEFAULT_MAX_LENGTH = 128
 
@@ -70,7 +70,9 @@ class Checkpoint:
         types = found.get("token_type_ids")
         # A model with one type would fail on the second text's, so it gets its own default.
         given = "token_type_ids" in self.tokenizer.model_input_names
-        usable = given and getattr(self.config, "type_vocab_size", 2) > 1
+        # GPT-2 has no table of them, and would add word embeddings.
+        known = getattr(self.config, "type_vocab_size", 1 if self.task == GENERATION else 2)
+        usable = given and known > 1
         if types is not None and types.default is not types.empty and not usable:
             del found["token_type_ids"]
         return {name: found[name] for name in INPUTS if name in found}
@@ -148,7 +150,7 @@ class Checkpoint:
             own = self.reference(embedder.tokenize(["a"], truncate=True))
             if own.shape[-1] != outputs:
                 problem = f"{own.shape[-1]} outputs and not {outputs}"
-            elif (own.ndim == 3) != (rows > 1):
+            elif (own.ndim == 3) != (rows > 1 or self.task == GENERATION):
                 problem = f"one output for each {'token' if own.ndim == 3 else 'input'}"
         if problem:
             raise CheckpointError(
@@ -157,7 +159,14 @@ class Checkpoint:
             )
 
     def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:
-        """Return each input's outputs: [outputs], or [tokens, outputs] without the padding."""
+        """Return each input's outputs: [outputs], or [tokens, outputs] without the padding.
+
+        A decoder's are its logits for the next token.
+        """
+        if self.task == GENERATION:
+            return [
+                self._run(one)[0, one.attention_mask.sum() - 1].copy() for one in tokens.batches(1)
+            ]
         pairs = zip(self.reference(tokens), tokens.attention_mask, strict=True)
         return [values if values.ndim == 1 else values[mask > 0] for values, mask in pairs]
 

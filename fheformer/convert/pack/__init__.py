@@ -11,6 +11,7 @@ from fheformer.convert.pack.arrange import regroup_single_rows
 from fheformer.convert.pack.builder import Builder
 from fheformer.convert.pack.layout import STREAMED_BLOCKS, Axis, Grid, Layout
 from fheformer.convert.pack.regroup import Regrouping
+from fheformer.convert.pack.sources import Sources
 from fheformer.convert.rewrite import power_of_two
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code, Instruction
@@ -20,6 +21,9 @@ from fheformer.ir.wiring import Wiring
 # that wraps around then lands within its limit once in 2^28 times. A batch has one for each input,
 # which leaves less room above the noise, but they would all have to pass.
 _OUTPUT_ROOM, _HEALTH_ROOM, _BATCH_HEALTH_ROOM = 64.0, 2.0**28, 2.0**20
+# Features. A whole vocabulary in one product would take a baby step, and a key, for every column.
+_WIDEST_WHOLE = 1 << 14
+_RESHAPING = (Op.FIRST_TOKEN, Op.LAST_TOKEN, Op.TOKEN_MEAN, Op.MIX, Op.STACK, Op.UNSTACK)
 
 
 @dataclass(eq=False)
@@ -73,15 +77,16 @@ def pack(graph: Graph, columns: int, batch: int = 1, regroup: bool = False) -> P
 
 class _Packer:
     def __init__(self, grid: Grid, graph: Graph, regrouping: Regrouping | None) -> None:
-        self.grid, self.output, self.regrouping = grid, graph.output, regrouping
+        self.grid, self.regrouping = grid, regrouping
         self.builder = Builder(grid)
         self.layouts: dict[Node, Layout] = {}
         self.packed: dict[Node, PackedNode] = {}
-        self.sources: dict[bytes, int] = {}  # an input ciphertext's wiring, to its register
-        self.peaks: dict[int, float] = {}
-        self.guards: dict[Grid, list[int]] = {grid: []}
         nodes = graph.nodes()
-        self.width = next(node.shape[1] for node in nodes if node.op is Op.INPUT)
+        self.width = next((node.shape[1] for node in nodes if node.op is Op.INPUT), 0)
+        self.sources = Sources(self.builder, self.width)
+        # A decoder's stages may have no answer for the client, or nothing to guard.
+        self.shown = graph.shown or (None if graph.output.op is Op.KEEP else graph.output)
+        self.guards: dict[Grid, list[int]] = {} if graph.shown else {grid: []}
         self.slices = {
             _projection(source): node.attrs["slices"]
             for node in nodes
@@ -98,49 +103,53 @@ class _Packer:
                 self.guards.setdefault(own.grid, []).extend(step.outputs[1] for step in steps)
 
     def finish(self) -> PackedGraph:
-        builder, grid, last = self.builder, self.grid, self.packed[self.output]
-        builder.path, result = "health", self.layouts[self.output]
-        bound = _OUTPUT_ROOM * min(max(self.output.peak, 1e-3), 1e9)
-        outputs = [(register, last.period, bound, result.grid) for register in last.registers]
-        token = np.arange(grid.rows * grid.columns) // grid.columns
-        if self.output.shape[0] > 1 and grid.batch > 1:
-            (mask,) = self._input(Wiring.mask_source(token))
-            outputs.append((mask, grid.slots, _OUTPUT_ROOM, grid))
-        elif self.output.shape[0] > 1:
-            (mask,) = self._input(Wiring.mask_source(np.arange(grid.slots) % grid.rows))
-            outputs.append((mask, grid.rows, _OUTPUT_ROOM, grid))
-
+        builder, sources = self.builder, self.sources
+        builder.path = "health"
+        outputs, results = self._answer(self.shown) if self.shown else ([], np.zeros((1, 0)))
         # Twice what guards in range can add up to, since their scales are only approximate.
-        limit = 2.0 * max(max(len(g), 1) * on.rows * on.columns for on, g in self.guards.items())
+        sums = (max(len(guards), 1) * on.rows * on.columns for on, guards in self.guards.items())
+        limit = 2.0 * max(sums, default=0)
         tallies: dict[int, int] = {}
         for on, guards in self.guards.items():
-            total = builder.register() if guards else self._input(0 * token)[0]
+            total = builder.register() if guards else sources.ask(0 * sources.row)[0]
             tallies.update(dict.fromkeys(guards, total))
-            health = builder.window_sum(
-                builder.window_sum(total, on.columns, 1), on.rows, on.stride
-            )
+            by_row = builder.window_sum(total, on.columns, 1)
             period, room = (on.stride, _BATCH_HEALTH_ROOM) if on.batch > 1 else (1, _HEALTH_ROOM)
-            outputs.append((health, period, room * limit, on))
+            outputs.append(
+                (builder.window_sum(by_row, on.rows, on.stride), period, room * limit, on)
+            )
         shrunk = [builder.emit(Code.SHRINK, [x], period=p, bound=b)[0] for x, p, b, _ in outputs]
 
-        elements, firsts = np.unique(result.index, return_index=True)
-        _, block, row, column = np.unravel_index(firsts[elements >= 0], result.index.shape)
-        places = block * grid.slots + row * result.grid.stride + column
         wiring = Wiring(
-            rows=grid.rows,
-            sources=np.stack([np.frombuffer(source, np.int32) for source in self.sources]),
+            rows=self.grid.rows,
+            sources=sources.indices,
             levels=[],
             packet_bounds=[],
             shapes=[output[1:3] for output in outputs],
-            results=places.reshape(self.output.shape).astype(np.int32),
+            results=results.astype(np.int32),
             health_limit=limit,
             health_outputs=len(self.guards),
             lanes=np.stack([self._lanes(output[3]) for output in outputs]),
+            tables=sources.tables,
+            steps=any(node.op is Op.NEWEST for node in self.packed),
         )
         nodes, epilogue = list(self.packed.values()), builder.take()
         return PackedGraph(
-            grid, nodes, self.peaks, builder.units, tallies, epilogue, shrunk, wiring
+            self.grid, nodes, sources.peaks, builder.units, tallies, epilogue, shrunk, wiring
         )
+
+    def _answer(self, node: Node) -> tuple[list[tuple[int, int, float, Grid]], np.ndarray]:
+        """Return each output's register, period, bound and grid, and each result's slot."""
+        grid, own, packed = self.grid, self.layouts[node], self.packed[node]
+        bound = _OUTPUT_ROOM * min(max(node.peak, 1e-3), 1e9)
+        outputs = [(register, packed.period, bound, own.grid) for register in packed.registers]
+        if node.shape[0] > 1:
+            token = self.sources.row if grid.batch > 1 else np.arange(grid.slots) % grid.rows
+            (mask,) = self.sources.ask(Wiring.mask_source(token))
+            outputs.append((mask, grid.slots if grid.batch > 1 else grid.rows, _OUTPUT_ROOM, grid))
+        elements, firsts = np.unique(own.index, return_index=True)
+        _, block, row, column = np.unravel_index(firsts[elements >= 0], own.index.shape)
+        return outputs, (block * grid.slots + row * own.grid.stride + column).reshape(node.shape)
 
     def _lanes(self, grid: Grid) -> np.ndarray:
         if self.regrouping is not None and grid != self.grid:
@@ -150,7 +159,7 @@ class _Packer:
     def _layout(self, node: Node) -> Layout:
         if "head_width" in node.attrs:
             return layout.scores(self.grid, node.shape, node.attrs["head_width"])
-        if node.op in (Op.INPUT, Op.MASK, Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
+        if not node.inputs or node.op in _RESHAPING:
             return layout.features(self.grid, node.shape)
         if node.op is Op.REGROUP and self.regrouping is not None:
             return layout.features(self.regrouping.grid, node.shape)
@@ -159,45 +168,33 @@ class _Packer:
             return layout.features(source.grid, node.shape)
         return rows.summed_layout(source) if node.op is Op.SUM else source
 
-    def _input(self, source: np.ndarray, peak: float = 1.0) -> list[int]:
-        """Ask each input for these slots. Every layer's mask comes to the same few ciphertexts."""
-        parts = source.astype(np.int32).reshape(-1, self.grid.rows * self.grid.columns)
-        registers = [self.sources.setdefault(p.tobytes(), self.builder.register()) for p in parts]
-        self.peaks.update(dict.fromkeys(registers, peak))
-        return registers
-
-    def _mask(self, own: Layout) -> list[int]:
-        tokens, is_scores = self.grid.rows, len(own.shape) == 3
-        token = own.index % tokens if is_scores else own.index // own.shape[1]
-        source = (own.index >= 0) * Wiring.mask_source(token)
-        if not is_scores or self.grid.batch == 1:
-            return self._input(source)
-        # A rotation costs far less than an input's bootstrap, and none waits for later layers.
-        blocks = []
-        for first in self._input(source[:, 0]):
-            blocks.append(first)
-            for _ in range(own.blocks - 1):
-                blocks.append(self.builder.rotate(blocks[-1], own.span * self.grid.stride))
-        return blocks
-
     def _pieces(self, node: Node, inputs: int) -> tuple[int, int]:
         """Return how many ciphertexts one piece of a weight matrix may make and read."""
         own = self.layouts[node]
         if self.grid.batch == 1:
-            return own.blocks, inputs
+            sides = (node.shape[1], own.blocks), (node.inputs[0].shape[1], inputs)
+            made, read = (STREAMED_BLOCKS if size > _WIDEST_WHOLE else n for size, n in sides)
+            return made, read
         most = max(-(-self.width // own.grid.columns), STREAMED_BLOCKS)
         return max(self.slices.get(node, most), STREAMED_BLOCKS), most
 
     def _emit(self, node: Node) -> list[int]:
         builder, attrs, own = self.builder, node.attrs, self.layouts[node]
         inputs = [self.packed[source].registers for source in node.inputs]
-        one, tokens = np.array(1.0), self.grid.rows
+        one = np.array(1.0)
         match node.op:
-            case Op.INPUT:
-                source = (own.index >= 0) * Wiring.hidden_source(own.index, tokens)
-                return self._input(source, node.peak)
-            case Op.MASK:
-                return self._mask(own)
+            case Op.INPUT | Op.MASK | Op.POSITIONS | Op.NEWEST | Op.STATE:
+                return self.sources.emit(node, own)
+            case Op.KEEP:
+                return inputs[0]
+            case Op.ROLL:
+                return [builder.rotate(inputs[0][0], attrs["steps"])]
+            case Op.STACK:
+                first = attrs["first"] // self.grid.columns
+                return [rows.stack(builder, inputs[0][first : first + self.grid.rows])]
+            case Op.UNSTACK:
+                places = (divmod(block, self.grid.rows) for block in range(own.blocks))
+                return [rows.one_row(builder, inputs[part][0], row) for part, row in places]
             case Op.REGROUP if self.regrouping is not None:
                 return self.regrouping.move(builder, inputs[0])
             case Op.LINEAR:
@@ -209,11 +206,9 @@ class _Packer:
             case Op.ADD | Op.MULTIPLY:
                 return self._elementwise(node, *inputs)
             case Op.FIRST_TOKEN:
-                return rows.first_token(builder, inputs[0])
-            case Op.TOKEN_MEAN:
-                row = np.arange(tokens * self.grid.columns) // self.grid.columns
-                (shares,) = self._input(Wiring.share_source(row, tokens))
-                return rows.weighted_rows(builder, inputs[0], shares)
+                return [rows.one_row(builder, block, 0) for block in inputs[0]]
+            case Op.TOKEN_MEAN | Op.LAST_TOKEN:
+                return rows.weighted_rows(builder, inputs[0], self.sources.shares())
             case Op.SUM:
                 terms = self.layouts[node.inputs[0]]
                 return rows.last_axis_sum(builder, inputs[0], terms, attrs["scale"])

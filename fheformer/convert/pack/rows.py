@@ -90,9 +90,19 @@ def spread(builder: Builder, sums: list[int], layout: Layout) -> list[int]:
     return [builder.window_sum(group, span, -1) for group in groups]
 
 
-def first_token(builder: Builder, x: list[int]) -> list[int]:
-    first_row = np.arange(builder.grid.slots) < builder.grid.stride
-    return [column_sum(builder, builder.multiply_plain(block, first_row)) for block in x]
+def one_row(builder: Builder, x: int, row: int) -> int:
+    """Every row becomes this one."""
+    return column_sum(builder, builder.multiply_plain(x, _row_mask(builder, row)))
+
+
+def stack(builder: Builder, blocks: list[int]) -> int:
+    """Each block, whose rows are alike, becomes one row."""
+    terms = {(0, row, 0): _row_mask(builder, row) for row in range(len(blocks))}
+    return builder.transform(blocks, terms)[0]
+
+
+def _row_mask(builder: Builder, row: int) -> np.ndarray:
+    return np.arange(builder.grid.slots) // builder.grid.stride == row
 
 
 def weighted_rows(builder: Builder, x: list[int], weights: int) -> list[int]:

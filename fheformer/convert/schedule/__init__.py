@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from fheformer import _native
 from fheformer.convert.pack import PackedGraph, head_width, pack
@@ -25,6 +25,11 @@ _SCALE_BITS = 40
 _LEVELS = (10, 12, 14, 16, 18)
 # What a limb of key costs to make and hold, in NTTs of one evaluation.
 _KEY_LIMB_PRICE = 3.0
+TOO_DEEP = (
+    f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise --tolerance, or mark fewer "
+    "tensors of a custom approximation as precise"
+)
+_Way = tuple[PackedGraph, Placement, CostModel]
 
 
 @dataclass
@@ -32,6 +37,9 @@ class Plan:
     program: Program
     wiring: Wiring
     forecast: Forecast
+    # A decoder's other programs, and the wirings of its other turns.
+    programs: dict[str, Program] = field(default_factory=dict)
+    wirings: dict[str, Wiring] = field(default_factory=dict)
 
     @property
     def price(self) -> float:
@@ -46,19 +54,10 @@ def schedule(
     batching: Batching | None = None,
 ) -> Plan:
     """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
-    insecure = insecure_log_degree is not None
-    log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
-    try:
-        chains = [
-            CostModel(_native.Parameters.choose(log_degree, levels, _SCALE_BITS, True, insecure))
-            for levels in _LEVELS
-        ]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
-
-    batching, slots, best = batching or Batching(), 1 << (log_degree - 1), None
-    for batch in batching.sizes(slots, graph.tokens):
-        plan = _cheapest(graph, batch, chains, packets)
+    batching, offered, best = batching or Batching(), chains(insecure_log_degree), None
+    for batch in batching.sizes(offered[0].parameters.slots, graph.tokens):
+        plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
+        plan = min(plans, key=lambda plan: plan.price)
         if best is not None and not batching.fits(plan.forecast):
             break
         best = min(plan, best or plan, key=lambda p: batching.cost(p.forecast, p.wiring.batch))
@@ -66,19 +65,35 @@ def schedule(
     return best
 
 
-def _cheapest(graph: Graph, batch: int, chains: list[CostModel], packets: bool) -> Plan:
+def chains(insecure_log_degree: int | None) -> list[CostModel]:
+    insecure = insecure_log_degree is not None
+    log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
+    try:
+        return [
+            CostModel(_native.Parameters.choose(log_degree, levels, _SCALE_BITS, True, insecure))
+            for levels in _LEVELS
+        ]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
+
+
+def candidates(graph: Graph, batch: int, offered: list[CostModel]) -> list[_Way]:
     found = []
-    for packed in _packings(graph, chains[0].parameters.slots, batch):
-        placed = zip(place_bootstraps(packed, chains), chains, strict=True)
+    for packed in _packings(graph, offered[0].parameters.slots, batch):
+        placed = zip(place_bootstraps(packed, offered), offered, strict=True)
         found += [(packed, placement, costs) for placement, costs in placed if placement]
         if batch > 1:  # whose programs are long, and whose keys hardly count
             found = sorted(found, key=lambda way: way[1].time)[:1]
     if not found:
-        raise ConversionError(
-            f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise --tolerance, or mark "
-            "fewer tensors of a custom approximation as precise"
-        )
-    return min((_plan(*way, packets) for way in found), key=lambda plan: plan.price)
+        raise ConversionError(TOO_DEEP)
+    return found
+
+
+def plan_on(graph: Graph, columns: int, costs: CostModel, packets: bool) -> Plan | None:
+    """Return the plan on this grid and chain, or None if the chain is too short."""
+    packed = pack(graph, columns)
+    (placement,) = place_bootstraps(packed, [costs])
+    return None if placement is None else _plan(packed, placement, costs, packets)
 
 
 def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
@@ -100,7 +115,5 @@ def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
 
 def _plan(packed: PackedGraph, placement: Placement, costs: CostModel, packets: bool) -> Plan:
     program = assemble(packed, placement.refreshes, costs, packets)
-    wiring = replace(
-        packed.wiring, levels=program.input_levels, packet_bounds=program.packet_bounds
-    )
+    wiring = replace(packed.wiring, levels=program.sent_levels, packet_bounds=program.packet_bounds)
     return Plan(program, wiring, forecast(program, costs))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from fheformer import _native
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.ir.program import REFRESHES, Code, Program
 from fheformer.runtime.model_info import Forecast
-from fheformer.runtime.native import compile_program
+from fheformer.runtime.native import compile_program, native_parameters
 
 _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
 
@@ -19,7 +22,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
 
     sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
     if program.packet_bounds:
-        sizes = dict.fromkeys(sizes, 2)
+        sizes.update(dict.fromkeys(range(len(program.sent_levels)), 2))
     depths = dict.fromkeys(sizes, 0)
     alive = peak = least = float(sum(sizes.values()))
     for instruction, cost, dying in zip(
@@ -40,7 +43,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
     tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
     limb = 8 * parameters.degree
-    sent = [base + level for level in program.input_levels]
+    sent = [base + level for level in program.sent_levels]
     if program.packet_bounds:
         sent = [1] * -(-len(sent) * program.slots // parameters.degree)
     shrunk = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
@@ -59,4 +62,38 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         weight_bytes=sum(getattr(value, "nbytes", 0) for value in constants.values()),
         least_memory_bytes=int(limb * (least + tables)),
         table_bytes=int(limb * tables),
+    )
+
+
+def cache_bytes(step: Program) -> int:
+    levels = zip(step.carried, step.input_levels[-len(step.carried) :], strict=True)
+    limbs = sum(2 * (_native.BASE_PRIMES + level) for name, level in levels if name in step.kept)
+    return limbs * 8 << step.parameters.log_degree
+
+
+def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
+    """Of a decoder's prompt and logits, with the keys and the memory of all its programs."""
+    parameters = native_parameters(step.parameters)
+    levels: dict[tuple[str, int, int], tuple[int, int]] = {}
+    for kind, galois, specials, low, high in (s for f in stages.values() for s in f.key_specs):
+        known = levels.get((kind, galois, specials), (0, 0))
+        levels[kind, galois, specials] = max(known[0], low), max(known[1], high)
+    specs = [(*key, *basis) for key, basis in levels.items()]
+    prefill, head = stages["prefill"], stages["head"]
+    tables = max(stage.table_bytes for stage in stages.values())
+    # Beside the registers lies the cache, as the last turn left it and as this one does.
+    working = max(stage.working_memory_bytes for stage in stages.values()) + 2 * cache_bytes(step)
+    added = ("depth", "bootstraps", "key_switches", "work", "response_bytes")
+    return replace(
+        prefill,
+        **{name: getattr(prefill, name) + getattr(head, name) for name in added},
+        key_specs=specs,
+        key_bytes=sum(map(parameters.key_bytes, specs)),
+        key_memory_bytes=8 * parameters.degree * sum(map(parameters.key_limbs, specs)),
+        working_memory_bytes=working,
+        least_memory_bytes=working,
+        table_bytes=tables,
+        weight_bytes=sum(stages[name].weight_bytes for name in ("prefill", "head", "pick")),
+        step_request_bytes=stages["step"].request_bytes,
+        stage_work={name: stage.work for name, stage in stages.items()},
     )

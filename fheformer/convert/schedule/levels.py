@@ -12,12 +12,13 @@ from fheformer.convert.pack import PackedGraph
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.order import on_demand
 from fheformer.convert.schedule.placement import Refresh
-from fheformer.ir.graph import Node
+from fheformer.ir.graph import Node, Op
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.native import describe
 
 # These multiply by a plaintext first, whose scale takes up the difference between levels.
 _ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP)
+_Tensors = list[tuple[Node, list[int]]]
 
 
 def assemble(
@@ -30,13 +31,17 @@ def assemble(
     fresh = count(-1, -1)  # the builder's registers are not negative
     inputs = [next(fresh) if packets else register for register in packed.inputs]
     instructions = _expansions(packed, inputs) if packets else []
-    instructions += _with_bootstraps(packed, set(refreshes), fresh)
+    body, kept = _with_bootstraps(packed, set(refreshes), fresh)
+    instructions += body
     if packed.grid.batch > 1:
         wanted = (register for step in packed.epilogue for register in step.inputs)
         instructions = on_demand(instructions, packed.units, wanted)
     instructions = _with_epilogue(instructions, packed, fresh)
 
     needed: dict[int, int] = defaultdict(int)
+    carried = [(entry.node, entry.registers) for entry in packed.nodes if entry.node.op is Op.STATE]
+    for node, registers in (*carried, *kept):
+        needed.update(dict.fromkeys(registers, node.attrs.get("level", 0)))
     for instruction in reversed(instructions):
         instruction.level = max(needed[result] for result in instruction.results)
         if instruction.op is Code.DENSE:
@@ -45,13 +50,29 @@ def assemble(
         for register in instruction.inputs:
             needed[register] = max(needed[register], instruction.input_level(instruction.level))
 
+    inputs += [register for _, registers in carried for register in registers]
     writer = _Writer({register: needed[register] for register in inputs})
     for instruction in instructions:
         writer.append(instruction)
     outputs = [writer.read(register, 0) for register in packed.outputs]
-    input_levels = [needed[register] for register in inputs]
-    parameters = describe(costs.parameters)
-    return Program(parameters, packed.grid.slots, input_levels, writer.instructions, outputs)
+    # What a program keeps for its own next run goes back to the level at which it came.
+    own = {node.attrs["name"]: needed[registers[0]] for node, registers in carried}
+    for node, registers in kept:
+        level = node.attrs["level"] if "level" in node.attrs else own[node.attrs["name"]]
+        outputs += [writer.read(register, level, node.path) for register in registers]
+    return Program(
+        describe(costs.parameters),
+        packed.grid.slots,
+        [needed[register] for register in inputs],
+        writer.instructions,
+        outputs,
+        carried=_names(carried),
+        kept=_names(kept),
+    )
+
+
+def _names(tensors: _Tensors) -> list[str]:
+    return [f"{node.attrs['name']}/{i}" for node, blocks in tensors for i in range(len(blocks))]
 
 
 def _bound(peak: float) -> float:
@@ -75,11 +96,12 @@ def _expansions(packed: PackedGraph, inputs: list[int]) -> list[Instruction]:
 
 def _with_bootstraps(
     packed: PackedGraph, refreshes: set[Refresh], fresh: Iterator[int]
-) -> list[Instruction]:
+) -> tuple[list[Instruction], _Tensors]:
+    """Also return the tensors that are kept."""
     by_node = {entry.node: entry for entry in packed.nodes}
     # A node that emits nothing shares its input's registers, so names are kept per tensor.
     current: dict[Node, list[int]] = {}
-    instructions = []
+    instructions, kept = [], []
     for entry in packed.nodes:
         names: dict[int, int] = {}
         for source in dict.fromkeys(entry.node.inputs):
@@ -97,7 +119,9 @@ def _with_bootstraps(
             for step in entry.instructions
         ]
         current[entry.node] = [names.get(register, register) for register in entry.registers]
-    return instructions
+        if entry.node.op is Op.KEEP:
+            kept.append((entry.node, current[entry.node]))
+    return instructions, kept
 
 
 def _with_epilogue(

@@ -7,11 +7,12 @@ bootstrap raises only as far as they need.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import product
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,9 @@ class _Outline:
     """One node's instructions by kind and level, of which a batch has few among thousands."""
 
     def __init__(self, packed: PackedNode, sources: list[PackedNode]) -> None:
-        needed = defaultdict(_Demand, dict.fromkeys(packed.registers, _Demand(0)))
+        level = packed.node.attrs.get("level")  # at which it is kept, or was
+        self.most = math.inf if level is None or packed.node.inputs else level
+        needed = defaultdict(_Demand, dict.fromkeys(packed.registers, _Demand(0, level or 0)))
         self.alike: dict[tuple[_Demand, object], list[Instruction]] = defaultdict(list)
         for step in reversed(packed.instructions):
             own = _Demand.highest(needed[result] for result in step.results)
@@ -64,6 +67,8 @@ class _Outline:
 
     def at(self, costs: CostModel, level: int) -> tuple[float, list[int]] | None:
         """Return the node's cost, and the levels that it asks of its inputs."""
+        if level > self.most:
+            return None
         time = 0.0
         for (own, _), steps in self.alike.items():
             if steps[0].input_level(own.at(level)) > costs.parameters.levels:
@@ -83,7 +88,12 @@ def place_bootstraps(packed: PackedGraph, chains: Iterable[CostModel]) -> list[P
 
 
 def _computed_inputs(node: Node) -> list[Node]:
-    return [source for source in dict.fromkeys(node.inputs) if source.inputs]
+    return [source for source in dict.fromkeys(node.inputs) if _has_a_price(source)]
+
+
+def _has_a_price(node: Node) -> bool:
+    """The client encrypts at any level, and an earlier program keeps what is asked of it."""
+    return bool(node.inputs) or "level" in node.attrs
 
 
 def _search(
@@ -102,10 +112,10 @@ def _search(
     beam: dict[tuple[int, ...], Placement] = {(0,): Placement(0.0)}
     for entry in reversed(packed.nodes):
         node = entry.node
-        if not node.inputs:
-            continue  # the client encrypts at any level
+        if not _has_a_price(node):
+            continue
         sources, step = _computed_inputs(node), cache(partial(outlines[node].at, costs))
-        choices = [(False, True) if source.refreshable else (False,) for source in sources]
+        cuts = _cuts([source for source in sources if source.refreshable])
         after, live = live, list(dict.fromkeys(n for n in live + sources if n is not node))
 
         found: dict[tuple[int, ...], Placement] = {}
@@ -115,8 +125,7 @@ def _search(
                 continue
             for source, level in zip(sources, outcome[1], strict=True):
                 needed[source] = max(needed.get(source, 0), level)
-            for choice in product(*choices):
-                cut = [source for source, chosen in zip(sources, choice, strict=True) if chosen]
+            for cut in cuts:
                 time = state.time + outcome[0] + sum(refresh_time(s, needed[s]) for s in cut)
                 key = tuple(0 if n in cut else needed[n] for n in live)
                 if key not in found or time < found[key].time:
@@ -125,6 +134,13 @@ def _search(
             return None
         beam = _prune(found, [refresh_time(n, levels) / levels for n in live])
     return min(beam.values(), key=lambda state: state.time)
+
+
+def _cuts(sources: list[Node]) -> list[list[Node]]:
+    """Return the sets that may be refreshed before a node. Many inputs are parts of one tensor."""
+    if len(sources) > 2:
+        return [[], sources]
+    return [list(compress(sources, way)) for way in product((0, 1), repeat=len(sources))]
 
 
 def _prune(

@@ -34,8 +34,6 @@ def fused_attention(
     *_: Any,
 ) -> Hidden:
     """Convert scaled_dot_product_attention."""
-    if causal:
-        raise Unsupported("with a causal mask")
     if dropout or not all(isinstance(x, Hidden) for x in (q, k, v)):
         raise Unsupported("with dropout, or with constant queries, keys or values")
     scores = product(site, q, Hidden(k.node, k.index.transpose(-1, -2)))
@@ -46,6 +44,8 @@ def fused_attention(
             for sample in _per_probe(site, mask)
         ]
         scores = replace(scores, offsets=offsets)
+    if causal:
+        scores = _masked_fill(site, scores, ~_earlier(scores.q.shape[0]), -math.inf)
     return _attend(site, _softmax(site, scores, -1), v)
 
 
@@ -137,10 +137,16 @@ def _attend(site: Site, weights: Any, v: Any) -> Hidden:
         raise Unsupported("of attention scores that have had no softmax")
     values = _join_heads(site, v, weights.heads)
     attrs = {"heads": weights.heads, "scale": weights.scale, "bias": _bias(site, weights)}
+    if site.generates:
+        attrs["causal"] = True
     node = Node(Op.ATTENTION, (weights.q, weights.k, values), values.shape, attrs, site.path)
     index = arranged(node, (values.shape[0], weights.heads, -1)).index.transpose(0, 1)
     leading = (*v.index.shape[:-3], -1) if v.index.ndim > 2 else ()
     return Hidden(node, index.reshape(*leading, *index.shape[1:]))
+
+
+def _earlier(tokens: int) -> torch.Tensor:
+    return torch.ones(tokens, tokens, dtype=torch.bool).tril()
 
 
 def _bias(site: Site, scores: Scores) -> np.ndarray | None:
@@ -152,6 +158,12 @@ def _bias(site: Site, scores: Scores) -> np.ndarray | None:
         for offset in scores.offsets
     ]
     bias = offsets[0]
+    if site.generates:  # and the padding, which comes last, is then hidden too
+        for offset, length in zip(offsets, lengths, strict=True):
+            seen, text = _earlier(tokens)[:length], offset[:, :length]
+            if text[:, seen].any() or not (text[:, ~seen] <= _MASKED).all():
+                raise Unsupported("in a decoder, with a bias or a mask other than the causal one")
+        return None
     if not (bias.isfinite() & (bias > _MASKED)).all():
         raise Unsupported("with a causal, windowed or other mask that hides text from text")
     for offset, length in zip(offsets, lengths, strict=True):

@@ -15,6 +15,7 @@ from fheformer.convert.trace.values import Lookups, Probed, Site, Unsupported, i
 from fheformer.errors import UnsupportedModelError
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.runtime.embedder import Embedder, EmbedderSettings, counted_positions
+from fheformer.runtime.tasks import GENERATION
 
 
 def look_up(site: Site, table: Any, indices: Any, *_: Any) -> Lookups | torch.Tensor:
@@ -79,7 +80,8 @@ def split_off_embedder(graph: Graph, lookups: Lookups, checkpoint: Checkpoint) -
     arrays = dict(lookups.arrays)
     nodes = graph.nodes()
     norm = _only_user(nodes, next(node for node in nodes if node.op is Op.INPUT))
-    if norm is not None and norm.op is Op.NORMALIZE:
+    # A decoder's server looks up the tokens that it picks, and so needs the norm itself.
+    if norm is not None and norm.op is Op.NORMALIZE and checkpoint.task != GENERATION:
         settings = replace(settings, epsilon=norm.attrs["epsilon"], centred=norm.attrs["centred"])
         last, gain = norm, _only_user(nodes, norm)
         if gain is not None and gain.op is Op.AFFINE and gain.attrs["shift"].ndim == 1:

@@ -10,7 +10,7 @@ import torch
 from torch.fx.node import map_aggregate, map_arg
 
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.trace import attention, embeddings, operations, pooling
+from fheformer.convert.trace import attention, embeddings, operations, pooling, rms_norm
 from fheformer.convert.trace.export import (
     bind_placeholders,
     in_schema_order,
@@ -24,6 +24,7 @@ from fheformer.convert.trace.probes import pad_id
 from fheformer.convert.trace.values import (
     Hidden,
     Lookups,
+    MeanSquare,
     Probed,
     Scores,
     Site,
@@ -34,6 +35,7 @@ from fheformer.convert.trace.values import (
 from fheformer.errors import UnsupportedModelError
 from fheformer.ir.graph import Node, Op
 from fheformer.runtime.embedder import INPUTS, Tokens
+from fheformer.runtime.tasks import GENERATION
 
 _COPIES = {"alias", "clone", "contiguous", "detach", "dropout", "to", "_to_copy", "type_as"}
 _RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}
@@ -53,8 +55,8 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "baddbmm": attention.offset_product,
 }
 _KNOWN = {*_COPIES, *_MOVES, *_LIKES, *_SPECIAL, "getitem"}
-_KNOWN |= {*operations.RULES, *attention.RULES, *pooling.RULES}
-_ENCRYPTED = (Hidden, Lookups, Scores, Weighted)
+_KNOWN |= {*operations.RULES, *attention.RULES, *pooling.RULES, *rms_norm.POWERS}
+_ENCRYPTED = (Hidden, Lookups, MeanSquare, Scores, Weighted)
 
 
 class Interpreter:
@@ -78,7 +80,8 @@ class Interpreter:
         for step in steps:
             if step.op not in ("call_function", "output", "get_attr"):
                 continue
-            site = Site(module_path(step) or type(self._checkpoint.model).__name__, self._probes)
+            path = module_path(step) or type(self._checkpoint.model).__name__
+            site = Site(path, self._probes, self._checkpoint.task == GENERATION)
             args, kwargs = map_arg((step.args, step.kwargs), lambda source: values[source.name])
             try:
                 if step.op == "output":
@@ -185,8 +188,13 @@ class Interpreter:
         if name in _REORDERS and isinstance(args[0], Weighted):
             return replace(args[0], hidden=self._move(step, [args[0].hidden, *args[1:]], kwargs))
         if name in _MOVES:
-            return self._move(step, map_aggregate(args, lambda x: self._as_hidden(site, x)), kwargs)
+            args = map_aggregate(args, lambda x: self._as_hidden(site, x))
+            if name in ("cat", "stack") and _differ(args[0]):
+                return operations.join(site, args[0], lambda x: step.target(x, *args[1:], **kwargs))
+            return self._move(step, args, kwargs)
         arguments = [self._entered(x) for x in arguments]
+        if rms_norm.applies(name, arguments):
+            return rms_norm.convert(site, name, arguments)
         if pooling.applies(name, arguments):
             return pooling.RULES[name](site, *arguments)
         arguments = [self._as_hidden(site, x) for x in arguments]
@@ -194,7 +202,7 @@ class Interpreter:
             return attention.product(site, *arguments)
         rule = _SPECIAL.get(name) or operations.RULES.get(name)
         if rule is None:
-            raise Unsupported("outside attention")
+            raise Unsupported("outside RMSNorm" if name in rms_norm.POWERS else "outside attention")
         return rule(site, *arguments)
 
     def _convert_scores(
@@ -240,9 +248,10 @@ class Interpreter:
         for problem, paths in self._problems.items():
             lines.append(f"  {problem}, in {', '.join(dict.fromkeys(paths))}")
         lines.append(
-            "Use an encoder made of embeddings, linear layers, sums and products, LayerNorm, "
-            "softmax attention with a padding mask, GELU, ReLU, SiLU, tanh or sigmoid, and the "
-            "first token or the masked mean of the tokens."
+            "Use a model made of embeddings, linear layers, sums and products, LayerNorm or "
+            "RMSNorm, softmax attention with a padding mask, GELU, ReLU, SiLU, tanh or sigmoid, "
+            "and the first token or the masked mean of the tokens. Causal attention and rotary "
+            f"embeddings need --task {GENERATION}."
         )
         unmasked = any("padding" in problem for problem in self._problems)
         if unmasked and "attention_mask" not in self._checkpoint.input_names:
@@ -252,6 +261,10 @@ class Interpreter:
         if "linalg_vector_norm" in self._problems:
             lines.append("To scale embeddings to length 1, leave that step out and pass normalize.")
         return "\n".join(lines)
+
+
+def _differ(parts: list[Any]) -> bool:
+    return all(isinstance(x, Hidden) for x in parts) and len({x.node for x in parts}) > 1
 
 
 def _leaves(nested: Any) -> list[Any]:

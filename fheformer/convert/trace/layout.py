@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -76,5 +77,16 @@ def _select_features(site: Site, node: Node, features: np.ndarray) -> Node:
         # A fused projection, such as one for q, k and v, falls into its parts.
         attrs = {name: node.attrs[name][features] for name in ("weight", "bias")}
         return Node(Op.LINEAR, node.inputs, shape, attrs, node.path)
+    if node.op is Op.POSITIONS:
+        return replace(node, shape=shape, attrs={"table": node.attrs["table"][:, features]})
+    if _is_rotary(node):  # a key that several heads share is copied in its weights
+        inputs = tuple(_select_features(site, source, features) for source in node.inputs)
+        return replace(node, inputs=inputs, shape=shape)
     attrs = {"weight": np.eye(node.shape[1])[features], "bias": np.zeros(len(features))}
     return Node(Op.LINEAR, (node,), shape, attrs, site.path)
+
+
+def _is_rotary(node: Node) -> bool:
+    if node.op is Op.ADD:
+        return all(map(_is_rotary, node.inputs))
+    return node.op is Op.MULTIPLY and node.inputs[1].op is Op.POSITIONS

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -47,13 +48,41 @@ def _affine(site: Site, x: Any, scale: Any = 1.0, shift: Any = 0.0) -> Hidden:
         raise Unsupported("of hidden states and the mask or the ids")
     x = whole(site, x)
     attrs = {"scale": spread(scale, x), "shift": spread(shift, x)}
-    if attrs["scale"].ndim != 1:
-        raise Unsupported("by a constant that differs between tokens")
     shape = np.broadcast_shapes(np.shape(scale), np.shape(shift), x.index.shape)
     node = x.node
+    if attrs["scale"].ndim != 1:
+        if not site.generates:
+            raise Unsupported("by a constant that differs between tokens")
+        table = Node(Op.POSITIONS, (), node.shape, {"table": attrs["scale"]}, site.path)
+        node = Node(Op.MULTIPLY, (node, table), node.shape, path=site.path)
+        attrs["scale"] = np.ones(node.shape[1])
     if (attrs["scale"] != 1).any() or attrs["shift"].any():
         node = Node(Op.AFFINE, (node,), node.shape, attrs, site.path)
     return Hidden(node, x.index.reshape(shape))
+
+
+def join(site: Site, parts: list[Hidden], move: Callable[[list[Any]], torch.Tensor]) -> Hidden:
+    """Concatenate linear functions of one tensor, as a rotary embedding does with its halves."""
+    parts = [whole(site, part) for part in parts]
+    sources, weights, biases = zip(*(_as_linear(part.node) for part in parts), strict=True)
+    if len(set(sources)) > 1:
+        raise Unsupported("of different tensors")
+    starts = accumulate(map(len, biases), initial=0)
+    rows = move([part.index // part.node.shape[1] for part in parts])
+    features = move([p.index % p.node.shape[1] + s for p, s in zip(parts, starts, strict=False)])
+    order = features[rows == 0]  # as they now stand, so that the result lines up with its like
+    attrs = {"weight": np.vstack(weights)[order], "bias": np.hstack(biases)[order]}
+    node = Node(Op.LINEAR, sources[:1], (sources[0].shape[0], len(order)), attrs, site.path)
+    return Hidden(node, rows * len(order) + order.argsort()[features])
+
+
+def _as_linear(node: Node) -> tuple[Node, np.ndarray, np.ndarray]:
+    if node.op is Op.LINEAR:
+        return node.inputs[0], node.attrs["weight"], node.attrs["bias"]
+    if node.op is not Op.AFFINE or node.attrs["shift"].ndim > 1:
+        return node, np.eye(node.shape[1]), np.zeros(node.shape[1])
+    (source, weight, bias), scale = _as_linear(node.inputs[0]), node.attrs["scale"]
+    return source, weight * scale[:, None], bias * scale + node.attrs["shift"]
 
 
 def _combine(site: Site, op: Op, a: Hidden, b: Hidden) -> Hidden:

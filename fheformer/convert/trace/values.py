@@ -75,6 +75,15 @@ class Scores:
     normalised: bool = False
 
 
+@dataclass(eq=False)
+class MeanSquare:
+    """(each row's mean square + epsilon)^power: an RMSNorm that is not yet complete."""
+
+    node: Node
+    epsilon: float = 0.0
+    power: float = 1.0
+
+
 class Unknown:
     """The result of an unsupported operation, which lets the walk go on and find the others."""
 
@@ -85,6 +94,7 @@ class Site:
 
     path: str
     probes: Tokens
+    generates: bool = False  # the model is a decoder
 
 
 def is_constant(value: Any) -> bool:

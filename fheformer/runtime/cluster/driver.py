@@ -20,9 +20,11 @@ from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import choose_threads
 from fheformer.runtime.profile import Measurement
 from fheformer.runtime.progress import Progress, progress_bar
+from fheformer.runtime.tasks import GENERATION
 
 _RECRUIT_SECONDS, _PROGRESS_STEPS = 2.0, 1000
 _log = logging.getLogger("fheformer.cluster")
@@ -30,6 +32,11 @@ _log = logging.getLogger("fheformer.cluster")
 
 class NoWorkers(ClusterError):
     """Every worker is gone, through no fault of the request's."""
+
+
+def require_no_decoder(info: ModelInfo) -> None:
+    if info.task == GENERATION:
+        raise InputError("a decoder's cache stays on one machine: leave --ray out")
 
 
 class Cluster:

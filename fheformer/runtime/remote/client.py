@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from fheformer.errors import FHEFormerError, InputError, ServiceError
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import MAX_HEADER, PathLike, file_size
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.generation.conversation import EncryptedConversation, continuation
+from fheformer.runtime.generation.prompts import Prompt, prompt_ids
+from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.keys import KeyFile
 from fheformer.runtime.messages import MOST_INPUTS, Request, Response
@@ -71,6 +74,25 @@ class RemoteClient(Client):
             results += outputs.results
             spoiled += outputs.spoiled
         return Outputs(results, self._model.wiring.results.shape, on_out_of_range, spoiled=spoiled)
+
+    def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
+        """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""
+        settings, new = Decoding(**decoding), []
+        ids = prompt_ids(self._model, prompt, settings)
+        with self.conversation() as conversation:
+            for token in continuation(self._model, conversation, ids, settings):
+                new.append(token)
+                yield self._model.embedder.decode_after(ids, new)
+
+    @contextmanager
+    def conversation(self) -> Iterator[EncryptedConversation]:
+        """The server's cache of it is deleted at the end."""
+        conversation = EncryptedConversation(self, self.evaluate)
+        try:
+            yield conversation
+        finally:
+            with suppress(ServiceError):  # it will expire
+                self._server.call("DELETE", f"/v1/conversations/{conversation.id}", patient=False)
 
     def split(self, tokens: Tokens) -> list[Tokens]:
         """Return parts that each fit in one request."""

@@ -15,6 +15,7 @@ from fheformer.runtime.memory import parse_size, require_memory, resident_memory
 from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.remote.cache_store import CacheStore, OwnCaches
 from fheformer.runtime.remote.folder import Name
 from fheformer.runtime.remote.job_store import Job
 from fheformer.runtime.remote.key_store import KeyStore
@@ -42,11 +43,12 @@ class LocalEvaluator:
         self,
         model: ServerModel,
         keys: KeyStore,
+        caches: CacheStore,
         capacity: int,
         threads: int,
         memory_limit: int | str | None,
     ) -> None:
-        self._model, self._keys, self._capacity = model, keys, capacity
+        self._model, self._keys, self._caches, self._capacity = model, keys, caches, capacity
         self._threads, self._memory_limit = threads, memory_limit
         self._loaded: dict[Name, EvaluationKeys] = {}  # the last one used comes last
         forecast = model.info.forecast
@@ -79,6 +81,9 @@ class LocalEvaluator:
         except FormatError as error:
             raise _drop_damaged(self._keys, name) from error
         server = Server(self._model, keys, threads=self._threads, memory_limit=self._memory_limit)
+        if self._model.stages:
+            caches = OwnCaches(self._caches, job.name.owner, request)
+            return server.evaluate(request, progress=report, caches=caches)
         try:
             return server.evaluate(request, progress=report, resume=job.resume)
         except FHEFormerError as error:

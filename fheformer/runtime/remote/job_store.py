@@ -114,7 +114,7 @@ class JobStore:
         with container.outline(path, Request.kind, "the upload", verify=True) as found:
             Request.require_model(found.header.model_id, self._info.model_id)
             batches = len(found.header.fields["counts"])
-            if not batches or sum(found.sizes) != batches * self._info.forecast.request_bytes:
+            if not batches or sum(found.sizes) != self._request_bytes(found.header, batches):
                 raise ValueError("its ciphertexts have the wrong sizes")
             inputs, size = found.header.fields.get("inputs", batches), self._info.batch_size
             most = min(batches * size, MOST_INPUTS)
@@ -131,6 +131,11 @@ class JobStore:
             self._folder.move(name, _INCOMING, _WAITING[0])
             self._queue.append(name)
             self._changed.notify()
+
+    def _request_bytes(self, header: container.Header, batches: int) -> int:
+        forecast, turn = self._info.forecast, header.fields.get("turn")
+        prompts = batches if turn is None else int(turn["number"] == 0)
+        return prompts * forecast.request_bytes + (batches - prompts) * forecast.step_request_bytes
 
     def delete(self, name: Name) -> None:
         """Cancel a job, or drop its result."""

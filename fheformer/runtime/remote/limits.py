@@ -20,10 +20,11 @@ class Limits:
     queue: int = _limit(16, "unfinished jobs, of all clients together")
     max_jobs: int = _limit(64, "jobs and results that one client may have stored")
     max_keys: int = _limit(8, "sets of keys that one client may have stored")
+    max_conversations: int = _limit(4, "a decoder's caches for one client; the oldest make room")
     max_request_mib: float = _limit(512.0, "the size of one request")
     key_memory_gib: float = _limit(4.0, "memory for keys; the sets that do not fit wait on disk")
     key_days: float = _limit(30.0, "how long keys are kept after their last use")
-    result_hours: float = _limit(24.0, "how long a result is kept")
+    result_hours: float = _limit(24.0, "how long a result or a cache is kept")
 
     def __post_init__(self) -> None:
         for limit in fields(self):

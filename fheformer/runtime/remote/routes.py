@@ -130,6 +130,11 @@ def delete_job(service: Served, name: Named) -> None:
     service.jobs.delete(name)
 
 
+@private.delete("/v1/conversations/{id}", status_code=204)
+def delete_conversation(service: Served, name: Named) -> None:
+    service.caches.delete(name)
+
+
 def make_app(service: Service, gate: Gate) -> FastAPI:
     # Traces would carry the routes, which name keys and jobs, to whatever collects them.
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})

@@ -10,11 +10,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.cluster import Cluster
+from fheformer.runtime.cluster import Cluster, require_no_decoder
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.model_files import ClientModel, ServerModel, find_half
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.remote.cache_store import CacheStore
 from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity
 from fheformer.runtime.remote.job_store import JobStore
 from fheformer.runtime.remote.key_store import KeyStore
@@ -54,8 +55,10 @@ class Service:
             sets = key_capacity(self.info, limits)
             evaluator: LocalEvaluator | ClusterEvaluator
             if ray is None:
-                evaluator = LocalEvaluator(model, self.keys, sets, self.threads, memory_limit)
+                stores = self.keys, self.caches
+                evaluator = LocalEvaluator(model, *stores, sets, self.threads, memory_limit)
             else:
+                require_no_decoder(self.info)
                 cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
                 evaluator = ClusterEvaluator(model, self.keys, sets, stack.enter_context(cluster))
                 self.kernel, self.threads = cluster.kernel, cluster.threads
@@ -86,6 +89,7 @@ class Service:
             stack.callback(os.close, descriptor := os.open(self.state_dir, os.O_RDONLY))
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
+            self.caches = CacheStore(self.state_dir / "caches", self.limits)
             self.jobs = JobStore(self.state_dir / "jobs", self.info, self.limits)
         except OSError as error:
             cause = (
@@ -100,6 +104,7 @@ class Service:
         while not stopping.wait(min(max(shortest / 4, 0.1), _SWEEP_SECONDS)):
             with suppress(OSError):  # the next sweep tries again
                 self.jobs.expire()
+                self.caches.expire()
                 self.keys.expire(self.jobs.keys_in_use())
 
 

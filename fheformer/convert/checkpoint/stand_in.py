@@ -1,0 +1,76 @@
+"""From a configuration alone to a Checkpoint of its width, with few layers and random weights."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+
+from fheformer.convert.checkpoint import description
+from fheformer.convert.checkpoint.hub import locate, quiet_transformers, reading
+from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.errors import CheckpointError
+from fheformer.runtime.container import PathLike
+from fheformer.runtime.memory import require_memory
+from fheformer.runtime.tasks import GENERATION, TASKS, canonical_task
+
+_WORDS = 2048
+_MOST_CONFIG_BYTES, _MOST_LAYERS = 1 << 24, 4096
+_BYTES_PER_WEIGHT = 40  # of all the copies that tracing, folding and packing make
+
+
+@dataclass
+class StandIn:
+    checkpoint: Checkpoint
+    missing_layers: int  # each like its first
+    vocabulary_factor: float  # the real one's size over its own
+
+
+def stand_in(source: PathLike, task: str | None, revision: str | None, **hub: Any) -> StandIn:
+    """`source` is a config.json, a folder with one, or a hub id. No weights are fetched."""
+    source = os.path.expanduser(source)
+    hub = {"local_files_only": False, **hub}
+    with quiet_transformers():
+        commit = None if os.path.isfile(source) else locate(source, revision, hub)
+        with reading(source, "configuration"):
+            file = os.path.join(source, "config.json") if os.path.isdir(source) else source
+            if os.path.isfile(file) and os.path.getsize(file) > _MOST_CONFIG_BYTES:
+                raise ValueError("it is over 16 MiB")
+            config = transformers.AutoConfig.from_pretrained(
+                source, revision=commit, trust_remote_code=False, **hub
+            )
+            layers, words = int(config.num_hidden_layers), int(config.vocab_size)
+            own = description.task_of(config.architectures or [])
+        if not (0 < layers <= _MOST_LAYERS and words > 0):
+            raise CheckpointError(f"{source} has {layers} layers and {words} tokens: check them")
+        task = canonical_task(task or own)
+        # A classifier's last layer is cheaper than the others.
+        kept = min(layers, 1 if task == GENERATION else 2)
+        loader = getattr(transformers, f"AutoModel{TASKS[task]}")
+        with reading(source, "configuration"):
+            _cut_down(config, kept)
+            with torch.device("meta"):
+                weights = loader.from_config(config).num_parameters()
+        require_memory(weights * _BYTES_PER_WEIGHT, "planning one layer of this model")
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            model = loader.from_config(config, dtype=torch.float32)
+    vocabulary = {"[PAD]": 0, **{str(word): word for word in range(1, _WORDS)}}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[PAD]"))
+    checkpoint = copy_module(model, tokenizer, task)
+    checkpoint.source = source
+    return StandIn(checkpoint, layers - kept, words / _WORDS)
+
+
+def _cut_down(config: Any, layers: int) -> None:
+    config.num_hidden_layers, config.vocab_size = layers, _WORDS
+    if getattr(config, "layer_types", None):
+        config.layer_types = config.layer_types[:layers]
+    for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+        if getattr(config, name, None) not in (None, *range(_WORDS)):
+            setattr(config, name, None)

@@ -1,0 +1,140 @@
+"""What a model would cost, from its configuration alone.
+
+One layer of the real width is converted with random weights and a short vocabulary, and its plan is
+multiplied up. Ranges decide the polynomials, so they are stretched to those of real checkpoints.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fheformer.convert.approximate import BUILT_IN, approximate
+from fheformer.convert.approximate.tensor import Budget
+from fheformer.convert.checkpoint.stand_in import StandIn
+from fheformer.convert.decoder import schedule_decoder
+from fheformer.convert.decoder.stages import split_off_head
+from fheformer.convert.decoder.stream import centre_stream
+from fheformer.convert.fold import fold_constants
+from fheformer.convert.rewrite import prepare
+from fheformer.convert.schedule import Plan, schedule
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.forecast import cache_bytes
+from fheformer.convert.trace import trace
+from fheformer.ir.evaluate import apply, attention_scores
+from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.program import REFRESHES, Instruction, ParameterSet, Program
+from fheformer.ir.wiring import pad_tokens
+from fheformer.runtime.native import native_parameters
+from fheformer.runtime.profile import numbered_layer
+from fheformer.runtime.tasks import GENERATION
+
+# Near those of GPT-2's and SmolLM2's layers at the default tolerance.
+_SCORE_PEAK, _ACTIVATION_PEAK, _VARIANCE_RATIO = 30.0, 20.0, 100.0
+_ERROR, _MARGIN = 1e-4, 0.3
+_TOKENS = 512  # on which the ranges are measured
+_FUNCTIONS = (Op.NORMALIZE, Op.ACTIVATION, Op.ATTENTION)
+
+
+@dataclass
+class Prediction:
+    """A decoder's figures are for a prompt and its logits, and `token_work` for a later token."""
+
+    task: str
+    max_length: int
+    parameters: ParameterSet
+    bootstraps: int
+    key_switches: int
+    work: float
+    token_work: float | None
+    key_bytes: int
+    request_bytes: int
+    response_bytes: int
+    memory_bytes: int
+
+
+def predict(model: StandIn, max_length: int | None) -> Prediction:
+    max_length = model.checkpoint.default_length if max_length is None else max_length
+    plan = _plan(model, max_length)
+    costs, forecast = CostModel(native_parameters(plan.program.parameters)), plan.forecast
+    added = model.missing_layers * _totals(_first_layer(plan.program), costs)
+    token_work, response, cache = None, float(forecast.response_bytes), 0
+    if plan.programs:
+        step, factor = plan.programs["step"], model.vocabulary_factor
+        head = _totals(plan.programs["head"].instructions, costs)
+        added += (factor - 1) * head * (1, 1, 1, 3)  # the pick holds its weights twice more
+        token_work = forecast.stage_work["step"] + factor * head[0]
+        token_work += model.missing_layers * _totals(_first_layer(step), costs)[0]
+        response *= factor
+        cache = 3 * model.missing_layers * cache_bytes(step)  # as `combined` counts it
+    work, bootstraps, key_switches, weights = added
+    return Prediction(
+        task=model.checkpoint.task,
+        max_length=max_length,
+        parameters=plan.program.parameters,
+        bootstraps=forecast.bootstraps + int(bootstraps),
+        key_switches=forecast.key_switches + int(key_switches),
+        work=forecast.work + work,
+        token_work=token_work,
+        key_bytes=forecast.key_bytes,
+        request_bytes=forecast.request_bytes,
+        response_bytes=int(response),
+        memory_bytes=forecast.memory_bytes + int(weights) + cache,
+    )
+
+
+def _plan(model: StandIn, max_length: int) -> Plan:
+    embedder, traced = trace(model.checkpoint, max_length)
+    generates, random = model.checkpoint.task == GENERATION, np.random.default_rng(0)
+    graph = prepare(centre_stream(traced) if generates else traced)
+    shape = max(_TOKENS // max_length, 2), max_length
+    sizes = _VARIANCE_RATIO ** random.uniform(0, 0.5, (*shape, 1))
+    hidden = sizes * random.normal(size=(*shape, embedder.width))
+    hidden, mask = pad_tokens(hidden.astype(np.float32), np.ones(shape, np.int64), graph.tokens)
+    graph = _stretched(graph, hidden, mask > 0)
+    if generates:
+        graph, head = split_off_head(graph)
+    budgets = {node: Budget(_ERROR, _MARGIN) for node in graph.nodes() if node.op in _FUNCTIONS}
+    graph = fold_constants(approximate(graph, hidden, mask, BUILT_IN, budgets)[0])
+    if not generates:
+        return schedule(graph)
+    return schedule_decoder(graph, head, embedder.words, 1.0, None, packets=True)
+
+
+def _stretched(graph: Graph, hidden: np.ndarray, keep: np.ndarray) -> Graph:
+    new: dict[Node, Node] = {}
+    values: dict[Node, np.ndarray] = {}
+    for node in graph.nodes():
+        inputs = [values[source] for source in node.inputs]
+        own = new[node] = replace(node, inputs=tuple(new[source] for source in node.inputs))
+        if node.op is Op.ATTENTION:
+            gain = _SCORE_PEAK / np.abs(attention_scores(node, *inputs[:2])).max()
+            own.attrs = {**node.attrs, "scale": float(gain) * node.attrs["scale"]}
+        elif node.op is Op.ACTIVATION:
+            gain = _ACTIVATION_PEAK / np.abs(inputs[0]).max()
+            attrs = {"scale": np.full(node.shape[1], gain), "shift": np.zeros(node.shape[1])}
+            own.inputs = (Node(Op.AFFINE, own.inputs, node.shape, attrs, node.path),)
+            inputs = [gain * inputs[0]]
+        values[node] = hidden if node.op is Op.INPUT else apply(own, inputs, keep)
+    return Graph(new[graph.output], graph.tokens)
+
+
+def _first_layer(program: Program) -> list[Instruction]:
+    layers = [numbered_layer(step.path) for step in program.instructions]
+    first = next(filter(None, layers), "")
+    return [step for step, own in zip(program.instructions, layers, strict=True) if own == first]
+
+
+def _totals(steps: list[Instruction], costs: CostModel) -> np.ndarray:
+    """Return the work, the bootstraps, the key switches and the bytes of constants."""
+    constants = {id(value): value for step in steps for value in step.attrs.values()}
+    return np.array(
+        [
+            sum(step.work for step in steps),
+            sum(step.op in REFRESHES for step in steps),
+            sum(costs.instruction(step, step.level).key_switches for step in steps),
+            sum(getattr(value, "nbytes", 0) for value in constants.values()),
+        ],
+        dtype=float,
+    )

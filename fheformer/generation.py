@@ -1,0 +1,109 @@
+"""A continuation as `generate` reports it: its tokens, their times, and the plain model's."""
+
+from __future__ import annotations
+
+import secrets
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from fheformer.errors import CheckpointError, InputError, OutOfRangeError
+from fheformer.model import FHEModel, Source
+from fheformer.runtime.generation.conversation import Conversation, continuation
+from fheformer.runtime.generation.prompts import Prompt, check_prompt
+from fheformer.runtime.generation.sampling import Decoding
+from fheformer.runtime.model_files import ClientModel
+
+NO_REFERENCE = dict.fromkeys(("reference_token_ids", "reference_text", "reference_gaps"))
+
+
+def take_decoding(options: dict[str, Any]) -> Decoding:
+    """Remove its fields from `options`. A drawn seed lets the plain model sample alike."""
+    names = [field.name for field in fields(Decoding) if field.name in options]
+    decoding = Decoding(**{name: options.pop(name) for name in names})
+    unseeded = decoding.samples and decoding.seed is None
+    return replace(decoding, seed=secrets.randbits(32)) if unseeded else decoding
+
+
+def as_prompt(prompt: Prompt, chat: bool, system: str | None) -> Prompt:
+    """`system` implies `chat`."""
+    if chat or system is not None:
+        if not isinstance(prompt, str):
+            raise InputError(
+                "chat and system go with a text: leave them out for a list of messages"
+            )
+        messages = (("system", system), ("user", prompt))
+        prompt = [{"role": role, "content": text} for role, text in messages if text is not None]
+    check_prompt(prompt)
+    return prompt
+
+
+def continued(
+    model: ClientModel, conversation: Conversation, ids: list[int], decoding: Decoding, show: bool
+) -> dict[str, Any]:
+    """The tokens before one that is out of range still stand."""
+    new: list[int] = []
+    status, counted = "ok", _Timed(conversation)
+    try:
+        for token in continuation(model, counted, ids, decoding):
+            new.append(token)
+            if show:
+                text = model.embedder.decode_after(ids, new)
+                print(f"Token {len(new)}: {text!r}", file=sys.stderr, flush=True)
+    except OutOfRangeError:
+        status = "out_of_range"
+    return {
+        "status": status,
+        "prompt_token_ids": ids,
+        "token_ids": new,
+        "text": model.embedder.decode_after(ids, new),
+        "non_interactive": decoding.non_interactive,
+        "seed": decoding.seed,
+        "round_seconds": counted.seconds,
+    }
+
+
+def beside_reference(
+    model: FHEModel, report: dict[str, Any], decoding: Decoding, reference: Source | None
+) -> dict[str, Any]:
+    """The plain model's own continuation, and how far below its best logit each of ours lies."""
+    prompt, new = report["prompt_token_ids"], report["token_ids"]
+    plain = _PlainConversation(model, reference)
+    settings = replace(decoding, non_interactive=False)
+    theirs = list(continuation(model._client, plain, prompt, settings))
+    rows = (plain.logits([*prompt, *new[:count]]) for count in range(len(new)))
+    return {
+        "reference_token_ids": theirs,
+        "reference_text": model._client.embedder.decode_after(prompt, theirs),
+        "reference_gaps": [float(row.max() - row[i]) for row, i in zip(rows, new, strict=True)],
+    }
+
+
+class _Timed:
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self.seconds: list[float] = []
+
+    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
+        start = time.perf_counter()
+        results = self._conversation.turn(ids, first, picks)
+        self.seconds.append(time.perf_counter() - start)
+        return results
+
+
+class _PlainConversation:
+    def __init__(self, model: FHEModel, reference: Source | None) -> None:
+        self._embedder, self._checkpoint = model._client.embedder, model._plain(reference)
+
+    def logits(self, ids: Sequence[int]) -> np.ndarray:
+        (row,) = self._checkpoint.unpadded_reference(self._embedder.from_ids(ids))
+        if not np.isfinite(row).all():
+            raise CheckpointError("the plain model's logits are not finite: check its weights")
+        return row
+
+    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
+        return [self.logits(ids)]

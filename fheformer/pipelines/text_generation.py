@@ -1,0 +1,61 @@
+"""Continuing a text or a chat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fheformer.errors import InputError, OutOfRangeError
+from fheformer.pipelines.base import Pipeline, flagged
+from fheformer.runtime.generation.conversation import continuation
+from fheformer.runtime.generation.prompts import Prompt, prompt_ids
+from fheformer.runtime.generation.sampling import Decoding
+
+
+@dataclass
+class _Settings(Decoding):
+    do_sample: bool | None = None
+    return_full_text: bool = True
+    on_text: Callable[[str], object] | None = None  # hears the new text so far, after each token
+
+    def __post_init__(self) -> None:
+        if self.do_sample is not None and not self.do_sample:
+            self.temperature = 0
+        elif self.do_sample and self.temperature is None:
+            self.temperature = 1
+        if not (self.on_text is None or callable(self.on_text)):
+            raise InputError(f"on_text must be a function of a text, but is {self.on_text!r:.60}")
+        super().__post_init__()
+
+
+class TextGenerationPipeline(Pipeline):
+    _settings = _Settings
+
+    def __call__(self, text_inputs: Any, **options: Any) -> Any:
+        """Continue a text, a chat's list of messages, or a list of either."""
+        settings = self.settings(options, self._defaults)
+        is_list = isinstance(text_inputs, list | tuple)
+        several = is_list and not any(isinstance(item, Mapping) for item in text_inputs)
+        prompts = text_inputs if several else [text_inputs]
+        ids = [prompt_ids(self.model._client, prompt, settings) for prompt in prompts]
+        answers = [[self._continue(*pair, settings)] for pair in zip(prompts, ids, strict=True)]
+        return answers if several else answers[0]
+
+    def _continue(self, prompt: Prompt, ids: list[int], settings: _Settings) -> dict[str, Any]:
+        client, new, text = self.model._client, [], ""
+        try:
+            for token in continuation(client, self._runner.conversation(self.model), ids, settings):
+                new.append(token)
+                text = client.embedder.decode_after(ids, new)
+                if settings.on_text is not None:
+                    settings.on_text(text)
+        except OutOfRangeError:
+            if self._on_out_of_range == "raise":
+                raise
+            return flagged("generated_text")
+        if not settings.return_full_text:
+            return {"generated_text": text}
+        if isinstance(prompt, str):
+            return {"generated_text": prompt + text}
+        return {"generated_text": [*prompt, {"role": "assistant", "content": text}]}

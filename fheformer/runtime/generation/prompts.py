@@ -1,0 +1,83 @@
+"""From a text or a chat to the tokens that the plain model would be given."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NoReturn, TypeAlias
+
+from fheformer.errors import InputError
+from fheformer.runtime.generation.sampling import Decoding
+from fheformer.runtime.model_files import ClientModel
+
+Prompt: TypeAlias = "str | Sequence[Mapping[str, str]]"  # a text, or a chat's messages
+
+_TRAINING_MARKS = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+
+
+def check_prompt(prompt: object) -> None:
+    if isinstance(prompt, str):
+        return
+    messages = prompt if isinstance(prompt, list | tuple) and prompt else [None]
+    fields = (
+        message.get(key) if isinstance(message, Mapping) else None
+        for message in messages
+        for key in ("role", "content")
+    )
+    if not all(isinstance(field, str) for field in fields):
+        raise InputError(
+            "a prompt is a text, or a list of messages that each have a role and a content, but "
+            f"this is {prompt!r:.60}"
+        )
+
+
+def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[int]:
+    """The last new token is never fed back, and so needs no position."""
+    check_prompt(prompt)
+    if not model.stages:
+        raise InputError(f"{model.info.source} is for {model.info.task}: generate needs a decoder")
+    is_chat, count = not isinstance(prompt, str), decoding.max_new_tokens
+    template = model.info.chat_template, model.info.special_tokens
+    text = prompt if isinstance(prompt, str) else chat_text(*template, prompt)
+    room = model.info.max_length - count + 1
+    ids = model.embedder.prompt_ids(text, not is_chat, room if decoding.truncate else None)
+    if len(ids) > room:
+        raise InputError(
+            f"a prompt of {len(ids)} tokens and {count} new ones need --max-length "
+            f"{len(ids) + count - 1}, but it is {model.info.max_length}: ask for fewer, convert "
+            "with a larger --max-length, or pass --truncate to keep the prompt's end"
+        )
+    return ids
+
+
+def chat_text(
+    template: str, special_tokens: Mapping[str, str], messages: Sequence[Mapping[str, str]]
+) -> str:
+    from jinja2.sandbox import ImmutableSandboxedEnvironment  # the template is a stranger's
+
+    if not template:
+        raise InputError("this model has no chat template: give a plain prompt")
+
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(reason)
+
+    # The names and settings on which templates written for Transformers rely.
+    jinja = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    jinja.filters["tojson"] = lambda x, **style: json.dumps(x, **{"ensure_ascii": False, **style})
+    jinja.globals.update(raise_exception=refuse, strftime_now=datetime.now().strftime)
+    source = _TRAINING_MARKS.sub(
+        lambda mark: f"{mark[1]}{'endif' if mark[2] else 'if true'}{mark[3]}", template
+    )
+    values = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+    try:
+        return jinja.from_string(source).render({**special_tokens, **values})
+    except Exception as error:  # a template may raise anything
+        cause = ascii(str(error))[:200]
+        raise InputError(
+            f"the chat template fails on these messages ({cause}): change them, or give a plain "
+            "prompt"
+        ) from error
