@@ -54,16 +54,17 @@ class Nodes:
                 found += [process] * "".join(process.cmdline()).startswith("ray::Worker")
         return found
 
-    def kill(self, node):
-        """As a power cut would."""
-        processes = self._processes(node)
-        self._cluster.remove_node(node, allow_graceful=False)
-        for process in processes:
+    def kill(self, *nodes):
+        """As a power cut would. Ray's own way is slow enough for a worker to finish its job."""
+        for process in [each for node in nodes for each in self._processes(node)]:
             with suppress(psutil.Error):
                 process.kill()
+        for node in nodes:
+            self._cluster.remove_node(node, allow_graceful=False)
 
     def _processes(self, node):
-        return psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True)
+        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+        return [*raylet.children(recursive=True), raylet]
 
 
 @contextmanager

@@ -91,7 +91,7 @@ def test_centring_finds_a_vector_that_all_keys_share():
     queries, keys = random.normal(size=(2, 64, TOKENS, 4))
     shared = np.array([9.0, -4, 0, 2])
     scores = (queries @ (keys / 10 + shared).swapaxes(1, 2))[:, None]
-    slopes, offsets = centre_rows(queries, scores, np.ones((64, TOKENS), dtype=bool))
+    slopes, offsets = centre_rows(queries, scores, np.array(True), np.ones((64, TOKENS), bool))
     np.testing.assert_allclose(slopes[0], shared, atol=0.05)
     rest = scores[:, 0] - (queries @ slopes[0] + offsets[0])[..., None]
     assert np.abs(special.logsumexp(rest / 2, axis=-1)).max() < 0.3

@@ -23,6 +23,7 @@ from fheformer.runtime.cluster import Cluster
 from fheformer.runtime.model_files import ServerModel
 
 TEXTS = ["a gripping film", "a dull story", "not very good", "how do vaccines work", "good"]
+MANY = TEXTS * 8  # which outlast several polls of their progress, even on a fast machine
 
 
 @pytest.fixture(scope="module")
@@ -157,13 +158,12 @@ def test_a_node_killed_mid_job_loses_nothing_and_worse_losses_are_named(
     nodes, client, halves, model, caplog, capfd
 ):
     with Cluster(nodes.address) as cluster:
-        server, request = cluster.server(*halves), client.encrypt(TEXTS)
+        server, request = cluster.server(*halves), client.encrypt(MANY)
         server.evaluate(client.encrypt(TEXTS[:4]), progress=False)  # so both are loaded
         response = server.evaluate(request, progress=once_begun(lambda: nodes.kill(nodes.up[0])))
         (survivor,) = nodes.up
-        check(client, response, model, TEXTS)
-        assert cluster.workers == 1
-        assert "died, and its work goes to another" in caplog.text
+        check(client, response, model, MANY)
+        until(lambda: cluster.workers == 1 and "died, and its work goes to another" in caplog.text)
 
         def kill_worker(record):
             if "loaded the model" in record.getMessage():
@@ -217,17 +217,16 @@ def test_serve_runs_jobs_side_by_side_and_outlives_its_workers(nodes, folder, mo
         with pytest.raises(ServiceError, match="ask again"):
             third.query(TEXTS[0])
 
-        job = first.submit(first.encrypt(TEXTS))
+        job = first.submit(first.encrypt(MANY))
         until(lambda: first.status(job)["progress"] > 0)
-        for node in nodes.up:
-            nodes.kill(node)
+        nodes.kill(*nodes.up)
         until(lambda: state(first, job) == "queued")
         assert server.call("GET", "/health").status_code == 503
         nodes.add()
         until(lambda: first.status(job)["progress"] > 0)
         server.kill()
         server.start()
-        check(first, first.result(job), model, TEXTS)
+        check(first, first.result(job), model, MANY)
         server.process.terminate()
         assert server.process.wait() == 0
     assert "Traceback" not in server.log.read_text()

@@ -250,8 +250,10 @@ def test_a_forged_turn_is_refused(sides, tmp_path):
         with pytest.raises(FormatError):
             server.evaluate(Request.load(path), progress=False)
     server.evaluate(request, progress=False)
-    with pytest.raises(FormatError, match="damaged"):  # a prompt's ciphertexts in a step's place
-        server.evaluate(replace(request, turn=Turn("3" * 32, 1, False)), progress=False)
+    step = client.encrypt_turn([5, 6], Turn("3" * 32, 1, False))
+    with pytest.raises(FormatError, match="damaged"):
+        server.evaluate(replace(step, ciphertexts=[step.ciphertexts[0] * 2]), progress=False)
+    server.evaluate(step, progress=False)  # the refusal has cost the conversation nothing
 
 
 def test_both_modes_work_over_http_and_a_cache_outlives_the_server(folders, model, tmp_path):
