@@ -41,6 +41,16 @@ def test_the_inverse_square_root_spans_orders_of_magnitude(decades):
     np.testing.assert_allclose(*simulated_and_exact(node, rows, 1e-3), rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("spread", [10, 25, 10_000])
+def test_the_widest_norms_leave_a_decoders_stream_levels_for_its_branches(spread):
+    rows = np.random.default_rng(0).normal(size=(64, TOKENS, WIDTH))
+    rows *= np.geomspace(1, spread, TOKENS)[:, None]
+    node = Node(Op.NORMALIZE, (INPUT,), INPUT.shape, {"centred": False, "epsilon": 1e-12})
+    arguments = rows, np.ones(rows.shape[:2], int), with_built_in(None), {node: Budget(1e-3, 0.9)}
+    nodes = approximate(Graph(node, TOKENS), *arguments)[0].nodes()
+    assert max(node.attrs.get("guard_depth", 0) for node in nodes) <= 11
+
+
 @pytest.mark.parametrize("scale", [0.05, 0.5, 1.5, 4])
 def test_softmax_holds_when_rows_lie_far_apart(scale):
     hidden = np.random.default_rng(0).uniform(-2, 2, (256, TOKENS, WIDTH))

@@ -9,9 +9,10 @@ from fheformer.convert.approximate.tensor import BOOTSTRAP_NOISE, Budget, Tensor
 
 _ROUGH = 0.1
 _MOST_ROOM = 2.0
-# Past this ratio of variances, a bootstrap's noise in the worst slot is too much even for an
-# estimate, which must then be built up in several steps.
-_STEP_RATIO = 30_000
+# Past this ratio of variances, an estimate is built up in several steps. A bootstrap's noise in the
+# worst slot would soon be too much for it, and its guard would take a twelfth level, which a
+# decoder's stream cannot spare.
+_STEP_RATIO = 23_000
 
 
 def inverse_sqrt(variance: Tensor, budget: Budget) -> Tensor:
