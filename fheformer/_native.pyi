@@ -1,7 +1,7 @@
-"""The RNS-CKKS runtime (csrc/bindings). Bad arguments raise ValueError."""
+"""The runtime: RNS-CKKS, and BFV for look-up tables. Bad arguments raise ValueError."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 import numpy as np
 
@@ -16,6 +16,11 @@ EVAL_MOD_DEGREE: int
 MESSAGE_RATIO: float
 PRODUCT_BITS: int  # of the largest entry that an OfflineProduct can hold
 BOOTSTRAP_BOUNDS: tuple[float, float]
+TABLE_SIZE: int  # BFV's plaintext modulus
+TABLE_AMPLITUDE: float  # of what a table inside a bootstrap returns
+TABLE_LOG_DEGREE: int
+TABLE_LIMBS: int  # of memory, while a table is in use
+SAMPLE_MODULUS: int
 
 def available_kernels() -> list[str]:
     """The kernel sets that this CPU runs, fastest first."""
@@ -162,6 +167,49 @@ class Evaluation:
     def restore(self, register: int, data: bytes) -> None: ...
     def output(self, index: int) -> bytes: ...
     def measurement(self) -> tuple[list[float], int, dict[int, float]]: ...
+
+class TableParameters:
+    """csrc/bfv/parameters.hpp: of a ring, or of the one that goes with CKKS parameters."""
+
+    @overload
+    def __init__(self, log_degree: int, insecure: bool) -> None: ...
+    @overload
+    def __init__(self, parameters: Parameters) -> None: ...
+    @property
+    def degree(self) -> int: ...
+    @property
+    def sample_degree(self) -> int: ...
+    @property
+    def switch_noise(self) -> float: ...
+    @property
+    def input_noise(self) -> float: ...
+    @property
+    def key_bytes(self) -> int: ...
+    @property
+    def primes(self) -> list[int]: ...
+
+class TableContext:
+    def __init__(self, parameters: TableParameters, kernel: str, threads: int) -> None: ...
+
+class SampleKey:
+    """A ciphertext is a body and a mask, in coefficients modulo SAMPLE_MODULUS."""
+
+    def __init__(self, context: TableContext, coefficients: np.ndarray = ...) -> None: ...
+    def coefficients(self) -> np.ndarray: ...
+    def encrypt(self, phases: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def decrypt(self, body: np.ndarray, mask: np.ndarray) -> np.ndarray: ...
+    def make_keys(self) -> bytes: ...
+
+class LookUp:
+    def __init__(self, context: TableContext, keys: bytes) -> None: ...
+    def apply(
+        self,
+        masks: np.ndarray,
+        bodies: np.ndarray,
+        places: np.ndarray,
+        tables: Sequence[np.ndarray],
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each table, a ciphertext with the entry for sample i in coefficient i."""
 
 class OfflineProduct:
     """One party of csrc/ckks/offline_product.hpp, with a new secret. Matrices are int64."""

@@ -30,6 +30,7 @@ from fheformer.runtime.server import Server
 BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
 NO_DECODERS = "--backend openfhe runs no decoders: use native or simulate"
+NO_TABLES = "--backend openfhe has no look-up tables: use native, or --activation poly"
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 _SIMULATED_INPUTS = 128  # between two reports of progress
 _RECOVERED = (
@@ -172,6 +173,8 @@ class Runner(Stopwatch):
             raise InputError(ONE_AT_A_TIME)
         if server.stages:
             raise InputError(NO_DECODERS)
+        if model.info.forecast.look_ups:
+            raise InputError(NO_TABLES)
         if self._session is None:
             with self.timed("keygen"):
                 self._session = Session(server.program, self.threads, self._progress)

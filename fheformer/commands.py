@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from fheformer.backends import NO_DECODERS, ONE_AT_A_TIME, Runner
+from fheformer.backends import NO_DECODERS, NO_TABLES, ONE_AT_A_TIME, Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
 from fheformer.deployment import (
@@ -183,6 +183,8 @@ def _runner(
 ) -> Runner:
     if backend == "openfhe" and conversion.get("batch_size") not in (None, 1, "1"):
         raise InputError(ONE_AT_A_TIME)  # before any minutes of conversion
+    if backend == "openfhe" and conversion.get("activation") == "lut":
+        raise InputError(NO_TABLES)
     return Runner(backend, threads, progress, conversion.get("memory_limit"), ray)
 
 

@@ -32,7 +32,14 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "PathLike | torch.nn.Module"
 
-DEFAULT_TOLERANCE = 0.05
+
+class _Default(float):
+    """Tells a tolerance that was left out from the same number, asked for."""
+
+
+DEFAULT_TOLERANCE = _Default(0.05)
+TABLE_TOLERANCES = (0.1, 0.25)  # for a model whose tables are too noisy for the default
+ACTIVATION_METHODS = ("poly", "lut")
 _SIMULATED_TOKENS = 1 << 14  # embedded at once, however many the inputs
 _HALVES = ("client", "server")
 
@@ -66,6 +73,7 @@ class FHEModel:
         max_length: int | None = None,
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
+        activation: str | None = None,
         approximations: Mapping[str, Callable[..., Any] | str] | None = None,
         batch_size: int | str | None = None,
         memory_limit: int | str | None = None,
@@ -84,6 +92,8 @@ class FHEModel:
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
+        `activation` is "poly", or "lut" for look-up tables. Those take any function, and may
+        loosen a `tolerance` that is left out, up to 0.25.
         `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
         best throughput within `memory_limit`, and for `expected_inputs` if that is given.
         `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
@@ -95,10 +105,14 @@ class FHEModel:
             "local_files_only": local_files_only,
         }
         batching = Batching.from_options(batch_size, memory_limit, expected_inputs)
+        if activation not in (None, *ACTIVATION_METHODS):
+            raise InputError(f"--activation must be poly or lut, but is {activation!r:.40}")
         if is_converted(model):
             opened = cls(ClientModel.load(model), ServerModel.load(model), hub=hub)
             opened.info.require_secure(insecure_log_degree is not None)
-            retuned = tolerance not in (DEFAULT_TOLERANCE, opened.info.self_check.tolerance)
+            retuned = (
+                tolerance is not DEFAULT_TOLERANCE and tolerance != opened.info.self_check.tolerance
+            )
             conflicts = {
                 "--task": task is not None and canonical_task(task) != opened.info.task,
                 "--pooling": pooling not in (None, opened.info.pooling),
@@ -107,6 +121,7 @@ class FHEModel:
                 "--batch-size": bool(batch_size) and not batching.allows(opened.info.batch_size),
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
+                "--activation": activation not in (None, opened.info.activation),
                 "--revision": revision not in (None, opened.info.revision),
                 "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
@@ -140,7 +155,10 @@ class FHEModel:
         else:
             source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
         choices = (approximations, insecure_log_degree, large_requests, batching)
-        halves = convert(source, max_length, texts, tolerance, *choices)
+        looser = TABLE_TOLERANCES if activation == "lut" and tolerance is DEFAULT_TOLERANCE else ()
+        halves = convert(
+            source, max_length, texts, tolerance, *choices, activation or "poly", looser
+        )
         return cls(*halves, source, hub)
 
     def save_pretrained(self, folder: PathLike) -> None:

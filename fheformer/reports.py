@@ -51,6 +51,8 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         "depth": forecast.depth,
         "bootstraps": forecast.bootstraps,
         "key_switches": forecast.key_switches,
+        "activation": info.activation,
+        "look_ups": forecast.look_ups,
         "bytes": {
             "evaluation_keys": forecast.key_bytes,
             "request": forecast.request_bytes,

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fheformer import Client, Request, Response, Server
+from fheformer import Client, Request, Response, Server, lut
 
 TEXT = "good film"
 FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
@@ -27,3 +27,11 @@ def test_stored_files_still_give_their_answer(folder):
     for response in (Response.load(folder / "response"), *responses):
         expected = json.loads((folder / "logits.json").read_text())
         np.testing.assert_allclose(client.decrypt(response).logits[0], expected, atol=1e-3)
+
+
+def test_stored_tables_still_open():
+    folder = Path(__file__).with_name("stored_tables")
+    key = lut.SecretKey.load(folder / "secret.key", allow_insecure=True)
+    x = lut.EncryptedArray.load(folder / "array")
+    y = lut.Evaluator(lut.EvaluationKeys.load(folder / "table.keys")).apply(abs, x)
+    assert key.decrypt(y).tolist() == [[2.5, 0.0], [1.25, 7.0]]

@@ -11,8 +11,8 @@ namespace {
 using namespace py::literals;
 
 // In the order of KeyKind.
-constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse", "from_sparse",
-                                "to_response"};
+constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse",   "from_sparse",
+                                "to_response", "to_tables",    "from_tables", "tables"};
 
 py::bytes seeded_bytes(const Context& context, const Ciphertext& ciphertext) {
   const size_t primes = ciphertext.basis.low;
@@ -71,19 +71,14 @@ py::bytes export_key(const EvaluationKeys& keys, const Context& context, const K
     throw std::invalid_argument("there is no such key");
   }
   return make_bytes(key_size(context.parameters, wanted.first, wanted.second),
-                    [&](Bytes out) { write_key(context, entry->second.key, out); });
+                    [&](Bytes out) { write_key(context, keys, wanted.first, out); });
 }
 
 void import_key(EvaluationKeys& keys, const Context& context, const KeySpec& spec,
                 const py::bytes& bytes) {
   const std::pair<KeyId, Basis> wanted = from_spec(spec);
   const ConstBytes data = view(bytes);
-  SwitchingKey key =
-      interruptibly([&] { return read_key(context, wanted.first, wanted.second, data); });
-  if (keys.parameters() != context.parameters || keys.entries().contains(wanted.first)) {
-    throw std::invalid_argument("the key is repeated, or for other parameters");
-  }
-  keys.insert(wanted.first, wanted.second, std::move(key));
+  interruptibly([&] { read_key(context, wanted.first, wanted.second, data, keys); });
 }
 
 SecretKey new_secret(const Context& context) {

@@ -18,11 +18,12 @@ std::function<void(size_t)> reporter(const py::object& callback) {
 }  // namespace fheformer::bindings
 
 PYBIND11_MODULE(_native, module) {
-  module.doc() = "The RNS-CKKS runtime.";
+  module.doc() = "The runtime: RNS-CKKS, and BFV for look-up tables.";
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);
   fheformer::bindings::bind_evaluation(module);
   fheformer::bindings::bind_offline_product(module);
+  fheformer::bindings::bind_tables(module);
   fheformer::bindings::bind_series(module);
 }

@@ -11,13 +11,6 @@ namespace {
 
 using namespace py::literals;
 
-constexpr size_t kMaxThreads = 1024;
-
-Gadget gadget_of(const Parameters& parameters, const KeySpec& spec) {
-  const auto [id, basis] = from_spec(spec);
-  return key_gadget(parameters, id, basis);
-}
-
 // (special primes, primes in each lift, digits of the key)
 std::tuple<size_t, std::vector<size_t>, size_t> switch_shape(const Parameters& parameters,
                                                              size_t low, size_t high) {
@@ -32,8 +25,6 @@ std::tuple<size_t, std::vector<size_t>, size_t> switch_shape(const Parameters& p
 
 std::unique_ptr<Context> make_context(const Parameters& parameters, const std::string& kernel,
                                       size_t threads) {
-  if (threads < 1 || threads > kMaxThreads)
-    throw std::invalid_argument("threads must be from 1 to 1024");
   return std::make_unique<Context>(parameters, select_kernels(kernel), threads);
 }
 
@@ -101,14 +92,17 @@ void bind_parameters(py::module_& module) {
       .def(
           "key_limbs",
           [](const Parameters& parameters, const KeySpec& spec) {
-            const Gadget gadget = gadget_of(parameters, spec);
+            const auto [id, basis] = from_spec(spec);
+            if (is_tables_key(id, basis)) return (bfv::Parameters::key_limbs() + 1) / 2;
+            const Gadget gadget = key_gadget(parameters, id, basis);
             return gadget.digits.size() * gadget.primes().size();
           },
           "spec"_a)
       .def(
           "key_modulus_bits",
           [](const Parameters& parameters, const KeySpec& spec) {
-            return parameters.bits(gadget_of(parameters, spec).primes());
+            const auto [id, basis] = from_spec(spec);
+            return parameters.bits(key_gadget(parameters, id, basis).primes());
           },
           "spec"_a);
 

@@ -95,6 +95,11 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
     result.operation = op::Bootstrap{bootstrap_kind(attrs), attrs["bound"].cast<double>()};
+  } else if (name == "look_up") {
+    const auto entries = attrs["table"].cast<Array<std::int32_t>>();
+    arrays.push_back(entries);
+    result.operation =
+        op::LookUp{bootstrap_kind(attrs), {entries.data(), static_cast<size_t>(entries.size())}};
   } else if (name == "expand") {
     result.operation =
         op::Expand{bootstrap_kind(attrs), attrs["bounds"].cast<std::vector<double>>()};

@@ -85,7 +85,7 @@ void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_
 }
 
 Bootstrapper::Bootstrapper(const Context& context, BootstrapKind kind)
-    : context_(&context), plan_(context.parameters, kind) {
+    : context_(&context), period_(kind.period), plan_(context.parameters, kind) {
   const Parameters& parameters = context.parameters;
   for (const DftStage& stage : plan_.lowering)
     lowering_.push_back(stage.diagonals(stage.shape(), context.encoder, false));
@@ -156,18 +156,23 @@ std::vector<Ciphertext> Bootstrapper::refresh(const Evaluator& evaluator,
                                               std::span<const Ciphertext* const> inputs,
                                               double bound, size_t level) const {
   const Parameters& parameters = context_->parameters;
-  if (inputs.empty() || inputs.size() > 2 || inputs.back()->scale != inputs[0]->scale) {
-    throw std::invalid_argument("a bootstrap takes one ciphertext, or two of one scale");
-  }
   if (level > parameters.levels() || !(bound >= kMinBound && bound <= kMaxBound)) {
     throw std::invalid_argument("a bootstrap's level or bound is out of range");
   }
+  const double scale = parameters.top_value({1, 0}) / (kMessageRatio * bound);
+  return expand(evaluator, lower(evaluator, inputs, scale), std::vector(inputs.size(), bound),
+                level);
+}
+
+Ciphertext Bootstrapper::lower(const Evaluator& evaluator,
+                               std::span<const Ciphertext* const> inputs, double scale) const {
+  if (inputs.empty() || inputs.size() > 2 || inputs.back()->scale != inputs[0]->scale) {
+    throw std::invalid_argument("a bootstrap takes one ciphertext, or two of one scale");
+  }
   Expression joined{.weighted = {{inputs[0], {1}}}};
   if (inputs.size() == 2) joined.weighted.push_back({inputs[1], {Complex(0, 1)}});
-  const Ciphertext x =
-      to_coefficients(evaluator, evaluator.evaluate_linear(joined, at_level(0), inputs[0]->scale),
-                      parameters.top_value({1, 0}) / (kMessageRatio * bound));
-  return expand(evaluator, x, std::vector(inputs.size(), bound), level);
+  return to_coefficients(evaluator,
+                         evaluator.evaluate_linear(joined, at_level(0), inputs[0]->scale), scale);
 }
 
 std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,

@@ -49,10 +49,15 @@ class Bootstrapper {
  public:
   Bootstrapper(const Context& context, BootstrapKind kind);
 
+  size_t period() const { return period_; }
+
   // Refreshes one or two ciphertexts of real slots in [-bound, bound] to `level`.
   std::vector<Ciphertext> refresh(const Evaluator& evaluator,
                                   std::span<const Ciphertext* const> inputs, double bound,
                                   size_t level) const;
+  // The first half alone: from slots to coefficients on q0, at `scale`.
+  Ciphertext lower(const Evaluator& evaluator, std::span<const Ciphertext* const> inputs,
+                   double scale) const;
   // The second half alone: from coefficients on q0 to one ciphertext for each of 1 or 2 `bounds`.
   std::vector<Ciphertext> expand(const Evaluator& evaluator, const Ciphertext& coefficients,
                                  std::span<const double> bounds, size_t level) const;
@@ -62,6 +67,7 @@ class Bootstrapper {
   Ciphertext to_slots(const Evaluator& evaluator, const Ciphertext& raised) const;
 
   const Context* context_;
+  size_t period_;
   BootstrapPlan plan_;
   std::vector<std::vector<Slots>> lowering_;  // encoded per call, since the bound sets their scale
   mutable std::map<double, LinearTransform> last_lowering_;  // by the bits of its scale

@@ -3,21 +3,39 @@
 
 #include <optional>
 
+#include "bfv/context.hpp"
 #include "ckks/encoder.hpp"
 #include "ckks/parameters.hpp"
 #include "rlwe/key_switch.hpp"
 
 namespace fheformer {
 
-struct Context {
+// The look-up tables run in a ring of half the degree. Throws if they cannot.
+inline bfv::Parameters table_parameters(const Parameters& parameters) {
+  return {parameters.log_degree() - 1, parameters.insecure()};
+}
+
+class Context {
+ public:
   Context(Parameters chosen, const KernelSet& kernels, size_t threads)
       : parameters(std::move(chosen)),
         ring(parameters.degree(), parameters.all_primes(), kernels, threads),
         encoder(parameters.slots()) {}
 
+  // Built on first use.
+  const bfv::Context& tables() const {
+    const std::scoped_lock lock(building_);
+    if (tables_) return *tables_;
+    return tables_.emplace(table_parameters(parameters), ring.kernels(), ring.shared_threads());
+  }
+
   Parameters parameters;
   Ring ring;
   Encoder encoder;
+
+ private:
+  mutable std::mutex building_;
+  mutable std::optional<bfv::Context> tables_;
 };
 
 struct Ciphertext {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "ring/primes.hpp"
+
 namespace fheformer {
 
 KeyId relinearization_key(const Parameters& parameters, Basis basis) {
@@ -14,12 +16,7 @@ KeyId conjugation_key(const Parameters& parameters, Basis basis) {
 }
 
 KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis) {
-  const u64 mask = 2 * parameters.degree() - 1;
-  u64 galois = 1, base = 5;
-  for (u64 rest = static_cast<u64>(steps) % parameters.slots(); rest != 0; rest >>= 1) {
-    if ((rest & 1) != 0) galois = galois * base & mask;
-    base = base * base & mask;
-  }
+  const u64 galois = rotation_galois(static_cast<u64>(steps), parameters.degree());
   return {KeyKind::kAutomorphism, galois, parameters.special_count(basis)};
 }
 
@@ -38,7 +35,9 @@ Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
   switch (id.kind) {
     case KeyKind::kToSparse:
     case KeyKind::kToResponse:
-      valid = (id == kToSparseKey || id == kToResponseKey) && basis == Basis{1, 0};
+    case KeyKind::kToTables:
+    case KeyKind::kFromTables:
+      valid = id.galois == 1 && id.specials == 1 && basis == Basis{1, 0};
       break;
     case KeyKind::kFromSparse:
       valid = valid && id.specials == 1;
@@ -64,6 +63,16 @@ Route key_route(const Parameters& parameters, KeyId id, Basis basis) {
 void EvaluationKeys::insert(KeyId id, Basis basis, SwitchingKey key) {
   key.galois = id.galois;
   entries_.insert_or_assign(id, Entry{basis, std::move(key)});
+}
+
+void EvaluationKeys::insert(bfv::Keys tables) {
+  tables_ = std::move(tables);
+  insert(kTablesKey, {1, 0}, {});
+}
+
+const bfv::Keys& EvaluationKeys::tables() const {
+  if (!tables_) throw std::invalid_argument("the look-up tables' keys are missing");
+  return *tables_;
 }
 
 bool EvaluationKeys::has(KeyId id, Basis basis) const {

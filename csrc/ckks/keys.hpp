@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "bfv/keys.hpp"
 #include "ckks/context.hpp"
 #include "rlwe/route.hpp"
 
@@ -14,6 +15,9 @@ enum class KeyKind : std::uint8_t {
   kToSparse,    // the only key under the sparse secret: q0 and one special prime
   kFromSparse,  // one digit, since it switches a ciphertext just raised from q0
   kToResponse,  // the only key under the response secret: q0 and one special prime
+  kToTables,    // to and from the look-up tables' secret, on the same two primes
+  kFromTables,
+  kTables,  // no key of this ring, but all of bfv/keys.hpp
 };
 
 struct KeyId {
@@ -34,6 +38,13 @@ KeyId rotation_key(const Parameters& parameters, i64 steps, Basis basis);
 KeyId from_sparse_key(const Parameters& parameters, i64 steps);
 inline constexpr KeyId kToSparseKey{KeyKind::kToSparse, 1, 1};
 inline constexpr KeyId kToResponseKey{KeyKind::kToResponse, 1, 1};
+inline constexpr KeyId kToTablesKey{KeyKind::kToTables, 1, 1};
+inline constexpr KeyId kFromTablesKey{KeyKind::kFromTables, 1, 1};
+inline constexpr KeyId kTablesKey{KeyKind::kTables, 1, 1};
+
+inline bool is_tables_key(KeyId id, Basis basis) {
+  return id == kTablesKey && basis == Basis{1, 0};
+}
 
 void need_key(KeyPlan& plan, KeyId id, Basis basis);
 
@@ -55,15 +66,18 @@ class EvaluationKeys {
   const Parameters& parameters() const { return parameters_; }
   const std::map<KeyId, Entry>& entries() const { return entries_; }
   void insert(KeyId id, Basis basis, SwitchingKey key);
+  void insert(bfv::Keys tables);
   bool covers(const KeyPlan& plan) const;
   // Throws if the key is missing or too short.
   const SwitchingKey& find(KeyId id, Basis basis) const;
+  const bfv::Keys& tables() const;
 
  private:
   bool has(KeyId id, Basis basis) const;
 
   Parameters parameters_;
   std::map<KeyId, Entry> entries_;
+  std::optional<bfv::Keys> tables_;
 };
 
 }  // namespace fheformer

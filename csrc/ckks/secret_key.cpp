@@ -3,6 +3,7 @@
 #include <bit>
 #include <stdexcept>
 
+#include "ring/primes.hpp"
 #include "ring/random.hpp"
 
 namespace fheformer {
@@ -16,11 +17,16 @@ Primes response_primes(const Parameters& parameters) {
   return parameters.primes(kLowest) + parameters.specials(1);
 }
 
-u64 inverse_galois(u64 galois, size_t degree) {
-  u64 inverse = galois;  // Newton's iteration doubles the correct low bits, from three
-  for (int step = 0; step < 3; ++step) inverse *= 2 - galois * inverse;
-  return inverse % (2 * degree);
-}
+// The secrets of the look-up tables, which are forgotten when the keys are made.
+struct TableSecrets {
+  explicit TableSecrets(const Context& context)
+      : samples(context.tables()),
+        own(bfv::make_ring_secret(context.tables())),
+        spread(own.spread(context.ring, response_primes(context.parameters))) {}
+
+  bfv::SampleKey samples;
+  Secret own, spread;
+};
 
 }  // namespace
 
@@ -127,6 +133,10 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
   // secret is forgotten when the keys are made.
   const Secret sparse =
       Secret::generate(ring, SecretKind::kSparse, every_prime(parameters), parameters.insecure());
+  std::optional<TableSecrets> made;
+  const auto tables = [&]() -> const TableSecrets& {
+    return made ? *made : made.emplace(*context_);
+  };
 
   const auto make = [&](KeyId id, const Gadget& gadget) {
     const auto moved_back = [&] {
@@ -141,13 +151,21 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
         return make_switching_key(ring, sparse.residues(), moved_back(), gadget);
       case KeyKind::kToResponse:
         return make_switching_key(ring, secret_.residues(), response_, gadget);
+      case KeyKind::kToTables:
+        return make_switching_key(ring, secret_.residues(), tables().spread, gadget);
+      case KeyKind::kFromTables:
+        return make_switching_key(ring, tables().spread.residues(), secret_, gadget);
       default:
         return make_switching_key(ring, secret_.residues(), moved_back(), gadget);
     }
   };
   EvaluationKeys keys(parameters);
   for (const auto& [id, basis] : plan) {
-    keys.insert(id, basis, make(id, key_gadget(parameters, id, basis)));
+    if (is_tables_key(id, basis)) {
+      keys.insert(bfv::Keys(tables().samples, tables().own));
+    } else {
+      keys.insert(id, basis, make(id, key_gadget(parameters, id, basis)));
+    }
     if (progress) progress(keys.entries().size());
   }
   return keys;

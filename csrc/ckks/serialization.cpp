@@ -1,60 +1,40 @@
 #include "ckks/serialization.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <stdexcept>
-#include <string>
-
-#include "ring/bit_packing.hpp"
 
 namespace fheformer {
-namespace {
-
-size_t poly_size(const Parameters& parameters, const Primes& primes) {
-  size_t bits = 0;
-  for (const size_t prime : primes) bits += std::bit_width(parameters.all_primes()[prime]);
-  return parameters.degree() / 8 * bits;
-}
-
-}  // namespace
-
-Seed read_seed(ConstBytes in) {
-  Seed seed;
-  std::copy_n(in.begin(), seed.size(), seed.begin());
-  return seed;
-}
-
-void require_size(ConstBytes bytes, size_t expected) {
-  if (bytes.size() == expected) return;
-  throw std::invalid_argument("expected " + std::to_string(expected) + " bytes, found " +
-                              std::to_string(bytes.size()));
-}
 
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis) {
-  const Gadget gadget = key_gadget(parameters, id, basis);
-  return sizeof(Seed) + gadget.digits.size() * poly_size(parameters, gadget.primes());
+  if (is_tables_key(id, basis)) return table_parameters(parameters).key_bytes();
+  return key_size(key_gadget(parameters, id, basis), parameters.all_primes(), parameters.degree());
 }
 
-void write_key(const Context& context, const SwitchingKey& key, Bytes out) {
-  std::ranges::copy(key.seed, out.begin());
-  out = out.subspan(sizeof(Seed));
-  for (const Poly& body : key.bodies) out = pack(context.ring, body, key.gadget.primes(), out);
+void write_key(const Context& context, const EvaluationKeys& keys, KeyId id, Bytes out) {
+  if (id == kTablesKey) {
+    keys.tables().write(context.tables(), out);
+  } else {
+    write_key(context.ring, keys.entries().at(id).key, out);
+  }
 }
 
-SwitchingKey read_key(const Context& context, KeyId id, Basis basis, ConstBytes in) {
+void read_key(const Context& context, KeyId id, Basis basis, ConstBytes in, EvaluationKeys& keys) {
+  if (keys.parameters() != context.parameters || keys.entries().contains(id))
+    throw std::invalid_argument("the key is repeated, or for other parameters");
   require_size(in, key_size(context.parameters, id, basis));
-  SwitchingKey key{key_gadget(context.parameters, id, basis), read_seed(in), {}};
-  in = in.subspan(sizeof(Seed));
-  key.bodies.resize(key.gadget.digits.size());
-  for (Poly& body : key.bodies) in = unpack(context.ring, body, key.gadget.primes(), in);
-  return key;
+  if (is_tables_key(id, basis)) {
+    keys.insert(bfv::Keys(context.tables(), in));
+  } else {
+    keys.insert(id, basis, read_key(context.ring, key_gadget(context.parameters, id, basis), in));
+  }
 }
 
 size_t ciphertext_size(const Parameters& parameters, size_t primes, bool seeded) {
   if (primes < 1 || primes > parameters.low().size()) {
     throw std::invalid_argument("a ciphertext's prime count does not fit the parameters");
   }
-  const size_t poly = poly_size(parameters, parameters.primes({primes, 0}));
+  const size_t poly =
+      packed_size(parameters.primes({primes, 0}), parameters.all_primes(), parameters.degree());
   return poly + (seeded ? sizeof(Seed) : poly);
 }
 

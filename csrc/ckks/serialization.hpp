@@ -1,25 +1,17 @@
 // The bytes of keys and ciphertexts. Their descriptions travel in the file's header.
 #pragma once
 
-#include <span>
-
 #include "ckks/keys.hpp"
 
 namespace fheformer {
 
-using Bytes = std::span<std::uint8_t>;
-using ConstBytes = std::span<const std::uint8_t>;
-
 // Of an output that is not shrunk: enough for values up to 2^46.
 inline constexpr size_t kResponsePrimes = 2;
 
-void require_size(ConstBytes bytes, size_t expected);
-Seed read_seed(ConstBytes in);
-
-// A key is its seed, then each digit's body.
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis);
-void write_key(const Context& context, const SwitchingKey& key, Bytes out);
-SwitchingKey read_key(const Context& context, KeyId id, Basis basis, ConstBytes in);
+void write_key(const Context& context, const EvaluationKeys& keys, KeyId id, Bytes out);
+// Throws unless the bytes are that key, and `keys` lack it.
+void read_key(const Context& context, KeyId id, Basis basis, ConstBytes in, EvaluationKeys& keys);
 
 // A ciphertext is its body, then its mask or the seed of it, on the lowest `primes` primes.
 size_t ciphertext_size(const Parameters& parameters, size_t primes, bool seeded);

@@ -13,10 +13,13 @@ Outputs only(Ciphertext result) {
   return outputs;
 }
 
+}  // namespace
+
 // One instruction. Every output has exactly its level's scale.
-struct Step {
+struct Executor::Step {
   const Evaluator& evaluator;
-  std::map<BootstrapKind, Bootstrapper>& bootstrappers;
+  const EvaluationKeys& keys;
+  Shared& shared;
   const Instruction& instruction;
   std::vector<const Ciphertext*> inputs;
 
@@ -87,6 +90,14 @@ struct Step {
         .refresh(evaluator, inputs, bootstrap.bound, instruction.level);
   }
 
+  Outputs operator()(const op::LookUp& step) const {
+    const bfv::LookUp& tables =
+        shared.tables ? *shared.tables
+                      : shared.tables.emplace(evaluator.context().tables(), keys.tables());
+    return look_up(evaluator, bootstrapper(step.kind), tables, inputs,
+                   {step.table.begin(), step.table.end()}, instruction.level);
+  }
+
   Outputs operator()(const op::Expand& expand) const {
     return bootstrapper(expand.kind)
         .expand(evaluator, *inputs[0], expand.bounds, instruction.level);
@@ -98,7 +109,7 @@ struct Step {
 
  private:
   const Bootstrapper& bootstrapper(BootstrapKind kind) const {
-    return bootstrappers.try_emplace(kind, evaluator.context(), kind).first->second;
+    return shared.bootstrappers.try_emplace(kind, evaluator.context(), kind).first->second;
   }
   Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
   double scale() const { return evaluator.parameters().scale(instruction.level); }
@@ -107,16 +118,14 @@ struct Step {
   }
 };
 
-}  // namespace
-
 Executor::Executor(const Context& context, const Program& program, const EvaluationKeys& keys,
                    const Executor* sibling)
     : context_(&context),
       program_(&program),
       keys_(&keys),
       shared_(sibling != nullptr ? sibling->shared_ : std::make_shared<Shared>()) {
-  if (sibling != nullptr && sibling->context_ != context_)
-    throw std::invalid_argument("the sibling has another context");
+  if (sibling != nullptr && (sibling->context_ != context_ || sibling->keys_ != keys_))
+    throw std::invalid_argument("the sibling has another context or other keys");
   if (program.parameters() != context.parameters || keys.parameters() != context.parameters ||
       !keys.covers(program.key_plan())) {
     throw std::invalid_argument("the evaluation keys do not fit this program");
@@ -125,7 +134,7 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
 
 Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,
                           std::vector<const Ciphertext*> inputs) {
-  return std::visit(Step{evaluator, shared_->bootstrappers, instruction, std::move(inputs)},
+  return std::visit(Step{evaluator, *keys_, *shared_, instruction, std::move(inputs)},
                     instruction.operation);
 }
 

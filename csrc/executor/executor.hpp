@@ -1,7 +1,7 @@
 // Runs a program's instructions on ciphertexts. Each spreads its limbs over the context's threads.
 #pragma once
 
-#include "ckks/bootstrap.hpp"
+#include "ckks/table_bootstrap.hpp"
 #include "executor/program.hpp"
 
 namespace fheformer {
@@ -10,7 +10,7 @@ namespace fheformer {
 class Executor {
  public:
   // All three must outlive this. Throws if the keys do not cover the program.
-  // Executors on one context may share a `sibling`'s bootstrap tables, and then take turns.
+  // Executors with one context and keys may share a `sibling`'s tables, and then take turns.
   Executor(const Context& context, const Program& program, const EvaluationKeys& keys,
            const Executor* sibling = nullptr);
 
@@ -19,10 +19,12 @@ class Executor {
 
  private:
   friend class Evaluation;
+  struct Step;
 
   struct Shared {
     std::mutex running;
     std::map<BootstrapKind, Bootstrapper> bootstrappers;  // built on first use
+    std::optional<bfv::LookUp> tables;                    // likewise
   };
 
   // Call this while holding `running`.

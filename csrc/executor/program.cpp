@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "ckks/bootstrap.hpp"
+#include "ckks/table_bootstrap.hpp"
 
 namespace fheformer {
 namespace {
@@ -103,6 +103,13 @@ struct Check {
     counts(std::min<size_t>(instruction.inputs.size(), 2), instruction.inputs.size());
     require(one_level(), "the inputs are at different levels");
     refreshes(bootstrap.kind, {bootstrap.bound});
+  }
+
+  void operator()(const op::LookUp& step) const {
+    (*this)(op::Bootstrap{step.kind, 1});
+    bfv::require_residues(std::vector<u64>(step.table.begin(), step.table.end()),
+                          bfv::kPlainModulus, bfv::kPlainModulus);
+    plan_table_keys(plan, parameters);
   }
 
   void operator()(const op::Expand& expand) const {

@@ -58,6 +58,10 @@ struct Bootstrap {
   BootstrapKind kind;
   double bound;
 };
+struct LookUp {
+  BootstrapKind kind;
+  std::span<const std::int32_t> table;
+};
 struct Expand {
   BootstrapKind kind;
   std::vector<double> bounds;
@@ -70,7 +74,8 @@ struct Shrink {
 
 struct Instruction {
   std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwicePart, op::Lower, op::Multiply,
-               op::Transform, op::Dense, op::Polynomial, op::Bootstrap, op::Expand, op::Shrink>
+               op::Transform, op::Dense, op::Polynomial, op::Bootstrap, op::LookUp, op::Expand,
+               op::Shrink>
       operation;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;

@@ -1,7 +1,9 @@
 #include "ring/bit_packing.hpp"
 
+#include <bit>
 #include <cstring>
 #include <stdexcept>
+#include <string>
 
 namespace fheformer {
 namespace {
@@ -17,8 +19,19 @@ std::vector<size_t> limb_starts(const Ring& ring, const Primes& primes) {
 
 }  // namespace
 
-std::span<std::uint8_t> pack(const Ring& ring, const Poly& poly, const Primes& primes,
-                             std::span<std::uint8_t> bytes) {
+void require_size(ConstBytes bytes, size_t expected) {
+  if (bytes.size() == expected) return;
+  throw std::invalid_argument("expected " + std::to_string(expected) + " bytes, found " +
+                              std::to_string(bytes.size()));
+}
+
+size_t packed_size(const Primes& primes, const std::vector<u64>& values, size_t degree) {
+  size_t bits = 0;
+  for (const size_t prime : primes) bits += std::bit_width(values[prime]);
+  return degree / 8 * bits;
+}
+
+Bytes pack(const Ring& ring, const Poly& poly, const Primes& primes, Bytes bytes) {
   const std::vector<size_t> starts = limb_starts(ring, primes);
   if (bytes.size() < starts.back()) throw std::logic_error("no room for a packed polynomial");
   ring.threads().for_each(primes.size(), [&](size_t i) {
@@ -40,8 +53,7 @@ std::span<std::uint8_t> pack(const Ring& ring, const Poly& poly, const Primes& p
   return bytes.subspan(starts.back());
 }
 
-std::span<const std::uint8_t> unpack(const Ring& ring, Poly& poly, const Primes& primes,
-                                     std::span<const std::uint8_t> bytes) {
+ConstBytes unpack(const Ring& ring, Poly& poly, const Primes& primes, ConstBytes bytes) {
   const std::vector<size_t> starts = limb_starts(ring, primes);
   if (bytes.size() < starts.back()) throw std::invalid_argument("a polynomial is cut short");
   poly = ring.allocate(primes);

@@ -7,11 +7,16 @@
 
 namespace fheformer {
 
+using Bytes = std::span<std::uint8_t>;
+using ConstBytes = std::span<const std::uint8_t>;
+
+void require_size(ConstBytes bytes, size_t expected);
+
+// `values` are all primes, by index.
+size_t packed_size(const Primes& primes, const std::vector<u64>& values, size_t degree);
 // Both return the bytes that follow the polynomial. `unpack` throws if the bytes are too few or a
 // residue is not below its prime.
-std::span<std::uint8_t> pack(const Ring& ring, const Poly& poly, const Primes& primes,
-                             std::span<std::uint8_t> bytes);
-std::span<const std::uint8_t> unpack(const Ring& ring, Poly& poly, const Primes& primes,
-                                     std::span<const std::uint8_t> bytes);
+Bytes pack(const Ring& ring, const Poly& poly, const Primes& primes, Bytes bytes);
+ConstBytes unpack(const Ring& ring, Poly& poly, const Primes& primes, ConstBytes bytes);
 
 }  // namespace fheformer

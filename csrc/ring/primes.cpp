@@ -39,6 +39,20 @@ u64 negacyclic_root(const Modulus& q, size_t degree) {
   }
 }
 
+u64 rotation_galois(u64 steps, size_t degree) {
+  u64 galois = 1, base = 5;
+  for (u64 rest = steps % (degree / 2); rest != 0; rest >>= 1, base *= base) {
+    if ((rest & 1) != 0) galois *= base;
+  }
+  return galois % (2 * degree);
+}
+
+u64 inverse_galois(u64 galois, size_t degree) {
+  u64 inverse = galois;  // Newton's iteration doubles the correct low bits, from three
+  for (int step = 0; step < 3; ++step) inverse *= 2 - galois * inverse;
+  return inverse % (2 * degree);
+}
+
 size_t reverse_bits(size_t value, int bits) {
   u64 x = value;
   x = (x & 0x5555555555555555) << 1 | (x >> 1 & 0x5555555555555555);

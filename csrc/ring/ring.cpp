@@ -7,12 +7,13 @@
 
 namespace fheformer {
 
-Ring::Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kernels, size_t threads)
+Ring::Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kernels,
+           std::shared_ptr<ThreadPool> threads)
     : degree_(degree),
       kernels_(&kernels),
       moduli_(primes.begin(), primes.end()),
       pool_(std::make_shared<LimbPool>(degree)),
-      threads_(new ThreadPool(threads)),
+      threads_(std::move(threads)),
       ntts_(primes.size() * std::bit_width(degree)) {}
 
 u64 Ring::product(const Primes& factors, size_t prime) const {

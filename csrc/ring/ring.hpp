@@ -36,12 +36,16 @@ class Poly {
 
 class Ring {
  public:
-  Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kernels, size_t threads);
+  Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kernels,
+       std::shared_ptr<ThreadPool> threads);
+  Ring(size_t degree, const std::vector<u64>& primes, const KernelSet& kernels, size_t threads)
+      : Ring(degree, primes, kernels, ThreadPool::make(threads)) {}
 
   size_t degree() const { return degree_; }
   const KernelSet& kernels() const { return *kernels_; }
   const Modulus& modulus(size_t prime) const { return moduli_[prime]; }
   ThreadPool& threads() const { return *threads_; }
+  const std::shared_ptr<ThreadPool>& shared_threads() const { return threads_; }
 
   // The product of `factors` modulo `prime`.
   u64 product(const Primes& factors, size_t prime) const;
@@ -90,7 +94,7 @@ class Ring {
   const KernelSet* kernels_;
   std::vector<Modulus> moduli_;
   std::shared_ptr<LimbPool> pool_;
-  std::unique_ptr<ThreadPool, ThreadPool::Delete> threads_;
+  std::shared_ptr<ThreadPool> threads_;
   mutable std::vector<LazyNtt> ntts_;  // by prime, then by log size
   mutable std::mutex automorphisms_mutex_;
   mutable std::map<u64, Automorphism> automorphisms_;

@@ -1,10 +1,13 @@
 #include "ring/thread_pool.hpp"
 
 #include <chrono>
+#include <stdexcept>
 #include <utility>
 
 namespace fheformer {
 namespace {
+
+constexpr size_t kMaxThreads = 1024;
 
 thread_local bool inside_task = false;
 thread_local std::function<void()> interrupt_poll;
@@ -28,6 +31,14 @@ ThreadPool::ThreadPool(size_t threads) {
 }
 
 ThreadPool::~ThreadPool() { stop(); }
+
+std::shared_ptr<ThreadPool> ThreadPool::make(size_t threads) {
+  if (threads < 1 || threads > kMaxThreads)
+    throw std::invalid_argument("threads must be from 1 to 1024");
+  return {new ThreadPool(threads), [](ThreadPool* pool) {
+            if (!pool->inherited()) delete pool;
+          }};
+}
 
 void ThreadPool::stop() {
   {

@@ -8,6 +8,7 @@
 #include <exception>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -24,13 +25,9 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
-  // A forked child has the pool's memory but none of its threads. There, loops run inline, and
-  // the pool is leaked, since neither its threads nor its locks can be ended.
-  struct Delete {
-    void operator()(ThreadPool* pool) const {
-      if (!pool->inherited()) delete pool;
-    }
-  };
+  // A forked child has the pool's memory but none of its threads. There, loops run inline, and a
+  // pool from here is leaked, since neither its threads nor its locks can be ended.
+  static std::shared_ptr<ThreadPool> make(size_t threads);
 
   size_t size() const { return workers_.size() + 1; }
 

@@ -8,6 +8,15 @@
 #include "ring/random.hpp"
 
 namespace fheformer {
+namespace {
+
+std::vector<i64> spread_out(const std::vector<i64>& own, size_t degree) {
+  std::vector<i64> wide(degree);
+  for (size_t i = 0; i < own.size(); ++i) wide[i * (degree / own.size())] = own[i];
+  return wide;
+}
+
+}  // namespace
 
 Secret Secret::generate(const Ring& ring, SecretKind kind, const Primes& primes, bool insecure) {
   SecretRandom random;
@@ -19,10 +28,9 @@ Secret Secret::generate(const Ring& ring, SecretKind kind, const Primes& primes,
 
 Secret Secret::generate_in_subring(const Ring& ring, size_t degree, const Primes& primes,
                                    bool insecure) {
-  std::vector<i64> own = SecretRandom().ternary(degree), spread(ring.degree());
-  for (size_t i = 0; i < degree; ++i) spread[i * (ring.degree() / degree)] = own[i];
+  std::vector<i64> own = SecretRandom().ternary(degree), wide = spread_out(own, ring.degree());
   wipe(own.data(), degree * sizeof(i64));
-  return {ring, SecretKind::kDense, std::move(spread), primes, insecure};
+  return {ring, SecretKind::kDense, std::move(wide), primes, insecure};
 }
 
 Secret::Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients,
@@ -49,6 +57,10 @@ Secret::Secret(const Ring& ring, SecretKind kind, std::vector<i64> coefficients,
 Secret::~Secret() {
   wipe(coefficients_.data(), coefficients_.size() * sizeof(i64));
   for (const size_t prime : primes_) wipe(residues_[prime], coefficients_.size() * sizeof(u64));
+}
+
+Secret Secret::spread(const Ring& ring, const Primes& primes) const {
+  return {ring, kind_, spread_out(coefficients_, ring.degree()), primes, insecure_};
 }
 
 Secret Secret::conjugated(u64 galois, const Primes& primes) const {

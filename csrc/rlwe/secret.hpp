@@ -22,7 +22,10 @@ class Secret {
 
   const std::vector<i64>& coefficients() const { return coefficients_; }
   const Poly& residues() const { return residues_; }
+  size_t subring_degree() const { return subring_degree_; }
 
+  // The same secret, in a subring of the larger `ring`.
+  Secret spread(const Ring& ring, const Primes& primes) const;
   // The secret s(X^galois), and the polynomial s^2, on `primes`.
   Secret conjugated(u64 galois, const Primes& primes) const;
   Poly squared(const Primes& primes) const;

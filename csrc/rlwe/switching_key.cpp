@@ -1,5 +1,7 @@
 #include "rlwe/switching_key.hpp"
 
+#include <algorithm>
+
 #include "ring/random.hpp"
 
 namespace fheformer {
@@ -24,6 +26,30 @@ SwitchingKey make_switching_key(const Ring& ring, const Poly& from, const Secret
     key.bodies.push_back(std::move(body));
   }
   return key;
+}
+
+size_t key_size(const Gadget& gadget, const std::vector<u64>& values, size_t degree) {
+  return sizeof(Seed) + gadget.digits.size() * packed_size(gadget.primes(), values, degree);
+}
+
+Bytes write_key(const Ring& ring, const SwitchingKey& key, Bytes out) {
+  std::ranges::copy(key.seed, out.begin());
+  out = out.subspan(sizeof(Seed));
+  for (const Poly& body : key.bodies) out = pack(ring, body, key.gadget.primes(), out);
+  return out;
+}
+
+SwitchingKey read_key(const Ring& ring, const Gadget& gadget, ConstBytes& in) {
+  SwitchingKey key{gadget, read_seed(in), std::vector<Poly>(gadget.digits.size())};
+  in = in.subspan(sizeof(Seed));
+  for (Poly& body : key.bodies) in = unpack(ring, body, gadget.primes(), in);
+  return key;
+}
+
+Seed read_seed(ConstBytes in) {
+  Seed seed;
+  std::copy_n(in.begin(), seed.size(), seed.begin());
+  return seed;
 }
 
 }  // namespace fheformer

@@ -1,6 +1,7 @@
 // Seeded keys for hybrid key switching (Han and Ki, CT-RSA 2020).
 #pragma once
 
+#include "ring/bit_packing.hpp"
 #include "rlwe/secret.hpp"
 
 namespace fheformer {
@@ -25,5 +26,13 @@ struct SwitchingKey {
 
 SwitchingKey make_switching_key(const Ring& ring, const Poly& from, const Secret& to,
                                 const Gadget& gadget);
+
+// As bytes, a key is its seed, then each digit's body. `values` are all primes, by index.
+size_t key_size(const Gadget& gadget, const std::vector<u64>& values, size_t degree);
+// Returns the bytes that follow the key.
+Bytes write_key(const Ring& ring, const SwitchingKey& key, Bytes out);
+// `in` holds at least one key, and is left with what follows it.
+SwitchingKey read_key(const Ring& ring, const Gadget& gadget, ConstBytes& in);
+Seed read_seed(ConstBytes in);
 
 }  // namespace fheformer

@@ -14,6 +14,7 @@ from fheformer.bench.offline import offline_product
 from fheformer.bench.openfhe_peer import check_python, openfhe
 from fheformer.bench.peer import Peer
 from fheformer.bench.primitives import PRIMITIVES
+from fheformer.bench.tables import TABLES
 from fheformer.errors import FHEFormerError, InputError
 from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.native import choose_kernel, choose_threads
@@ -21,11 +22,11 @@ from fheformer.runtime.native import choose_kernel, choose_threads
 Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
-BENCHMARKS = (*QUICK, *ARGMAXES, *MODELS, "threads", "backends")
+BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *MODELS, "threads", "backends")
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
     "poulpy": ("bootstrap",),
-    "openfhe": ("rotate", "multiply", "bootstrap"),
+    "openfhe": ("rotate", "multiply", "bootstrap", "lut"),
     "lattigo": ("rotate", "multiply", "bootstrap"),
 }
 
@@ -60,7 +61,7 @@ def bench(
     rows: list[Row] = []
     with closing(Runs(None if models is None else user_path(models))) as runs:
         for name in names:
-            used = 1 if threads is None and name in QUICK else most
+            used = 1 if threads is None and name in (*QUICK, "lut") else most
             row = {"name": name, "threads": used, "peer": None, "peer_seconds": None}
             with _noted(notes):
                 row.update(_ours(name, used, runs))
@@ -78,6 +79,8 @@ def _operation(name: str) -> str:
 def _ours(name: str, threads: int, runs: Runs) -> Row:
     if name in QUICK:
         return PRIMITIVES.get(name, offline_product)(threads)
+    if name in TABLES:
+        return TABLES[name](threads)
     if name in ARGMAXES:
         return argmax(ARGMAXES[name], threads)
     return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)

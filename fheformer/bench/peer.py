@@ -29,7 +29,7 @@ class Peer:
     def time(self, operation: str) -> float:
         what = f"{self.name}'s {operation}"
         try:
-            require_memory((self.bootstrap_gib << 30) * (operation == "bootstrap"), what)
+            require_memory((self.bootstrap_gib << 30) * (operation in ("bootstrap", "lut")), what)
         except MemoryLimitError as error:
             raise NotTimedError(f"{what} needs {self.bootstrap_gib} GiB free") from error
         print(f"Timing {what}", file=sys.stderr)

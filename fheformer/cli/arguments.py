@@ -12,7 +12,7 @@ from fheformer import __version__
 from fheformer.backends import BACKENDS
 from fheformer.bench import BENCHMARKS, PEERS
 from fheformer.glue.tasks import GLUE_TASKS
-from fheformer.model import DEFAULT_TOLERANCE
+from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
@@ -239,6 +239,8 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
     allowed = f"the error allowed in each output (default: {DEFAULT_TOLERANCE})"
     add("--tolerance", type=float, help=allowed)
+    methods = "lut is slower, and takes any element-wise function (default: poly)"
+    add("--activation", choices=ACTIVATION_METHODS, help=methods)
     _add_memory_limit(parser)
     add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
     add("--insecure-log-degree", type=int, metavar="N", help=_TOY)

@@ -164,6 +164,8 @@ def _plan(report: Report) -> Iterator[str]:
     yield f"Security    {security} (ring degree {report['ring_degree']}, log QP {report['log_qp']})"
     counts = f"{report['bootstraps']} bootstraps, {report['key_switches']} key switches"
     yield "Program     " + (f"depth {report['depth']}, {counts}" if "depth" in report else counts)
+    if report.get("look_ups"):
+        yield f"Tables      {report['look_ups']} batches of look-ups, inside those bootstraps"
     sizes = (f"{name.replace('_', ' ')} {_size(size)}" for name, size in report["bytes"].items())
     yield f"Sizes       {', '.join(sizes)}"
     if report.get("batch_size", 1) > 1:
@@ -193,6 +195,8 @@ def _inspect(report: Report) -> Iterator[str]:
     if check["mean_error"] is not None:
         errors = f"mean {check['mean_error']:.2g}, worst {check['worst_error']:.2g}, {errors}"
     yield f"Error       {errors} (simulated, {check['held_out']} held-out texts)"
+    if report["activation"] == "lut" and check["tolerance"] is not None:
+        yield f"Tolerance   {check['tolerance']:g}, with --activation lut"
 
 
 def _distill(report: Report) -> Iterator[str]:
@@ -220,6 +224,14 @@ def _details(row: Report, side: str = "") -> str:
     if "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
         costs = [f"{name} {_duration(time)} and {_size(size)}" for (name, time), size in phases]
+    elif "entries" in row:
+        costs = [
+            f"{row['entries']:,} values",
+            f"{row['seconds'] / row['entries'] * 1e3:.2f} ms each",
+        ]
+        if "two_tables_seconds" in row:
+            costs.append(f"two tables in {_duration(row['two_tables_seconds'])}")
+        return f"{', '.join(costs)}, off by {row['error']:.2g} on average"
     elif "values" in row:
         costs = [f"the largest of {row['values']:,} logits", f"{row['bootstraps']} bootstraps"]
     else:

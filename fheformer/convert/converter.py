@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 
@@ -39,6 +40,7 @@ _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
+_LEAST_GAIN = 0.8
 _BLAMED_TEXTS = 4
 _DECODER_TOKENS = 2048  # for the sensitivities, to which every position adds its own logits
 
@@ -52,16 +54,21 @@ def convert(
     insecure_log_degree: int | None = None,
     large_requests: bool = False,
     batching: Batching | None = None,
+    activation: str = "poly",
+    fallbacks: Sequence[float] = (),
 ) -> tuple[ClientModel, ServerModel]:
-    """Raises ConversionError if no attempt meets `tolerance`; None accepts the first."""
+    """Raises ConversionError if no attempt meets `tolerance`, or else one of the `fallbacks`.
+
+    A `tolerance` of None accepts the first attempt.
+    """
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
         raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
     if checkpoint.task == GENERATION and batching and not batching.allows(1):
         raise InputError("a decoder takes one prompt at a time: leave --batch-size out")
-    methods = with_built_in(approximations)
+    methods = with_built_in(approximations, tables := activation == "lut")
     if max_length is None:
         max_length = checkpoint.default_length
-    embedder, traced = trace(checkpoint, max_length)
+    embedder, traced = trace(checkpoint, max_length, tables)
     generates, packets = checkpoint.task == GENERATION, not large_requests
     graph = prepare(centre_stream(traced) if generates else traced)
     data = calibrate(checkpoint, embedder, texts)
@@ -84,13 +91,16 @@ def convert(
         )
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
+    looser: dict[float, tuple[Plan, list[np.ndarray | None]]] = {}
+    errors: list[np.ndarray | None] = []
+    last_error = math.inf
     for _ in range(_ATTEMPTS):
         budgets = share_out(sensitivity, error, margin)
         try:
             polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
             plan = plan_for(fold_constants(polynomial), insecure_log_degree=insecure_log_degree)
         except ConversionError:
-            if passable is None:
+            if not errors:  # otherwise an earlier attempt has more to say
                 raise
             break
         errors = _simulated_errors(plan, data)
@@ -99,11 +109,21 @@ def convert(
             break
         if passable is None and target.met(errors):
             passable = plan, errors
+        for other in fallbacks:
+            if replace(target, tolerance=other).met(
+                errors, _SAFETY if other < fallbacks[-1] else 1
+            ):
+                looser.setdefault(other, (plan, errors))
         if np.mean([each is None for each in errors]) > 0.01:
             margin *= 1.7
+        elif tables and mean_error(errors) > _LEAST_GAIN * last_error:
+            break  # what is left is the tables' noise, which no depth lessens
         else:
-            error /= 4
+            error, last_error = error / 4, mean_error(errors)
+    if passable is None and looser:
+        passable = looser[tolerance := min(looser)]
     if passable is None:
+        tolerance = max(fallbacks, default=tolerance)
         worst = data.owners[np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]]
         inputs = pad_tokens(data.held_out.hidden[worst], data.held_out.mask[worst], graph.tokens)
         cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
@@ -127,6 +147,7 @@ def convert(
         in_memory=checkpoint.in_memory,
         given_tokenizer=checkpoint.given_tokenizer,
         batch_size=plan.wiring.batch,
+        activation=activation,
         **(text_rules(checkpoint.model, checkpoint.tokenizer) if generates else {}),
     )
     client = ClientModel(info, embedder, plan.wiring, plan.wirings)

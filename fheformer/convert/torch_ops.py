@@ -6,10 +6,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from fheformer.ir.graph import Op
+
+_CHORD = 0.05
 
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": functional.gelu,
@@ -42,9 +45,18 @@ def apply(
             return x[:, :1]
         case Op.TOKEN_MEAN:
             return (keep / keep.sum(dim=1, keepdim=True))[:, None] @ x
+        case Op.ACTIVATION if "curve" in attrs:
+            return _through_curve(attrs["curve"], x)
         case Op.ACTIVATION:
             return ACTIVATIONS[attrs["function"]](x)
     raise ValueError(f"cannot apply {op}")
+
+
+def _through_curve(curve: Callable[[np.ndarray], np.ndarray], x: torch.Tensor) -> torch.Tensor:
+    """The gradient is a chord's slope, which is also felt across a step."""
+    at = x.detach()
+    before, value, after = (torch.from_numpy(curve(at.numpy() + d)) for d in (-_CHORD, 0, _CHORD))
+    return value + (x - at) * ((after - before) / (2 * _CHORD)).nan_to_num(0, 0, 0)
 
 
 def scores(attrs: Mapping[str, Any], q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:

@@ -8,8 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from fheformer.ir.chebyshev import chebyshev_series
-from fheformer.ir.functions import ACTIVATIONS
+from fheformer.ir.functions import function_of
 from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.tables import look_up
 
 
 def evaluate(
@@ -101,7 +102,7 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
                 return x / attrs["denominator"]
             return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + attrs["epsilon"])
         case Op.ACTIVATION:
-            return ACTIVATIONS[attrs["function"]](x)
+            return function_of(attrs)(x)
         case Op.ATTENTION:
             return _attend(node, x, inputs[1], inputs[2], keep)
         case Op.KEEP:
@@ -114,6 +115,8 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
             return x.sum(axis=-1, keepdims=True) * constant("scale")
         case Op.POLYNOMIAL:
             return chebyshev_series(x, attrs["coefficients"])
+        case Op.LOOK_UP:
+            return look_up(x, attrs["table"])
         case Op.SCORES:
             return _products(x, inputs[1], node.shape[0]) * constant("scale")
         case Op.MIX:

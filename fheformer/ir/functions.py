@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -33,3 +34,8 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "silu": _silu,
     "sigmoid": special.expit,
 }
+
+
+def function_of(attrs: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """Return what an ACTIVATION node with these attributes computes."""
+    return attrs.get("curve") or ACTIVATIONS[attrs["function"]]

@@ -5,7 +5,7 @@ FIRST_TOKEN or TOKEN_MEAN. Inside an approximated attention, scores are [heads, 
 The graph handles one input; evaluation in the clear adds a leading batch axis.
 
 A traced graph is exact. Approximation replaces its NORMALIZE, ACTIVATION and ATTENTION nodes by the
-operations listed after them, which leaves only sums and products.
+operations listed after them, which leaves only sums, products and look-up tables.
 """
 
 from __future__ import annotations
@@ -39,7 +39,8 @@ class Op(str, Enum):
     # LayerNorm's gain and offset follow as an AFFINE node. With a number as `denominator`, that
     # takes the root's place: this is a student's Batch LayerNorm.
     NORMALIZE = "normalize"
-    # (x): `function`, a key of `ir.functions.ACTIVATIONS`, of each element.
+    # (x): `function`, a key of `ir.functions.ACTIVATIONS`, of each element. With a `curve`, a
+    # function of arrays, that is applied, and `function` only names it.
     ACTIVATION = "activation"
     # (q, k, v), each [tokens, heads * head width] with a head's features side by side:
     # softmax(`scale` * q k^T + `bias`) v per head, over the keys that the padding mask keeps.
@@ -54,6 +55,8 @@ class Op(str, Enum):
     # `guard_depth`, if given, asks for a sharper guard than the degree's own, and `wide` allows a
     # blunter one.
     POLYNOMIAL = "polynomial"
+    # (x): each element's entry in `table`, as `ir.tables.look_up` reads it.
+    LOOK_UP = "look_up"
     # (q, k): `scale` * q k^T per head of `head_width`, as [heads, query rows, tokens].
     SCORES = "scores"
     # (): with the shape and `head_width` of scores; 1 where the key is text, 0 where padding.

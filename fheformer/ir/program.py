@@ -47,6 +47,8 @@ class Code(str, Enum):
     # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
     # `sparse_rotations`, if there and true, picks the faster method (csrc/ckks/bootstrap.hpp).
     BOOTSTRAP = "bootstrap"
+    # As BOOTSTRAP, with no `bound`, but through the int32 `table`, as `ir.tables.look_up` reads it.
+    LOOK_UP = "look_up"
     # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
     # from a bootstrap with their `bounds`, but unbent. All of the client's inputs come so, or none.
     EXPAND = "expand"
@@ -54,7 +56,7 @@ class Code(str, Enum):
     SHRINK = "shrink"
 
 
-REFRESHES = (Code.BOOTSTRAP, Code.EXPAND)
+REFRESHES = (Code.BOOTSTRAP, Code.LOOK_UP, Code.EXPAND)
 
 
 @dataclass

@@ -30,6 +30,7 @@ class Forecast:
     weight_bytes: int  # and the program's other tables
     least_memory_bytes: int = 0  # the working memory, with all that can wait on disk there
     table_bytes: int = 0  # the part of either that stays between instructions
+    look_ups: int = 0  # batches of a table, each inside one of the bootstraps
     # Of a decoder, whose other figures are for a prompt and its logits.
     step_request_bytes: int = 0
     stage_work: dict[str, float] = field(default_factory=dict)
@@ -72,6 +73,7 @@ class ModelInfo:
     in_memory: bool = False  # `source` names a module, and nothing that can be loaded again
     given_tokenizer: bool = False  # and not the one in `source`
     batch_size: int = 1  # inputs to an evaluation, which is what `forecast` describes
+    activation: str = "poly"  # or "lut"
     # Of a decoder: the tokens that end a text, and what turns a chat into one.
     stop_ids: list[int] = field(default_factory=list, repr=False)
     chat_template: str = field(default="", repr=False)

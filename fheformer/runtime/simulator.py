@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
 from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.native import choose_threads, native_parameters
 
@@ -45,6 +46,9 @@ class Simulator:
         self._bootstrap_noise = _BOOTSTRAP_NOISE * parameters.scale(0) / 2**40
         # In the pool's units, for a period and a bound of 1.
         self._shrink_noise = 2 * parameters.scale(0) / parameters.low[0] / math.sqrt(program.slots)
+        self._table_noise = 0.0  # in turns
+        if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
+            self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
@@ -90,6 +94,8 @@ class Simulator:
                 return [x + 1j * inputs[1]]
             case Code.BOOTSTRAP:
                 return [self._bootstrap(one, attrs["period"], attrs["bound"]) for one in inputs]
+            case Code.LOOK_UP:
+                return [self._look_up(one, attrs["period"], attrs["table"]) for one in inputs]
             case Code.EXPAND:
                 return list(map(self._expand, inputs, attrs["bounds"]))
             case Code.SHRINK:
@@ -161,6 +167,14 @@ class Simulator:
         """A value far past its bound wraps around, as the sine in EvalMod makes it."""
         bent = np.sin(_period_mean(x, period) * (_ANGLE / bound)) * (_SINE_GAIN * bound)
         return self._add_noise(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
+
+    def _look_up(self, x: np.ndarray, period: int, table: np.ndarray) -> np.ndarray:
+        turns = _period_mean(x, period)
+        turns += self._random.normal(0, self._table_noise, turns.shape)
+        entries = np.tile(look_up(turns, table), x.shape[1] // period)
+        return self._add_noise(
+            entries, _native.TABLE_AMPLITUDE / _SINE_GAIN * self._bootstrap_noise
+        )
 
     def _expand(self, x: np.ndarray, bound: float) -> np.ndarray:
         clipped = x.clip(-_SINE_GAIN * bound, _SINE_GAIN * bound)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from mutations import NUMBERS, alter, damage, forge
 from pyarrow import parquet
 
-from fheformer import Client, EvaluationKeys, FHEFormerError, Request, Server, _native
+from fheformer import Client, EvaluationKeys, FHEFormerError, Request, Server, _native, lut
 from fheformer.cli.main import main
 from fheformer.glue.journal import Journal
 from fheformer.ir.program import Code, Instruction
@@ -29,6 +29,7 @@ from fheformer.runtime.remote.service import Service
 from fheformer.runtime.remote.tokens import Gate, read_tokens
 
 STORED = Path(__file__).parents[1] / "stored"
+STORED_TABLES = STORED.with_name("stored_tables")
 TOKEN = "0123456789abcdef"
 
 
@@ -119,6 +120,7 @@ class ServerModels(Files):
 
         if model.program.packet_bounds:
             x = emit(Code.BOOTSTRAP, [x, x], 2, 2, period=8, bound=4.0)
+            emit(Code.LOOK_UP, [x], 0, period=8, table=np.arange(65537, dtype=np.int32))
         emit(Code.POLYNOMIAL, [x], 0, 2, coefficients=table, guard_depth=2)
         terms = np.array([[0, 0, 0], [0, 0, 1], [1, 0, 2], [1, 0, -1]])
         y = emit(Code.TRANSFORM, [x], 1, 2, terms=terms, diagonals=table * 1j)
@@ -159,6 +161,27 @@ class Products:
             product = server.multiply(accepted, sent(2, client.mask(np.ones((5, 3)))))
             return client.decrypt(sent(3, product)).shape == (5, 1500)
         return False
+
+
+class Tables:
+    """The three files of `fheformer.lut`."""
+
+    def __init__(self, root):
+        self.folder = shutil.copytree(STORED_TABLES, root / "tables")
+
+    def __call__(self, random):
+        secret, keys, x = (self.folder / name for name in ("secret.key", "table.keys", "array"))
+        path = random.choice([secret, keys, x, x])
+        whole = path.read_bytes()
+        path.write_bytes(random.choice([forge, forge, damage])(random, whole))
+        try:
+            key, array = lut.SecretKey.load(secret, allow_insecure=True), lut.EncryptedArray.load(x)
+            evaluator = lut.Evaluator(lut.EvaluationKeys.load(keys), threads=1)
+            return key.decrypt(evaluator.apply(abs, array)).shape == array.shape
+        except FHEFormerError:
+            return False
+        finally:
+            path.write_bytes(whole)
 
 
 class Texts:
@@ -273,6 +296,7 @@ TARGETS = {
     "keys": Keys,
     "messages": Messages,
     "products": Products,
+    "tables": Tables,
     "texts": Texts,
     "routes": Routes,
 }

@@ -14,16 +14,18 @@ DEGREE = 1 << 16
 SLOTS = DEGREE // 2
 
 
-def _context(depth: int, scale_bits: int, bootstraps: bool) -> Any:
+def _context(
+    depth: int, scale_bits: int, sparse: bool = False, first_bits: int = 60, rescales: bool = False
+) -> Any:
     settings = openfhe.CCParamsCKKSRNS()
     settings.SetRingDim(DEGREE)
     settings.SetSecurityLevel(openfhe.HEStd_128_classic)
     settings.SetMultiplicativeDepth(depth)
-    settings.SetFirstModSize(60)
+    settings.SetFirstModSize(first_bits)
     settings.SetScalingModSize(scale_bits)
     settings.SetNumLargeDigits(3)
-    settings.SetScalingTechnique(openfhe.FLEXIBLEAUTO if bootstraps else openfhe.FIXEDMANUAL)
-    if bootstraps:
+    settings.SetScalingTechnique(openfhe.FLEXIBLEAUTO if rescales else openfhe.FIXEDMANUAL)
+    if sparse:
         settings.SetSecretKeyDist(openfhe.SPARSE_ENCAPSULATED)
     context = openfhe.GenCryptoContext(settings)
     for feature in ("PKE", "KEYSWITCH", "LEVELEDSHE", "ADVANCEDSHE", "FHE"):
@@ -42,7 +44,7 @@ def _median(operation: Callable[[], object], repeats: int) -> float:
 
 def rotate() -> float:
     """With 22 levels of 50 bits: log Q = 1160."""
-    context = _context(22, 50, bootstraps=False)
+    context = _context(22, 50)
     keys = context.KeyGen()
     context.EvalRotateKeyGen(keys.secretKey, [1])
     x = _encrypt(context, keys)
@@ -50,7 +52,7 @@ def rotate() -> float:
 
 
 def multiply() -> float:
-    context = _context(22, 50, bootstraps=False)
+    context = _context(22, 50)
     keys = context.KeyGen()
     context.EvalMultKeyGen(keys.secretKey)
     x, y = _encrypt(context, keys), _encrypt(context, keys)
@@ -61,7 +63,7 @@ def bootstrap() -> float:
     """Leaves two levels of 59 bits, the most that OpenFHE's own check allows in this ring."""
     budget = [4, 4]
     depth = 2 + openfhe.CryptoContext.GetBootstrapDepth(budget, openfhe.SPARSE_ENCAPSULATED)
-    context = _context(depth, 59, bootstraps=True)
+    context = _context(depth, 59, sparse=True, rescales=True)
     context.EvalBootstrapSetup(budget, [0, 0], SLOTS)
     keys = context.KeyGen()
     context.EvalMultKeyGen(keys.secretKey)
@@ -70,5 +72,34 @@ def bootstrap() -> float:
     return _median(lambda: context.EvalBootstrap(x), 1)
 
 
+def lut() -> float:
+    """The functional bootstrap of Alexandru, Kim and Polyakov (Crypto 2025), on 9 bits.
+
+    It does 65,536 values at once, so half its time stands for 32,768.
+    """
+    bits, scale_bits, gain, budget = 9, 48, 45, [4, 4]
+    size, modulus, secret = 1 << bits, 1 << scale_bits, openfhe.SPARSE_ENCAPSULATED
+    series = openfhe.GetHermiteTrigCoefficients(lambda x: x * x % size - size // 2, size, 1, gain)
+    depth = openfhe.CryptoContext.GetFBTDepth(budget, series, size, 1, secret)
+    context = _context(depth, scale_bits, sparse=True, first_bits=scale_bits)
+    keys, rlwe = context.KeyGen(), openfhe.SchemeletRLWEMP
+    context.EvalFBTSetup(series, SLOTS, size, size, modulus, keys.publicKey, [0, 0], budget)
+    context.EvalBootstrapKeyGen(keys.secretKey, SLOTS)
+    context.EvalMultKeyGen(keys.secretKey)
+
+    values, ring = [x % size for x in range(DEGREE)], rlwe.GetElementParams(keys.secretKey, depth)
+    sent = rlwe.EncryptCoeff(values, modulus, size, keys.secretKey, ring)
+    x = rlwe.ConvertRLWEToCKKS(context, sent, keys.publicKey, modulus, SLOTS, depth)
+    start = timeit.default_timer()
+    y = context.EvalFBT(x, series, bits, ring.GetModulus(), gain)
+    seconds = timeit.default_timer() - start
+    back = rlwe.ConvertCKKSToRLWE(y, modulus)
+    found = rlwe.DecryptCoeff(back, modulus, size, keys.secretKey, ring, SLOTS, DEGREE)
+    if any((y - x * x + size // 2) % size for x, y in zip(values, found, strict=True)):
+        sys.exit("its table came back wrong")
+    return seconds / 2
+
+
 if __name__ == "__main__":
-    print({"rotate": rotate, "multiply": multiply, "bootstrap": bootstrap}[sys.argv[1]]())
+    timers = {"rotate": rotate, "multiply": multiply, "bootstrap": bootstrap, "lut": lut}
+    print(timers[sys.argv[1]]())

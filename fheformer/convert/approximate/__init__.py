@@ -17,6 +17,7 @@ from fheformer.convert.approximate.bpmax import bpmax
 from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.normalize import inverse_sqrt
 from fheformer.convert.approximate.softmax import softmax
+from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.evaluate import apply
@@ -35,9 +36,13 @@ _SWAMPING = 32.0
 _NAMED = {("gelu", "pseudo-sign"): pseudo_sign.gelu, ("tanh", "pseudo-sign"): pseudo_sign.tanh}
 
 
-def with_built_in(custom: Mapping[str, Approximation | str] | None) -> dict[str, Approximation]:
+def with_built_in(
+    custom: Mapping[str, Approximation | str] | None, tables: bool = False
+) -> dict[str, Approximation]:
     """Return the built-in approximations, overridden by the user's."""
     chosen = dict(BUILT_IN)
+    if tables:
+        chosen.update({name: partial(by_table, exact) for name, exact in ACTIVATIONS.items()})
     for name, method in (custom or {}).items():
         function = _NAMED.get((name, method)) if isinstance(method, str) else method
         if name not in BUILT_IN or not callable(function):
@@ -116,6 +121,8 @@ class _Layer:
 
     def build(self, inputs: list[Tensor], keep: np.ndarray) -> Tensor:
         x, attrs = inputs[0], self.node.attrs
+        if "curve" in attrs:
+            return by_table(attrs["curve"], x, self.budget)
         if self.node.op is Op.ACTIVATION:
             return self._call(attrs["function"], x)
         if self.node.op is Op.NORMALIZE:

@@ -19,12 +19,17 @@ from fheformer.ir.functions import ACTIVATIONS
 _OWN_ROOM, _SHARED_ROOM = 2, 8
 
 
-def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
-    """The function `name`, to an absolute error."""
+def feature_ranges(x: Tensor, margin: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each feature's centre, its calibrated radius, and that with room for other texts."""
     low, high = (extreme(x.samples, axis=(0, 1)).astype(float) for extreme in (np.min, np.max))
     centres, radii = (low + high) / 2, (high - low) / 2
     typical = max(np.median(radii), centres.std(), 1e-3)  # even if the texts are all alike
-    radii += budget.margin * (_OWN_ROOM * radii + _SHARED_ROOM * typical)
+    return centres, radii, radii + margin * (_OWN_ROOM * radii + _SHARED_ROOM * typical)
+
+
+def activation(name: str, x: Tensor, budget: Budget) -> Tensor:
+    """The function `name`, to an absolute error."""
+    centres, _, radii = feature_ranges(x, budget.margin)
     series, errors = fit_each(ACTIVATIONS[name], centres, radii)
     depths = _depths((errors * budget.importance / budget.error) ** 2)
 

@@ -38,11 +38,15 @@ class PackedNode:
 
     def pairs(self) -> list[slice]:
         """Return the registers of each bootstrap."""
-        return [
-            slice(start + i, start + min(i + 2, self.run))
-            for start in range(0, len(self.registers), self.run)
-            for i in range(0, self.run, 2)
-        ]
+        return _pairs(len(self.registers), self.run)
+
+
+def _pairs(count: int, run: int) -> list[slice]:
+    return [
+        slice(start + i, start + min(i + 2, run))
+        for start in range(0, count, run)
+        for i in range(0, run, 2)
+    ]
 
 
 @dataclass
@@ -217,6 +221,9 @@ class _Packer:
                 guard = attrs.get("guard_depth", 0), attrs.get("wide", False)
                 blocks = zip(inputs[0], tables, strict=True)
                 return [builder.polynomial(x, table, *guard) for x, table in blocks]
+            case Op.LOOK_UP:
+                pairs = (inputs[0][pair] for pair in _pairs(len(inputs[0]), own.blocks))
+                return [r for x in pairs for r in builder.look_up(x, own.period, attrs["table"])]
             case Op.SCORES:
                 q, k = inputs
                 return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])

@@ -98,6 +98,10 @@ class Builder:
         }
         return self.emit(Code.POLYNOMIAL, [x], 2, **attrs)[0]
 
+    def look_up(self, inputs: Sequence[int], period: int, table: np.ndarray) -> list[int]:
+        kind = {"period": period, "sparse_rotations": True}
+        return self.emit(Code.LOOK_UP, inputs, len(inputs), **kind, table=table)
+
     def _table(self, rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """Return the rows as a table of their shortest common period, which encodes fastest."""
         table = np.array(rows)

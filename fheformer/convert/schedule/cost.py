@@ -23,6 +23,7 @@ _VECTOR_TERM = 0.22
 _PASS = 0.4  # reducing and writing one limb
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
 _LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
+_TABLE_BATCH = 60_000.0  # measured: all of csrc/bfv/look_up.hpp, once
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
 
 
@@ -130,6 +131,9 @@ class CostModel:
                 return self._series(len(attrs["coefficients"]) - 1, attrs["guard_depth"], low)
             case Code.BOOTSTRAP:
                 return self.bootstrap(attrs["period"], level, inputs)
+            case Code.LOOK_UP:
+                tables = _TABLE_BATCH * table_batches(instruction, self.parameters.slots)
+                return self.bootstrap(attrs["period"], level, inputs) + Cost(tables, 2)
             case Code.EXPAND:
                 return self._expansion(attrs["period"], level, inputs)
             case Code.SHRINK:
@@ -242,6 +246,11 @@ class CostModel:
         for left in range(1, high - series_depth(_native.EVAL_MOD_DEGREE)):
             eval_mod += self._basis(low, left).products(1)
         return total + self._basis(low, high).switch(False) + eval_mod * inputs
+
+
+def table_batches(step: Instruction, slots: int) -> int:
+    """Two inputs share one if their period leaves room."""
+    return -(-len(step.inputs) * step.attrs["period"] // slots) if step.op is Code.LOOK_UP else 0
 
 
 def _dense_shape(dense: Instruction) -> tuple[int, int, int, bool]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fheformer import _native
-from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.cost import CostModel, table_batches
 from fheformer.ir.program import REFRESHES, Code, Program
 from fheformer.runtime.model_info import Forecast
 from fheformer.runtime.native import compile_program, native_parameters
@@ -42,6 +42,8 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     periods = {step.attrs["period"] for step in program.instructions if step.op in REFRESHES}
     primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
     tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
+    batches = sum(table_batches(step, parameters.slots) for step in program.instructions)
+    tables += _native.TABLE_LIMBS / 2 if batches else 0  # in a ring of half the degree
     limb = 8 * parameters.degree
     sent = [base + level for level in program.sent_levels]
     if program.packet_bounds:
@@ -62,6 +64,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         weight_bytes=sum(getattr(value, "nbytes", 0) for value in constants.values()),
         least_memory_bytes=int(limb * (least + tables)),
         table_bytes=int(limb * tables),
+        look_ups=batches,
     )
 
 
@@ -83,7 +86,7 @@ def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
     tables = max(stage.table_bytes for stage in stages.values())
     # Beside the registers lies the cache, as the last turn left it and as this one does.
     working = max(stage.working_memory_bytes for stage in stages.values()) + 2 * cache_bytes(step)
-    added = ("depth", "bootstraps", "key_switches", "work", "response_bytes")
+    added = ("depth", "bootstraps", "key_switches", "work", "response_bytes", "look_ups")
     return replace(
         prefill,
         **{name: getattr(prefill, name) + getattr(head, name) for name in added},

@@ -17,7 +17,7 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.native import describe
 
 # These multiply by a plaintext first, whose scale takes up the difference between levels.
-_ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP)
+_ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP, Code.LOOK_UP)
 _Tensors = list[tuple[Node, list[int]]]
 
 

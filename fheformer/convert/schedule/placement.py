@@ -20,7 +20,7 @@ import numpy as np
 from fheformer.convert.pack import PackedGraph, PackedNode
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.ir.graph import Node
-from fheformer.ir.program import Instruction
+from fheformer.ir.program import REFRESHES, Instruction
 
 _BEAM = 96
 
@@ -60,6 +60,7 @@ class _Outline:
             own = _Demand.highest(needed[result] for result in step.results)
             self.alike[own, step.kind].append(step)
             before = _Demand(own.above + step.depth, step.input_level(own.least))
+            before = _Demand() if step.op in REFRESHES else before
             for register in step.inputs:
                 if (known := needed.setdefault(register, before)) != before:
                     needed[register] = _Demand.highest((known, before))

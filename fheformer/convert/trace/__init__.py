@@ -1,9 +1,9 @@
 """From a checkpoint to the client's Embedder and the server's Graph.
 
 `export` records the model as ATen operations, and `interpreter` walks them once with the symbolic
-`values`, emitting nodes through `operations`, `attention` and `pooling`. `activations` then fuses
-functions that arrived in pieces, `embeddings` splits off the client's share, and `probes` checks
-the result.
+`values`, emitting nodes through `operations`, `attention` and `pooling`. `activations` and
+`elementwise` then fuse functions that arrived in pieces, `embeddings` splits off the client's
+share, and `probes` checks the result.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import torch
 
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.trace.activations import fuse_activations
+from fheformer.convert.trace.elementwise import fuse_curves
 from fheformer.convert.trace.embeddings import split_off_embedder, tokenizer_json
 from fheformer.convert.trace.export import export
 from fheformer.convert.trace.interpreter import Interpreter
@@ -37,9 +38,10 @@ class GraphModule(torch.nn.Module):
         raise NotImplementedError
 
 
-def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
+def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tuple[Embedder, Graph]:
     """Split a model into its two halves, for inputs padded to `max_length` tokens.
 
+    With `tables`, an activation may be any function of each element.
     Raises UnsupportedModelError, listing every operation that has no place in a Graph.
     """
     _check_length(checkpoint, max_length)
@@ -48,9 +50,11 @@ def trace(checkpoint: Checkpoint, max_length: int) -> tuple[Embedder, Graph]:
         return checkpoint.model.split(max_length, tokenizer_json(checkpoint))
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
-    output, lookups = Interpreter(checkpoint, probes).run(export(checkpoint, probes))
+    output, lookups = Interpreter(checkpoint, probes, tables).run(export(checkpoint, probes))
     graph = Graph(output, max_length)
     fuse_activations(graph)
+    if tables:
+        fuse_curves(graph)
     embedder = split_off_embedder(graph, lookups, checkpoint)
     check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
     return embedder, graph

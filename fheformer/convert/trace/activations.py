@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from fheformer.convert.trace.elementwise import on_points, treats_elements_alike
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -20,11 +21,13 @@ def fuse_activations(graph: Graph) -> None:
     curves: dict[Node, dict[Node, np.ndarray]] = {}
     for node in graph.nodes():
         curves[node] = {node: _POINTS}
-        if not _treats_elements_alike(node):
+        if not treats_elements_alike(node) or "curve" in node.attrs:
             continue
         for root in curves[node.inputs[0]]:
             if all(root in curves[source] for source in node.inputs):
-                curves[node][root] = _apply(node, [curves[source][root] for source in node.inputs])
+                curves[node][root] = on_points(
+                    node, [curves[source][root] for source in node.inputs]
+                )
         if node.op is Op.ACTIVATION:
             continue
         for root, curve in curves[node].items():
@@ -32,17 +35,3 @@ def fuse_activations(graph: Graph) -> None:
                 # The tolerance allows for constants that were rounded to float32.
                 if np.allclose(curve, expected, rtol=1e-6, atol=1e-6):
                     node.op, node.inputs, node.attrs = Op.ACTIVATION, (root,), {"function": name}
-
-
-def _treats_elements_alike(node: Node) -> bool:
-    if node.op is Op.AFFINE:
-        return not np.ptp(node.attrs["scale"]) and not np.ptp(node.attrs["shift"])
-    return node.op in (Op.ADD, Op.MULTIPLY, Op.ACTIVATION)
-
-
-def _apply(node: Node, inputs: list[np.ndarray]) -> np.ndarray:
-    if node.op is Op.AFFINE:
-        return inputs[0] * node.attrs["scale"].flat[0] + node.attrs["shift"].flat[0]
-    if node.op is Op.ACTIVATION:
-        return ACTIVATIONS[node.attrs["function"]](inputs[0])
-    return inputs[0] + inputs[1] if node.op is Op.ADD else inputs[0] * inputs[1]

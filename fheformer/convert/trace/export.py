@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import torch
+from torch.fx.node import map_aggregate
 
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.checkpoint.hub import first_line, quiet_transformers
@@ -58,6 +59,12 @@ def live_steps(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
         if step.op == "output" or writes or any(user in live for user in step.users):
             live[step] = None
     return list(reversed(live))
+
+
+def leaves(nested: Any) -> list[Any]:
+    found: list[Any] = []
+    map_aggregate(nested, found.append)
+    return found
 
 
 def is_in_place(step: torch.fx.Node) -> bool:

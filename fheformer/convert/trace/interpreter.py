@@ -10,11 +10,19 @@ import torch
 from torch.fx.node import map_aggregate, map_arg
 
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.trace import attention, embeddings, operations, pooling, rms_norm
+from fheformer.convert.trace import (
+    attention,
+    elementwise,
+    embeddings,
+    operations,
+    pooling,
+    rms_norm,
+)
 from fheformer.convert.trace.export import (
     bind_placeholders,
     in_schema_order,
     is_in_place,
+    leaves,
     live_steps,
     module_path,
     operation_name,
@@ -56,13 +64,15 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 }
 _KNOWN = {*_COPIES, *_MOVES, *_LIKES, *_SPECIAL, "getitem"}
 _KNOWN |= {*operations.RULES, *attention.RULES, *pooling.RULES, *rms_norm.POWERS}
+_FOR_TABLES = "(only with --activation lut)"
 _ENCRYPTED = (Hidden, Lookups, MeanSquare, Scores, Weighted)
 
 
 class Interpreter:
     """Runs an exported program on the values of `values.py`."""
 
-    def __init__(self, checkpoint: Checkpoint, probes: Tokens) -> None:
+    def __init__(self, checkpoint: Checkpoint, probes: Tokens, tables: bool) -> None:
+        self._tables = tables  # any element-wise function is allowed
         self._checkpoint = checkpoint
         self._probes = probes
         self._input: tuple[Lookups, Hidden] | None = None
@@ -118,7 +128,7 @@ class Interpreter:
             example = step.args[lender].meta["val"]
             args[lender] = torch.zeros(example.shape, dtype=example.dtype)
 
-        operands = _leaves((args, kwargs))
+        operands = leaves((args, kwargs))
         if not any(isinstance(x, (*_ENCRYPTED, Probed, Unknown)) for x in operands):
             return step.target(*args, **kwargs)
         if any(isinstance(x, Unknown) for x in operands):
@@ -132,14 +142,28 @@ class Interpreter:
             if name in _COMPARISONS:
                 self._refuse_chosen_tokens(step, args, kwargs)
             return self._on_each_probe(step, args, kwargs, in_place)
-        if name not in _KNOWN:
-            raise Unsupported()
-        return self._convert(site, step, name, args, kwargs)
+        try:
+            if name not in _KNOWN:
+                raise Unsupported()
+            return self._convert(site, step, name, args, kwargs)
+        except Unsupported:
+            if (made := self._as_curve(site, step, (args, kwargs))) is None:
+                raise
+            return made
+
+    def _as_curve(self, site: Site, step: torch.fx.Node, arguments: Any) -> Hidden | None:
+        arguments = map_aggregate(arguments, self._entered)
+        if any(isinstance(x, (MeanSquare, Probed, Scores, Weighted)) for x in leaves(arguments)):
+            return None
+        made = elementwise.convert(site, step, arguments)
+        if made is not None and not self._tables:
+            self._problems.setdefault(f"{operation_name(step)} {_FOR_TABLES}", []).append(site.path)
+        return made
 
     def _refuse_chosen_tokens(self, step: torch.fx.Node, args: list[Any], kwargs: dict) -> None:
         """The probes cannot show what a model does with a token that they happen to lack."""
         ids, *others = args
-        if not isinstance(ids, Probed) or any(isinstance(x, Probed) for x in _leaves(others)):
+        if not isinstance(ids, Probed) or any(isinstance(x, Probed) for x in leaves(others)):
             return
         probes = zip(ids.samples, torch.tensor(self._probes.input_ids), strict=True)
         if not all(x.numel() == len(row) and (x.flatten() == row).all() for x, row in probes):
@@ -179,7 +203,7 @@ class Interpreter:
             if name == "dropout" and arguments[1] and arguments[2]:
                 raise Unsupported("in training mode")
             return args[0]
-        if any(isinstance(x, Scores) for x in _leaves(arguments)):
+        if any(isinstance(x, Scores) for x in leaves(arguments)):
             return self._convert_scores(site, step, name, arguments)
         if name in ("add", "mul") and any(isinstance(x, Lookups) for x in arguments):
             extended = embeddings.extend(name, arguments)
@@ -265,9 +289,3 @@ class Interpreter:
 
 def _differ(parts: list[Any]) -> bool:
     return all(isinstance(x, Hidden) for x in parts) and len({x.node for x in parts}) > 1
-
-
-def _leaves(nested: Any) -> list[Any]:
-    leaves: list[Any] = []
-    map_aggregate(nested, leaves.append)
-    return leaves

@@ -12,6 +12,8 @@ from fheformer.runtime.embedder import Embedder, Tokens
 
 # Relative to the largest output. The checkpoint's own float32 rounding is far below it.
 _TOLERANCE = 1e-3
+# That rounding can also put an element on the other side of a step.
+_CURVE_TOLERANCE = 0.05
 
 
 def pad_id(checkpoint: Checkpoint) -> int:
@@ -51,7 +53,8 @@ def check_against_checkpoint(
     expected = expected.reshape(traced.shape)
     text = probes.attention_mask[:, : traced.shape[1]] == 1
     error = np.abs(traced - expected)[text].max()
-    limit = _TOLERANCE * max(1.0, np.abs(expected[text]).max())
+    curves = any("curve" in node.attrs for node in graph.nodes())
+    limit = (_CURVE_TOLERANCE if curves else _TOLERANCE) * max(1.0, np.abs(expected[text]).max())
     if not error <= limit:
         raise UnsupportedModelError(
             f"the trace of {checkpoint.source} differs from the model by {error:.3g} on test "

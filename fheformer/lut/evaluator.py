@@ -1,0 +1,94 @@
+"""The side that applies tables. It never holds the secret key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fheformer import _native
+from fheformer.errors import FormatError, InputError
+from fheformer.lut.arrays import EncryptedArray, Samples, as_samples, require_array
+from fheformer.lut.grid import POINTS, SPACING, Grid, finite, indices_of
+from fheformer.lut.keys import EvaluationKeys
+from fheformer.runtime.memory import require_memory
+
+# A function of one number, or its value at each of a grid's points.
+Table: TypeAlias = "Callable[[float], float] | ArrayLike"
+
+
+class Evaluator:
+    def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
+        if not isinstance(keys, EvaluationKeys):
+            raise InputError("an Evaluator takes the keys from lut.SecretKey.generate_keys()")
+        self._ring = keys._ring
+        require_memory(8 * self._ring.parameters.degree * _native.TABLE_LIMBS, "a look-up")
+        context = self._ring.context(threads)
+        try:
+            self._native = _native.LookUp(context, keys._blob)
+        except ValueError as error:
+            raise FormatError(f"the keys are damaged ({error}): make them again") from error
+
+    def apply(self, table: Table, x: EncryptedArray, output: Grid | None = None) -> EncryptedArray:
+        """Return the table's value for each element, rounded to `output`, with fresh noise.
+
+        By default, `output` is `Grid.covering` the table's values.
+        """
+        return self.apply_many([table], x, [output])[0]
+
+    def apply_many(
+        self,
+        tables: Sequence[Table],
+        x: EncryptedArray,
+        outputs: Sequence[Grid | None] | None = None,
+    ) -> list[EncryptedArray]:
+        """`apply` for each table. They share most of the work."""
+        require_array(x, self._ring)
+        if not isinstance(tables, Sequence | np.ndarray):
+            raise InputError("apply_many takes a list of tables: for one, use apply")
+        outputs = [None] * len(tables) if outputs is None else outputs
+        if not isinstance(outputs, Sequence) or len(outputs) != len(tables):
+            raise InputError("give one output grid, or None, for each table")
+        samples = (as_samples(pair, self._ring.parameters.sample_degree) for pair in x._pairs)
+        return self._look_up(tables, outputs, samples, x.shape, x.grid)
+
+    def _look_up(
+        self,
+        tables: Sequence[Table],
+        outputs: Sequence[Grid | None],
+        batches: Iterable[Samples],
+        shape: tuple[int, ...],
+        grid: Grid,
+    ) -> list[EncryptedArray]:
+        if not len(tables):
+            return []
+        entries, grids = zip(*map(_entries, tables, [grid] * len(tables), outputs), strict=True)
+        found = [np.array(self._native.apply(*batch, entries), np.uint32) for batch in batches]
+        pairs = np.array(found, np.uint32).reshape(-1, len(tables), 2, self._ring.parameters.degree)
+        return [EncryptedArray(shape, own, self._ring, pairs[:, i]) for i, own in enumerate(grids)]
+
+
+def _at(function: Callable[[float], float], point: float) -> float:
+    try:
+        return function(point)
+    except (ArithmeticError, ValueError) as error:
+        raise InputError(
+            f"the function has no value at {point:g} ({error}): it needs one at every point of the "
+            "grid, so narrow that"
+        ) from error
+
+
+def _entries(table: Table, grid: Grid, output: Grid | None) -> tuple[np.ndarray, Grid]:
+    """Return an entry for every residue, so that noise is rounded away, and the result's grid."""
+    name = f"a table's values on {grid}"
+    values = finite(
+        [_at(table, x) for x in grid.points.tolist()] if callable(table) else table, name
+    )
+    if values.shape != (POINTS,):
+        raise InputError(f"a table has one number for each of {POINTS} points, not {values.shape}")
+    if not isinstance(output, Grid | None):
+        raise InputError(f"output must be a Grid(low, high), not {output!r:.40}")
+    output = output or Grid.covering(values)
+    return SPACING * output.nearest(values, name)[indices_of(np.arange(_native.TABLE_SIZE))], output
