@@ -23,7 +23,8 @@ if(FHEFORMER_SANITIZE)
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-  csrc/ring/*.cpp csrc/rlwe/*.cpp csrc/bfv/*.cpp csrc/ckks/*.cpp csrc/executor/*.cpp)
+  csrc/ring/*.cpp csrc/rlwe/*.cpp csrc/bfv/*.cpp csrc/tfhe/*.cpp csrc/ckks/*.cpp
+  csrc/executor/*.cpp)
 add_library(core STATIC ${core_sources}
   csrc/simd/aes.cpp csrc/simd/dispatch.cpp csrc/simd/modulus.cpp csrc/simd/portable.cpp)
 target_include_directories(core PUBLIC csrc)

@@ -31,6 +31,10 @@ BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
 NO_DECODERS = "--backend openfhe runs no decoders: use native or simulate"
 NO_TABLES = "--backend openfhe has no look-up tables: use native, or --activation poly"
+NO_TFHE = (
+    "--backend openfhe has no TFHE: use native, or leave --output-type label and --embeddings "
+    "server out"
+)
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
 _SIMULATED_INPUTS = 128  # between two reports of progress
 _RECOVERED = (
@@ -175,6 +179,8 @@ class Runner(Stopwatch):
             raise InputError(NO_DECODERS)
         if model.info.forecast.look_ups:
             raise InputError(NO_TABLES)
+        if client.wiring.decides or not client.embedder.width:
+            raise InputError(NO_TFHE)
         if self._session is None:
             with self.timed("keygen"):
                 self._session = Session(server.program, self.threads, self._progress)
@@ -186,5 +192,4 @@ class Runner(Stopwatch):
             with self.timed("decrypt"):
                 results = client.wiring.gather(self._session.decrypt(response)[None])
             self.facts = self._session.facts()
-            shape, normalize = client.wiring.results.shape, model.info.normalize
-            yield from Outputs(results, shape, normalize=normalize).results
+            yield from Outputs(results, client.wiring.results.shape, info=model.info).results

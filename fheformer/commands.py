@@ -7,7 +7,7 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from fheformer.backends import NO_DECODERS, NO_TABLES, ONE_AT_A_TIME, Runner
+from fheformer.backends import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
 from fheformer.bench import bench
 from fheformer.comparison import compare
 from fheformer.deployment import (
@@ -185,6 +185,10 @@ def _runner(
         raise InputError(ONE_AT_A_TIME)  # before any minutes of conversion
     if backend == "openfhe" and conversion.get("activation") == "lut":
         raise InputError(NO_TABLES)
+    if backend == "openfhe" and {"label", "server"} & {
+        *map(conversion.get, ("output_type", "embeddings"))
+    }:
+        raise InputError(NO_TFHE)
     return Runner(backend, threads, progress, conversion.get("memory_limit"), ray)
 
 

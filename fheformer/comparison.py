@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
 from fheformer.runtime.model_info import ModelInfo
-from fheformer.runtime.outputs import unit_length
+from fheformer.runtime.outputs import label_of, unit_length
 from fheformer.runtime.pieces import Piece
 from fheformer.runtime.texts import Text
 
@@ -21,7 +22,7 @@ def compare(
     plain: np.ndarray | None,
 ) -> dict[str, Any]:
     """`ours` is None for an input out of range, and `plain` where there is no reference."""
-    theirs = read_answer(info, plain, text, pieces)
+    theirs = read_answer(replace(info, output_type="logits"), plain, text, pieces)
     result = {
         **read_answer(info, ours, text, pieces),
         **{f"reference_{key}": value for key, value in theirs.items() if key != "status"},
@@ -43,8 +44,8 @@ def read_answer(
     if asks:
         fields.update(best_answers(logits, pieces or [], text[1])[0])
     elif info.task.endswith("classification"):
-        fields["label"] = np.array(info.labels)[logits.argmax(axis=-1)].tolist()
-    return {**fields, "logits": logits.tolist()}
+        fields["label"] = label_of(info, logits)
+    return fields if info.output_type == "label" else {**fields, "logits": logits.tolist()}
 
 
 def _least_cosine(ours: np.ndarray, plain: np.ndarray) -> float:

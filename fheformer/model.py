@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from fheformer.convert.ends import Ends
 from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.runtime.client import Client
@@ -74,6 +75,9 @@ class FHEModel:
         calibration: Texts | os.PathLike[str] | None = None,
         tolerance: float | None = DEFAULT_TOLERANCE,
         activation: str | None = None,
+        output_type: str | None = None,
+        threshold: float | None = None,
+        embeddings: str | None = None,
         approximations: Mapping[str, Callable[..., Any] | str] | None = None,
         batch_size: int | str | None = None,
         memory_limit: int | str | None = None,
@@ -94,6 +98,9 @@ class FHEModel:
         `tolerance=None` reports the error in `info.self_check` and never fails.
         `activation` is "poly", or "lut" for look-up tables. Those take any function, and may
         loosen a `tolerance` that is left out, up to 0.25.
+        `output_type="label"` has the server return the winning label and no scores. With a
+        `threshold`, a lone output's label is whether it is over that.
+        `embeddings="server"` leaves the client the tokenizer alone, for far larger requests.
         `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
         best throughput within `memory_limit`, and for `expected_inputs` if that is given.
         `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
@@ -105,6 +112,7 @@ class FHEModel:
             "local_files_only": local_files_only,
         }
         batching = Batching.from_options(batch_size, memory_limit, expected_inputs)
+        ends = Ends(output_type, threshold, embeddings)
         if activation not in (None, *ACTIVATION_METHODS):
             raise InputError(f"--activation must be poly or lut, but is {activation!r:.40}")
         if is_converted(model):
@@ -122,6 +130,9 @@ class FHEModel:
                 "--calibration": calibration is not None,
                 "--tolerance": retuned,
                 "--activation": activation not in (None, opened.info.activation),
+                "--output-type": output_type not in (None, opened.info.output_type),
+                "--threshold": threshold not in (None, opened.info.threshold),
+                "--embeddings": embeddings not in (None, opened.info.embeddings),
                 "--revision": revision not in (None, opened.info.revision),
                 "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
@@ -157,7 +168,7 @@ class FHEModel:
         choices = (approximations, insecure_log_degree, large_requests, batching)
         looser = TABLE_TOLERANCES if activation == "lut" and tolerance is DEFAULT_TOLERANCE else ()
         halves = convert(
-            source, max_length, texts, tolerance, *choices, activation or "poly", looser
+            source, max_length, texts, tolerance, *choices, activation or "poly", looser, ends
         )
         return cls(*halves, source, hub)
 
@@ -210,8 +221,9 @@ class FHEModel:
         simulator, results = Simulator(self._server.program, seed=seed), []
         batches = max(_SIMULATED_TOKENS // embedder.max_length // wiring.batch, 2)
         for part in tokens.batches(batches * wiring.batch):
-            results += simulator.infer(wiring, embedder.embed(part), part.attention_mask, threads)
-        return Outputs(results, wiring.results.shape, on_out_of_range, self.info.normalize)
+            hidden, entries = embedder.embed(part), embedder.entries(part)
+            results += simulator.infer(wiring, hidden, part.attention_mask, threads, entries)
+        return Outputs(results, wiring.results.shape, on_out_of_range, self.info)
 
     def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:
         """Yield a decoder's simulated logits after each token of a text; None if out of range."""

@@ -52,6 +52,9 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         "bootstraps": forecast.bootstraps,
         "key_switches": forecast.key_switches,
         "activation": info.activation,
+        "output_type": info.output_type,
+        "threshold": info.threshold,
+        "embeddings": info.embeddings,
         "look_ups": forecast.look_ups,
         "bytes": {
             "evaluation_keys": forecast.key_bytes,

@@ -78,7 +78,7 @@ def test_every_keys_modulus_is_within_the_table(secure_folder):
 def test_the_response_secret_fills_its_ring_and_a_smaller_ring_is_refused(secure_folder):
     context = make_context(ClientModel.load(secure_folder).info.parameters, 1)
     coefficients = _native.SecretKey(context).coefficients()
-    small = coefficients[1 << 16 :].reshape(1 << 12, 16)
+    small = coefficients[1 << 16 : 2 << 16].reshape(1 << 12, 16)
     assert not small[:, 1:].any()
     assert 0.6 < np.mean(small[:, 0] != 0) < 0.73
     small[1::2] = 0

@@ -59,6 +59,7 @@ void bind_program(py::module_& module);
 void bind_evaluation(py::module_& module);
 void bind_offline_product(py::module_& module);
 void bind_tables(py::module_& module);
+void bind_integers(py::module_& module);
 void bind_series(py::module_& module);
 
 }  // namespace fheformer::bindings

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "bindings/bindings.hpp"
+#include "ckks/embedding.hpp"
+#include "ckks/label.hpp"
 #include "ckks/secret_key.hpp"
 
 namespace fheformer::bindings {
@@ -11,8 +13,9 @@ namespace {
 using namespace py::literals;
 
 // In the order of KeyKind.
-constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse",   "from_sparse",
-                                "to_response", "to_tables",    "from_tables", "tables"};
+constexpr std::array kKindNames{"relinearize", "automorphism", "to_sparse",    "from_sparse",
+                                "to_response", "to_tables",    "from_tables",  "tables",
+                                "from_tfhe",   "tfhe_trace",   "tfhe_decision"};
 
 py::bytes seeded_bytes(const Context& context, const Ciphertext& ciphertext) {
   const size_t primes = ciphertext.basis.low;
@@ -55,6 +58,14 @@ Array<double> decrypt_shrunk(const SecretKey& key, const py::bytes& bytes, size_
   }));
 }
 
+py::bytes encrypt_entries(const SecretKey& key, const std::vector<u64>& entries, size_t count) {
+  const size_t each = selector_size(key.context().parameters, count);
+  return make_bytes(entries.size() * each, [&](Bytes out) {
+    for (const u64 entry : entries)
+      write_selectors(key.tfhe(), entry, count, tfhe::take(out, each));
+  });
+}
+
 EvaluationKeys make_keys(const SecretKey& key, const std::vector<KeySpec>& specs,
                          const py::object& progress) {
   KeyPlan plan;
@@ -86,16 +97,23 @@ SecretKey new_secret(const Context& context) {
 }
 
 SecretKey restore_secret(const Context& context, const Array<std::int8_t>& stored) {
-  const std::int8_t *start = stored.data(), *middle = start + stored.size() / 2;
-  std::vector<i64> main(start, middle), response(middle, start + stored.size());
-  return interruptibly([&] { return SecretKey(context, std::move(main), std::move(response)); });
+  std::span rest(stored.data(), static_cast<size_t>(stored.size()));
+  const auto next = [&](size_t most) {
+    const auto part = tfhe::take(rest, std::min(most, rest.size()));
+    return std::vector<i64>(part.begin(), part.end());
+  };
+  std::vector<i64> main = next(context.ring.degree()), response = next(context.ring.degree());
+  return interruptibly(
+      [&] { return SecretKey(context, std::move(main), std::move(response), next(SIZE_MAX)); });
 }
 
 Array<std::int8_t> store_secret(const SecretKey& key) {
-  Array<std::int8_t> stored(static_cast<py::ssize_t>(2 * key.coefficients().size()));
+  const size_t bits = key.has_tfhe() ? key.context().tfhe().degree() : 0;
+  Array<std::int8_t> stored(static_cast<py::ssize_t>(2 * key.coefficients().size() + bits));
   const auto narrow = [](i64 c) { return static_cast<std::int8_t>(c); };
   std::int8_t* rest = std::ranges::transform(key.coefficients(), stored.mutable_data(), narrow).out;
-  std::ranges::transform(key.response_coefficients(), rest, narrow);
+  rest = std::ranges::transform(key.response_coefficients(), rest, narrow).out;
+  if (key.has_tfhe()) std::ranges::transform(key.tfhe().bits().values(), rest, narrow);
   return stored;
 }
 
@@ -132,6 +150,14 @@ void bind_keys(py::module_& module) {
       .def("coefficients", &store_secret)
       .def("encrypt", &encrypt, "values"_a, "level"_a)
       .def("encrypt_packet", &encrypt_packet, "values"_a, "bounds"_a)
+      .def_property_readonly("has_tfhe", &SecretKey::has_tfhe)
+      .def("encrypt_entries", &encrypt_entries, "entries"_a, "count"_a)
+      .def(
+          "decrypt_label",
+          [](const SecretKey& key, const py::bytes& bytes) {
+            return decrypt_label(key.tfhe(), view(bytes));
+          },
+          "data"_a)
       .def("decrypt_shrunk", &decrypt_shrunk, "data"_a, "period"_a, "bound"_a)
       .def("decrypt", &decrypt, "data"_a, "level"_a, "period"_a)
       .def("make_keys", &make_keys, "specs"_a, "progress"_a = py::none());

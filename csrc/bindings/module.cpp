@@ -18,12 +18,13 @@ std::function<void(size_t)> reporter(const py::object& callback) {
 }  // namespace fheformer::bindings
 
 PYBIND11_MODULE(_native, module) {
-  module.doc() = "The runtime: RNS-CKKS, and BFV for look-up tables.";
+  module.doc() = "The runtime: RNS-CKKS, BFV for look-up tables, and TFHE.";
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);
   fheformer::bindings::bind_evaluation(module);
   fheformer::bindings::bind_offline_product(module);
   fheformer::bindings::bind_tables(module);
+  fheformer::bindings::bind_integers(module);
   fheformer::bindings::bind_series(module);
 }

@@ -1,10 +1,12 @@
 // Parameters, contexts and the sizes that follow from them.
 #include <algorithm>
+#include <cmath>
 
 #include "bindings/bindings.hpp"
 #include "ckks/bootstrap.hpp"
 #include "ckks/compression.hpp"
 #include "ckks/eval_mod.hpp"
+#include "ckks/label.hpp"
 
 namespace fheformer::bindings {
 namespace {
@@ -50,6 +52,7 @@ void bind_parameters(py::module_& module) {
   module.attr("EVAL_MOD_DEGREE") = kEvalModDegree;
   module.attr("MESSAGE_RATIO") = kMessageRatio;
   module.attr("BOOTSTRAP_BOUNDS") = std::pair(kMinBound, kMaxBound);
+  module.attr("MOST_LABELS") = tfhe::kMostLabels;
   module.def("available_kernels", [] {
     std::vector<std::string> names;
     for (const KernelSet* set : available_kernels()) names.emplace_back(set->name);
@@ -74,6 +77,21 @@ void bind_parameters(py::module_& module) {
       .def_property_readonly("high", &Parameters::high)
       .def_property_readonly("special", &Parameters::special)
       .def("scale", &Parameters::scale, "level"_a)
+      .def_property_readonly("label_bytes", &label_size)
+      .def_property_readonly(
+          "tfhe_degree",
+          [](const Parameters& parameters) { return tfhe_parameters(parameters).degree(); })
+      .def_property_readonly(
+          "selection_noise",
+          [](const Parameters& parameters) {
+            return std::sqrt(tfhe_parameters(parameters).product_variance(tfhe::kFine));
+          })
+      .def(
+          "decision_noise",
+          [](const Parameters& parameters, size_t labels) {
+            return tfhe::decision_noise(tfhe_parameters(parameters), labels);
+          },
+          "labels"_a)
       .def("switch_shape", &switch_shape, "low"_a, "high"_a)
       .def("ciphertext_bytes", &ciphertext_size, "primes"_a, "seeded"_a)
       .def(
@@ -94,6 +112,11 @@ void bind_parameters(py::module_& module) {
           [](const Parameters& parameters, const KeySpec& spec) {
             const auto [id, basis] = from_spec(spec);
             if (is_tables_key(id, basis)) return (bfv::Parameters::key_limbs() + 1) / 2;
+            // Stored words are kept beside the spectra of their bodies and masks.
+            if (is_tfhe_key(id, basis))
+              return key_size(parameters, id, basis) / tfhe::kStoredBytes *
+                         (tfhe::kStoredBytes + 16) / (8 * parameters.degree()) +
+                     1;
             const Gadget gadget = key_gadget(parameters, id, basis);
             return gadget.digits.size() * gadget.primes().size();
           },

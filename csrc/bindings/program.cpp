@@ -49,6 +49,30 @@ BootstrapKind bootstrap_kind(const py::dict& attrs) {
           attrs.attr("get")("sparse_rotations", false).cast<bool>()};
 }
 
+std::optional<EmbeddingTable> embedding_table(const py::dict& attrs,
+                                              std::vector<py::object>& arrays) {
+  if (!attrs.contains("words")) return std::nullopt;
+  const auto held = [&](const Array<float>& array) {
+    arrays.push_back(array);
+    return std::span(array.data(), static_cast<size_t>(array.size()));
+  };
+  const auto offsets = attrs["offsets"].cast<Array<float>>();
+  if (offsets.ndim() != 3) throw std::invalid_argument("the offsets have three axes");
+  const Array<float> words = matrix<float>(attrs["words"]),
+                     vectors = matrix<float>(attrs["vectors"]);
+  if (words.shape(1) != offsets.shape(2) || vectors.shape(1) != offsets.shape(2))
+    throw std::invalid_argument("the embeddings differ in width");
+  return EmbeddingTable{held(words),
+                        held(offsets),
+                        held(vectors),
+                        static_cast<size_t>(offsets.shape(2)),
+                        static_cast<size_t>(offsets.shape(0)),
+                        static_cast<size_t>(offsets.shape(1)),
+                        attrs["epsilon"].cast<std::optional<double>>(),
+                        attrs["rows"].cast<size_t>(),
+                        attrs["firsts"].cast<std::vector<i64>>()};
+}
+
 Instruction read_instruction(const py::handle& source, std::vector<py::object>& arrays) {
   Instruction result{{},
                      source.attr("inputs").cast<std::vector<size_t>>(),
@@ -102,9 +126,15 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
         op::LookUp{bootstrap_kind(attrs), {entries.data(), static_cast<size_t>(entries.size())}};
   } else if (name == "expand") {
     result.operation =
-        op::Expand{bootstrap_kind(attrs), attrs["bounds"].cast<std::vector<double>>()};
+        op::Expand{bootstrap_kind(attrs), attrs["bounds"].cast<std::vector<double>>(),
+                   embedding_table(attrs, arrays)};
   } else if (name == "shrink") {
     result.operation = op::Shrink{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()}};
+  } else if (name == "decide") {
+    result.operation = op::Decide{{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()},
+                                   attrs["places"].cast<std::vector<size_t>>(),
+                                   attrs["threshold"].cast<std::optional<double>>(),
+                                   attrs["health_limit"].cast<double>()}};
   } else {
     throw std::invalid_argument("unknown operation '" + name + "'");
   }
@@ -164,6 +194,8 @@ void bind_program(py::module_& module) {
 
   py::class_<OwnedProgram>(module, "Program")
       .def(py::init(&make_program), "parameters"_a, "input_levels"_a, "instructions"_a, "outputs"_a)
+      .def_property_readonly(
+          "selector_bytes", [](const OwnedProgram& owned) { return owned.program.selector_size(); })
       .def("key_specs", [](const OwnedProgram& owned) {
         std::vector<KeySpec> specs;
         for (const auto& [id, basis] : owned.program.key_plan())

@@ -87,11 +87,12 @@ size_t OutputShape::bytes(const Parameters& parameters) const {
   return (body + mask) * residue_bytes(parameters);
 }
 
-Ciphertext shrink(const Evaluator& evaluator, const Ciphertext& x, const OutputShape& shape) {
+Ciphertext shrink(const Evaluator& evaluator, const Ciphertext& x, const OutputShape& shape,
+                  const Slots& weights) {
   const Parameters& parameters = evaluator.parameters();
   const double dropped = parameters.top_value({2, 0}) * parameters.top_value({3, 0});
-  Ciphertext scaled =
-      evaluator.evaluate({.weighted = {{&x, {1}}}}, at_level(0), shape.scale(parameters) * dropped);
+  Ciphertext scaled = evaluator.evaluate({.weighted = {{&x, weights}}}, at_level(0),
+                                         shape.scale(parameters) * dropped);
   evaluator.rescale(scaled);
   return evaluator.switch_with(kToResponseKey, scaled, kLowest);
 }

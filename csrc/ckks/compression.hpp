@@ -38,8 +38,9 @@ struct OutputShape {
   size_t bytes(const Parameters& parameters) const;
 };
 
-// From level 0 to the lowest prime and the response secret.
-Ciphertext shrink(const Evaluator& evaluator, const Ciphertext& x, const OutputShape& shape);
+// From level 0 to the lowest prime and the response secret, times one period of weights.
+Ciphertext shrink(const Evaluator& evaluator, const Ciphertext& x, const OutputShape& shape,
+                  const Slots& weights = {1});
 void write_shrunk(const Context& context, const Ciphertext& x, const OutputShape& shape, Bytes out);
 // The coefficients that were left out are zero.
 Ciphertext read_shrunk(const Context& context, const OutputShape& shape, ConstBytes in);

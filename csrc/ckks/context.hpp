@@ -7,6 +7,7 @@
 #include "ckks/encoder.hpp"
 #include "ckks/parameters.hpp"
 #include "rlwe/key_switch.hpp"
+#include "tfhe/context.hpp"
 
 namespace fheformer {
 
@@ -15,13 +16,19 @@ inline bfv::Parameters table_parameters(const Parameters& parameters) {
   return {parameters.log_degree() - 1, parameters.insecure()};
 }
 
+inline tfhe::Parameters tfhe_parameters(const Parameters& parameters) {
+  return tfhe::Parameters(parameters.insecure());
+}
+
 class Context {
  public:
   Context(Parameters chosen, const KernelSet& kernels, size_t threads)
       : parameters(std::move(chosen)),
         ring(parameters.degree(), parameters.all_primes(), kernels, threads),
-        encoder(parameters.slots()) {}
+        encoder(parameters.slots()),
+        tfhe_(tfhe_parameters(parameters), kernels, ring.shared_threads()) {}
 
+  const tfhe::Context& tfhe() const { return tfhe_; }
   // Built on first use.
   const bfv::Context& tables() const {
     const std::scoped_lock lock(building_);
@@ -34,6 +41,7 @@ class Context {
   Encoder encoder;
 
  private:
+  tfhe::Context tfhe_;
   mutable std::mutex building_;
   mutable std::optional<bfv::Context> tables_;
 };

@@ -37,6 +37,7 @@ Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
     case KeyKind::kToResponse:
     case KeyKind::kToTables:
     case KeyKind::kFromTables:
+    case KeyKind::kFromTfhe:
       valid = id.galois == 1 && id.specials == 1 && basis == Basis{1, 0};
       break;
     case KeyKind::kFromSparse:
@@ -68,6 +69,11 @@ void EvaluationKeys::insert(KeyId id, Basis basis, SwitchingKey key) {
 void EvaluationKeys::insert(bfv::Keys tables) {
   tables_ = std::move(tables);
   insert(kTablesKey, {1, 0}, {});
+}
+
+void EvaluationKeys::insert(KeyId id, std::vector<std::uint8_t> tfhe) {
+  tfhe_[id] = std::move(tfhe);
+  insert(id, {1, 0}, {});
 }
 
 const bfv::Keys& EvaluationKeys::tables() const {

@@ -17,7 +17,10 @@ enum class KeyKind : std::uint8_t {
   kToResponse,  // the only key under the response secret: q0 and one special prime
   kToTables,    // to and from the look-up tables' secret, on the same two primes
   kFromTables,
-  kTables,  // no key of this ring, but all of bfv/keys.hpp
+  kTables,     // no key of this ring, but all of bfv/keys.hpp
+  kFromTfhe,   // on the same two primes
+  kTfheTrace,  // no keys of this ring either, but those of tfhe/packing.hpp and tfhe/decision.hpp
+  kTfheDecision,
 };
 
 struct KeyId {
@@ -41,7 +44,13 @@ inline constexpr KeyId kToResponseKey{KeyKind::kToResponse, 1, 1};
 inline constexpr KeyId kToTablesKey{KeyKind::kToTables, 1, 1};
 inline constexpr KeyId kFromTablesKey{KeyKind::kFromTables, 1, 1};
 inline constexpr KeyId kTablesKey{KeyKind::kTables, 1, 1};
+inline constexpr KeyId kFromTfheKey{KeyKind::kFromTfhe, 1, 1};
+inline constexpr KeyId kTfheTraceKey{KeyKind::kTfheTrace, 1, 1};
+inline constexpr KeyId kTfheDecisionKey{KeyKind::kTfheDecision, 1, 1};
 
+inline bool is_tfhe_key(KeyId id, Basis basis) {
+  return (id == kTfheTraceKey || id == kTfheDecisionKey) && basis == Basis{1, 0};
+}
 inline bool is_tables_key(KeyId id, Basis basis) {
   return id == kTablesKey && basis == Basis{1, 0};
 }
@@ -67,10 +76,13 @@ class EvaluationKeys {
   const std::map<KeyId, Entry>& entries() const { return entries_; }
   void insert(KeyId id, Basis basis, SwitchingKey key);
   void insert(bfv::Keys tables);
+  // TFHE's keys stay as a file has them, until an executor needs them.
+  void insert(KeyId id, std::vector<std::uint8_t> tfhe);
   bool covers(const KeyPlan& plan) const;
   // Throws if the key is missing or too short.
   const SwitchingKey& find(KeyId id, Basis basis) const;
   const bfv::Keys& tables() const;
+  ConstBytes tfhe(KeyId id) const { return tfhe_.at(id); }
 
  private:
   bool has(KeyId id, Basis basis) const;
@@ -78,6 +90,7 @@ class EvaluationKeys {
   Parameters parameters_;
   std::map<KeyId, Entry> entries_;
   std::optional<bfv::Keys> tables_;
+  std::map<KeyId, std::vector<std::uint8_t>> tfhe_;
 };
 
 }  // namespace fheformer

@@ -5,6 +5,7 @@
 
 #include "ring/primes.hpp"
 #include "ring/random.hpp"
+#include "tfhe/decision.hpp"
 
 namespace fheformer {
 namespace {
@@ -28,6 +29,18 @@ struct TableSecrets {
   Secret own, spread;
 };
 
+// Of a secret from a subring. It is only ever a key's message here, so no limit applies to it.
+Poly spread_residues(const Ring& ring, const tfhe::Bits& bits, const Primes& primes) {
+  std::vector<i64> spread(ring.degree());
+  for (size_t k = 0; k < bits.values().size(); ++k)
+    spread[k * (ring.degree() / bits.values().size())] = bits.values()[k];
+  const tfhe::Bits wiped(std::move(spread));
+  Poly residues = ring.allocate(primes);
+  for (const size_t prime : primes)
+    ring.to_residues(residues[prime], wiped.values().data(), ring.degree(), 1, prime);
+  return residues;
+}
+
 }  // namespace
 
 SecretKey::SecretKey(const Context& context)
@@ -36,15 +49,23 @@ SecretKey::SecretKey(const Context& context)
                                context.parameters.insecure())),
       response_(Secret::generate_in_subring(context.ring, response_degree(context.parameters),
                                             response_primes(context.parameters),
-                                            context.parameters.insecure())) {}
+                                            context.parameters.insecure())),
+      tfhe_(std::in_place, context.tfhe()) {}
 
 SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients,
-                     std::vector<i64> response_coefficients)
+                     std::vector<i64> response_coefficients, std::vector<i64> tfhe_bits)
     : context_(&context),
       secret_(context.ring, SecretKind::kDense, std::move(coefficients),
               every_prime(context.parameters), context.parameters.insecure()),
       response_(context.ring, SecretKind::kDense, std::move(response_coefficients),
-                response_primes(context.parameters), context.parameters.insecure()) {}
+                response_primes(context.parameters), context.parameters.insecure()) {
+  if (!tfhe_bits.empty()) tfhe_.emplace(context.tfhe(), tfhe::Bits(std::move(tfhe_bits)));
+}
+
+const tfhe::Secret& SecretKey::tfhe() const {
+  if (!tfhe_) throw std::invalid_argument("the secret key has no part for TFHE");
+  return *tfhe_;
+}
 
 Ciphertext SecretKey::encrypt(const Slots& values, size_t level) const {
   const Parameters& parameters = context_->parameters;
@@ -125,6 +146,21 @@ Slots SecretKey::decrypt(const Ciphertext& ciphertext, size_t period) const {
   return context_->encoder.decode(coefficients);
 }
 
+std::vector<std::uint8_t> SecretKey::make_tfhe_key(KeyId id) const {
+  std::vector<std::uint8_t> bytes(key_size(context_->parameters, id, kLowest));
+  Bytes out(bytes);
+  if (id == kTfheTraceKey) {
+    tfhe::TraceKey::write(out, tfhe());
+    return bytes;
+  }
+  std::vector<i64> response(response_degree(context_->parameters));
+  for (size_t k = 0; k < response.size(); ++k)
+    response[k] = response_coefficients()[k * (context_->ring.degree() / response.size())];
+  tfhe::Decider::write_keys(out, tfhe(), response);
+  wipe(response.data(), response.size() * sizeof(i64));
+  return bytes;
+}
+
 EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
                                     const std::function<void(size_t)>& progress) const {
   const Parameters& parameters = context_->parameters;
@@ -155,6 +191,9 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
         return make_switching_key(ring, secret_.residues(), tables().spread, gadget);
       case KeyKind::kFromTables:
         return make_switching_key(ring, tables().spread.residues(), secret_, gadget);
+      case KeyKind::kFromTfhe:
+        return make_switching_key(ring, spread_residues(ring, tfhe().bits(), gadget.primes()),
+                                  secret_, gadget);
       default:
         return make_switching_key(ring, secret_.residues(), moved_back(), gadget);
     }
@@ -163,6 +202,8 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
   for (const auto& [id, basis] : plan) {
     if (is_tables_key(id, basis)) {
       keys.insert(bfv::Keys(tables().samples, tables().own));
+    } else if (is_tfhe_key(id, basis)) {
+      keys.insert(id, make_tfhe_key(id));
     } else {
       keys.insert(id, basis, make(id, key_gadget(parameters, id, basis)));
     }

@@ -4,18 +4,22 @@
 #include <functional>
 
 #include "ckks/compression.hpp"
+#include "tfhe/secret.hpp"
 
 namespace fheformer {
 
 class SecretKey {
  public:
   explicit SecretKey(const Context& context);
+  // A stored key may have no bits for TFHE, and then serves only models that need none.
   SecretKey(const Context& context, std::vector<i64> coefficients,
-            std::vector<i64> response_coefficients);
+            std::vector<i64> response_coefficients, std::vector<i64> tfhe_bits = {});
 
   const Context& context() const { return *context_; }
   const std::vector<i64>& coefficients() const { return secret_.coefficients(); }
   const std::vector<i64>& response_coefficients() const { return response_.coefficients(); }
+  bool has_tfhe() const { return tfhe_.has_value(); }
+  const tfhe::Secret& tfhe() const;
 
   // `values` is one period of the slots.
   Ciphertext encrypt(const Slots& values, size_t level) const;
@@ -31,11 +35,13 @@ class SecretKey {
 
  private:
   Ciphertext encrypt(const Plaintext& plain, Basis basis, double scale) const;
+  std::vector<std::uint8_t> make_tfhe_key(KeyId id) const;
   // In coefficients.
   Poly phase(const Secret& secret, const Ciphertext& ciphertext, const Primes& primes) const;
 
   const Context* context_;
   Secret secret_, response_;
+  std::optional<tfhe::Secret> tfhe_;
 };
 
 }  // namespace fheformer

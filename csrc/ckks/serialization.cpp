@@ -3,16 +3,26 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "ckks/compression.hpp"
+#include "tfhe/decision.hpp"
+
 namespace fheformer {
 
 size_t key_size(const Parameters& parameters, KeyId id, Basis basis) {
   if (is_tables_key(id, basis)) return table_parameters(parameters).key_bytes();
+  if (is_tfhe_key(id, basis)) {
+    const tfhe::Parameters small = tfhe_parameters(parameters);
+    return id == kTfheTraceKey ? tfhe::TraceKey::size(small)
+                               : tfhe::Decider::key_size(small, response_degree(parameters));
+  }
   return key_size(key_gadget(parameters, id, basis), parameters.all_primes(), parameters.degree());
 }
 
 void write_key(const Context& context, const EvaluationKeys& keys, KeyId id, Bytes out) {
   if (id == kTablesKey) {
     keys.tables().write(context.tables(), out);
+  } else if (is_tfhe_key(id, kLowest)) {
+    std::ranges::copy(keys.tfhe(id), out.begin());
   } else {
     write_key(context.ring, keys.entries().at(id).key, out);
   }
@@ -24,6 +34,8 @@ void read_key(const Context& context, KeyId id, Basis basis, ConstBytes in, Eval
   require_size(in, key_size(context.parameters, id, basis));
   if (is_tables_key(id, basis)) {
     keys.insert(bfv::Keys(context.tables(), in));
+  } else if (is_tfhe_key(id, basis)) {
+    keys.insert(id, {in.begin(), in.end()});
   } else {
     keys.insert(id, basis, read_key(context.ring, key_gadget(context.parameters, id, basis), in));
   }

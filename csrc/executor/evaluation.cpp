@@ -27,6 +27,11 @@ Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size
       carried_(std::move(carried)),
       evaluator_(*context_, *executor.keys_),
       done_(start) {
+  if (program_->selector_size() != 0) {
+    if (!request_.empty()) selectors_ = request_.back();
+    require_size(selectors_, program_->selector_size());
+    request_.pop_back();
+  }
   const size_t all = program_->input_levels().size(), period = program_->packet_period();
   const size_t inputs = all - std::min(all, carried_.size());
   if (period != 0) inputs_per_blob_ = inputs_per_packet(context_->parameters, period);
@@ -63,7 +68,8 @@ void Evaluation::step() {
     if (is_input(id) && !sent.contains(id)) sent.emplace(id, read_input(id));
     inputs.push_back(is_input(id) ? &sent.at(id) : &held(id));
   }
-  std::vector<Ciphertext> outputs = executor_->execute(evaluator_, instruction, std::move(inputs));
+  std::vector<Ciphertext> outputs =
+      executor_->execute(evaluator_, instruction, std::move(inputs), selectors_);
   for (size_t i = 0; i < outputs.size(); ++i)
     registers_[instruction.outputs[i]] = std::move(outputs[i]);
   for (const auto* ids : {&instruction.inputs, &instruction.outputs}) {
@@ -123,7 +129,9 @@ Ciphertext Evaluation::read_saved(size_t id, ConstBytes in) const {
 }
 
 size_t Evaluation::output_size(size_t index) const {
-  const auto& shape = program_->registers()[program_->outputs().at(index)].shape;
+  const Register& output = program_->registers()[program_->outputs().at(index)];
+  if (output.is_label) return label_size(context_->parameters);
+  const auto& shape = output.shape;
   return shape ? shape->bytes(context_->parameters)
                : ciphertext_size(context_->parameters, kResponsePrimes, false);
 }
@@ -134,6 +142,8 @@ void Evaluation::write_output(size_t index, Bytes out) const {
   const size_t id = program_->outputs()[index];
   if (const auto& shape = program_->registers()[id].shape) {
     write_shrunk(*context_, held(id), *shape, out);
+  } else if (program_->registers()[id].is_label) {
+    write_label(*context_, held(id), out);
   } else if (is_input(id)) {
     write_ciphertext(*context_, read_input(id), kResponsePrimes, out);
   } else {

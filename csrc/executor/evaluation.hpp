@@ -53,6 +53,7 @@ class Evaluation {
   const Context* context_;
   const Program* program_;
   std::vector<ConstBytes> request_, carried_;
+  ConstBytes selectors_;
   size_t inputs_per_blob_ = 1;
   Evaluator evaluator_;
   size_t done_;

@@ -22,6 +22,7 @@ struct Executor::Step {
   Shared& shared;
   const Instruction& instruction;
   std::vector<const Ciphertext*> inputs;
+  ConstBytes selectors;
 
   Outputs operator()(const op::Add& /*add*/) const {
     return only(evaluator.add(*inputs[0], *inputs[1]));
@@ -99,12 +100,30 @@ struct Executor::Step {
   }
 
   Outputs operator()(const op::Expand& expand) const {
-    return bootstrapper(expand.kind)
-        .expand(evaluator, *inputs[0], expand.bounds, instruction.level);
+    const auto raised = [&](const Ciphertext& packet) {
+      return bootstrapper(expand.kind).expand(evaluator, packet, expand.bounds, instruction.level);
+    };
+    if (!expand.embeddings) return raised(*inputs[0]);
+    ConstBytes bytes = keys.tfhe(kTfheTraceKey);
+    const tfhe::TraceKey& trace =
+        shared.trace ? *shared.trace : shared.trace.emplace(evaluator.context().tfhe(), bytes);
+    Ciphertext rows = look_up_embeddings(evaluator, trace, *expand.embeddings, expand.kind.period,
+                                         expand.bounds, selectors);
+    rows.scale = inputs[0]->scale;
+    return raised(evaluator.add(*inputs[0], rows));
   }
 
   Outputs operator()(const op::Shrink& step) const {
     return only(shrink(evaluator, *inputs[0], step.shape));
+  }
+
+  Outputs operator()(const op::Decide& decide) const {
+    const tfhe::Decider& decider =
+        shared.decider ? *shared.decider
+                       : shared.decider.emplace(evaluator.context().tfhe(),
+                                                response_degree(evaluator.parameters()),
+                                                keys.tfhe(kTfheDecisionKey));
+    return only(label(evaluator, decider, inputs, decide.labelling));
   }
 
  private:
@@ -133,8 +152,8 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
 }
 
 Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,
-                          std::vector<const Ciphertext*> inputs) {
-  return std::visit(Step{evaluator, *keys_, *shared_, instruction, std::move(inputs)},
+                          std::vector<const Ciphertext*> inputs, ConstBytes selectors) {
+  return std::visit(Step{evaluator, *keys_, *shared_, instruction, std::move(inputs), selectors},
                     instruction.operation);
 }
 

@@ -24,12 +24,14 @@ class Executor {
   struct Shared {
     std::mutex running;
     std::map<BootstrapKind, Bootstrapper> bootstrappers;  // built on first use
-    std::optional<bfv::LookUp> tables;                    // likewise
+    std::optional<bfv::LookUp> tables;                    // likewise, as are the rest
+    std::optional<tfhe::TraceKey> trace;
+    std::optional<tfhe::Decider> decider;
   };
 
   // Call this while holding `running`.
   std::vector<Ciphertext> execute(const Evaluator& evaluator, const Instruction& instruction,
-                                  std::vector<const Ciphertext*> inputs);
+                                  std::vector<const Ciphertext*> inputs, ConstBytes selectors);
 
   const Context* context_;
   const Program* program_;

@@ -26,6 +26,7 @@ struct Check {
   std::vector<size_t>& levels;
   KeyPlan& plan;
   size_t packet_period;
+  size_t& selectors;  // in bytes
 
   void operator()(const op::Add& /*add*/) const {
     counts(2, 1);
@@ -120,6 +121,13 @@ struct Check {
                 inputs.back() == inputs[0] + inputs.size() - 1,
             "it reads a pair of inputs that no packet holds");
     refreshes(expand.kind, expand.bounds);
+    if (!expand.embeddings) return;
+    expand.embeddings->validate(packet_period, inputs.size());
+    const size_t size =
+        expand.embeddings->tokens * selector_size(parameters, expand.embeddings->entries());
+    require(selectors == 0 || selectors == size, "its table differs in size from an earlier one");
+    selectors = size;
+    for (const KeyId id : {kFromTfheKey, kTfheTraceKey}) need_key(plan, id, kLowest);
   }
 
   void operator()(const op::Shrink& shrink) const {
@@ -127,6 +135,14 @@ struct Check {
     require(instruction.level == 0 && input_level() == 0, "only level 0 can be shrunk");
     shrink.shape.validate(parameters);
     need_key(plan, kToResponseKey, kLowest);
+  }
+
+  void operator()(const op::Decide& decide) const {
+    counts(instruction.inputs.size(), 1);
+    require(instruction.level == 0, "only level 0 can be decided on");
+    reads_exactly(0);
+    decide.labelling.validate(parameters, instruction.inputs.size());
+    for (const KeyId id : {kToResponseKey, kTfheDecisionKey}) need_key(plan, id, kLowest);
   }
 
  private:
@@ -211,21 +227,25 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
               "it reads no register, or one that is not yet written");
       const bool expands = std::holds_alternative<op::Expand>(instruction.operation);
       const auto* shrink = std::get_if<op::Shrink>(&instruction.operation);
+      const bool decides = std::holds_alternative<op::Decide>(instruction.operation);
       for (const size_t input : instruction.inputs) {
         require(expands ? levels[input] == kPacked : in_chain(levels[input]),
                 "it reads a register in a form that it cannot take");
         registers_[input].last_use = index;
       }
-      std::visit(Check{parameters_, instruction, levels, key_plan_, packet_period()},
-                 instruction.operation);
+      std::visit(
+          Check{parameters_, instruction, levels, key_plan_, packet_period(), selector_size_},
+          instruction.operation);
       for (const size_t output : instruction.outputs) {
         require(output == levels.size(), "registers are not numbered in the order of writing");
         const bool is_guard = std::holds_alternative<op::Polynomial>(instruction.operation) &&
                               output != instruction.outputs[0];
         const size_t level = is_guard ? 0 : instruction.level;
-        levels.push_back(shrink != nullptr ? kShrunk : level);
-        registers_.push_back(shrink != nullptr ? Register{kLowest, index, index, shrink->shape}
-                                               : Register{at_level(level), index, index});
+        const bool is_final = shrink != nullptr || decides;
+        levels.push_back(is_final ? kShrunk : level);
+        registers_.push_back(
+            {is_final ? kLowest : at_level(level), index, index, std::nullopt, decides});
+        if (shrink != nullptr) registers_.back().shape = shrink->shape;
       }
     } catch (const std::invalid_argument& error) {
       throw std::invalid_argument("instruction " + std::to_string(index) + ": " + error.what());

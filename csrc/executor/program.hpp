@@ -10,6 +10,8 @@
 #include "ckks/chebyshev.hpp"
 #include "ckks/compression.hpp"
 #include "ckks/dense.hpp"
+#include "ckks/embedding.hpp"
+#include "ckks/label.hpp"
 
 namespace fheformer {
 
@@ -65,9 +67,13 @@ struct LookUp {
 struct Expand {
   BootstrapKind kind;
   std::vector<double> bounds;
+  std::optional<EmbeddingTable> embeddings = std::nullopt;  // added to what the packet holds
 };
 struct Shrink {
   OutputShape shape;
+};
+struct Decide {
+  Labelling labelling;
 };
 
 }  // namespace op
@@ -75,7 +81,7 @@ struct Shrink {
 struct Instruction {
   std::variant<op::Add, op::AddPlain, op::Rotate, op::Join, op::TwicePart, op::Lower, op::Multiply,
                op::Transform, op::Dense, op::Polynomial, op::Bootstrap, op::LookUp, op::Expand,
-               op::Shrink>
+               op::Shrink, op::Decide>
       operation;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
@@ -87,6 +93,7 @@ struct Register {
   // Indices of instructions. An output of the program is last used one past the end.
   size_t writer = 0, last_use = 0;
   std::optional<OutputShape> shape = std::nullopt;  // set if it is shrunk
+  bool is_label = false;
 };
 
 class Program {
@@ -106,6 +113,8 @@ class Program {
   size_t packet_period() const;
   // The first so many inputs are in the packets. Any others come from an earlier program.
   size_t packed_inputs() const { return packed_inputs_; }
+  // Of the last part of a request, if the server looks the embeddings up. Otherwise 0.
+  size_t selector_size() const { return selector_size_; }
 
  private:
   Parameters parameters_;
@@ -114,7 +123,7 @@ class Program {
   std::vector<size_t> outputs_;
   std::vector<Register> registers_;
   KeyPlan key_plan_;
-  size_t packed_inputs_ = 0;
+  size_t packed_inputs_ = 0, selector_size_ = 0;
 };
 
 }  // namespace fheformer

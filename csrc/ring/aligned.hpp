@@ -4,6 +4,8 @@
 
 #include <cstdlib>
 #include <memory>
+#include <new>
+#include <vector>
 
 #include "simd/modulus.hpp"
 
@@ -25,5 +27,23 @@ class AlignedWords {
   std::unique_ptr<u64, Free> words_;
   size_t size_ = 0;
 };
+
+template <class T>
+struct LineAllocator {
+  using value_type = T;
+  static constexpr std::align_val_t kLine{64};
+
+  LineAllocator() = default;
+  template <class Other>
+  LineAllocator(const LineAllocator<Other>& /*other*/) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(::operator new(count * sizeof(T), kLine)); }
+  void deallocate(T* values, size_t /*count*/) { ::operator delete(values, kLine); }
+  friend bool operator==(LineAllocator, LineAllocator) { return true; }
+};
+
+// For short runs that are copied about.
+template <class T>
+using LineVector = std::vector<T, LineAllocator<T>>;
 
 }  // namespace fheformer

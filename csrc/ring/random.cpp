@@ -67,6 +67,12 @@ u64 SecretRandom::word() {
 
 Seed SecretRandom::seed() { return std::bit_cast<Seed>(std::array{word(), word()}); }
 
+std::vector<i64> SecretRandom::binary(size_t size) {
+  std::vector<i64> values(size);
+  for (i64& value : values) value = static_cast<i64>(word() & 1);
+  return values;
+}
+
 std::vector<i64> SecretRandom::ternary(size_t size) {
   std::vector<i64> values(size);
   for (i64& value : values) value = static_cast<i64>(below(3)) - 1;
@@ -92,6 +98,11 @@ std::vector<i64> SecretRandom::noise(size_t size) {
     value = count_ones(coins & kCoins) - count_ones((coins >> 32) & kCoins);
   }
   return values;
+}
+
+i64 SecretRandom::wide_noise(int bits) {
+  const u64 halves = word() >> (62 - bits);
+  return static_cast<i64>((halves + 1) / 2) - (i64{1} << bits);
 }
 
 void wipe(void* data, size_t bytes) {

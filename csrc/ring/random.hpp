@@ -24,13 +24,16 @@ class SecretRandom {
   u64 word();
   Seed seed();
 
-  // Uniform on {-1, 0, 1}.
+  // Uniform on {0, 1}, and on {-1, 0, 1}.
+  std::vector<i64> binary(size_t size);
   std::vector<i64> ternary(size_t size);
   // Exactly `weight` entries of +-1.
   std::vector<i64> sparse_ternary(size_t size, size_t weight);
   // The centred binomial of 21 coin pairs: a standard deviation of 3.24.
   std::vector<i64> noise(size_t size);
   static constexpr u64 kNoiseBound = 21;
+  // Uniform on [-2^bits, 2^bits], with the two ends half as likely as the rest.
+  i64 wide_noise(int bits);
 
  private:
   // Uniform below `bound`, to within bound / 2^64.

@@ -83,14 +83,14 @@ void aes_block(const AesKey& key, const u64* in, u64* out) {
 }
 
 bool counter_mode_portable(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                           const Modulus& q, Upcoming /*upcoming*/) {
+                           WordRange range, Upcoming /*upcoming*/) {
   bool excess = false;
   for (size_t x = 0; x < n; x += 2) {
     const u64 block[2] = {counter + x / 2, stream};
     aes_block(key, block, out + x);
     for (size_t half = x; half < x + 2; ++half) {
-      out[half] &= (u64{1} << q.bits) - 1;
-      excess |= out[half] >= q.value;
+      out[half] &= range.mask;
+      excess |= out[half] > range.largest;
     }
   }
   return excess;

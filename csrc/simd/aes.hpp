@@ -25,19 +25,27 @@ struct Upcoming {
   const u64 *first = nullptr, *second = nullptr;
 };
 
+// The residues of a prime, or every word.
+struct WordRange {
+  WordRange() = default;
+  WordRange(const Modulus& q) : mask((u64{1} << q.bits) - 1), largest(q.value - 1) {}
+
+  u64 mask = ~u64{0}, largest = ~u64{0};
+};
+
 // Fills n words (a multiple of 32) from the blocks (counter, stream), (counter + 1, stream), ...
-// and cuts each to q's bit length. Returns whether any of them is q or more.
+// and cuts each to the range's bit length. For a prime, returns whether any is past its residues.
 using CounterMode = bool (*)(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                             const Modulus& q, Upcoming upcoming);
+                             WordRange range, Upcoming upcoming);
 
 bool counter_mode_portable(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                           const Modulus& q, Upcoming upcoming);
+                           WordRange range, Upcoming upcoming);
 bool counter_mode_aesni(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                        const Modulus& q, Upcoming upcoming);
+                        WordRange range, Upcoming upcoming);
 bool counter_mode_vaes(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                       const Modulus& q, Upcoming upcoming);
+                       WordRange range, Upcoming upcoming);
 bool counter_mode_arm(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                      const Modulus& q, Upcoming upcoming);
+                      WordRange range, Upcoming upcoming);
 
 // The versions that this CPU can run, fastest first.
 std::vector<CounterMode> available_counter_modes();

@@ -17,8 +17,8 @@ struct OneBlock {
 }  // namespace
 
 bool counter_mode_arm(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
-                      const Modulus& q, Upcoming upcoming) {
-  return simd::counter_mode<OneBlock>(out, n, key, counter, stream, q, upcoming);
+                      WordRange range, Upcoming upcoming) {
+  return simd::counter_mode<OneBlock>(out, n, key, counter, stream, range, upcoming);
 }
 
 }  // namespace fheformer

@@ -6,13 +6,13 @@
 namespace fheformer::simd {
 
 template <class Rounds>
-bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream, const Modulus& q,
+bool counter_mode(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream, WordRange range,
                   Upcoming upcoming) {
   using Vec = typename Rounds::Vec;
   constexpr size_t kWords = sizeof(Vec) / sizeof(u64);
   constexpr size_t kInFlight = 8;  // covers the latency of a round
-  const auto mask = static_cast<long long>((u64{1} << q.bits) - 1);
-  const auto largest = static_cast<long long>(q.value - 1);
+  const auto mask = static_cast<long long>(range.mask);
+  const auto largest = static_cast<long long>(range.largest);
 
   Vec next{}, step{}, signs{};
   for (size_t word = 0; word < kWords; word += 2) {

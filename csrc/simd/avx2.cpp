@@ -1,6 +1,7 @@
 // The kernel set for AVX2 with FMA: four doubles to a vector.
 #include <immintrin.h>
 
+#include "simd/fft_kernel.hpp"
 #include "simd/fma_lanes.hpp"
 
 namespace fheformer {
@@ -31,7 +32,7 @@ struct Avx2Word {
   }
 };
 
-constexpr KernelSet kAvx2 = simd::make_fma_kernel_set<Avx2Word>("avx2");
+constexpr KernelSet kAvx2 = simd::with_torus<Avx2Word>(simd::make_fma_kernel_set<Avx2Word>("avx2"));
 
 }  // namespace
 

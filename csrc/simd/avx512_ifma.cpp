@@ -1,6 +1,7 @@
 // The kernel set for AVX-512 IFMA (Ice Lake, Zen 4 and later).
 #include <immintrin.h>
 
+#include "simd/fft_kernel.hpp"
 #include "simd/ifma_lanes.hpp"
 
 namespace fheformer {
@@ -20,7 +21,26 @@ struct HardwareIfma {
   }
 };
 
-constexpr KernelSet kIfma = simd::make_ifma_kernel_set<HardwareIfma>("avx512-ifma");
+struct Avx512Reals {
+  using Vec = __m512d;
+  using Bits = U64x8;
+  static constexpr size_t kWidth = 8;
+
+  static Vec fused(Vec a, Vec b, Vec sum) { return _mm512_fmadd_pd(a, b, sum); }
+  static Vec less_product(Vec sum, Vec a, Vec b) { return _mm512_fnmadd_pd(a, b, sum); }
+  static Vec nearest(Vec x) {
+    return _mm512_maskz_roundscale_pd(0xff, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  }
+  static void transpose(Vec* x) {
+    Bits square[kWidth];
+    for (size_t row = 0; row < kWidth; ++row) square[row] = Bits(x[row]);
+    simd::IfmaWord<HardwareIfma>::transpose(square);
+    for (size_t row = 0; row < kWidth; ++row) x[row] = Vec(square[row]);
+  }
+};
+
+constexpr KernelSet kIfma =
+    simd::with_torus<Avx512Reals>(simd::make_ifma_kernel_set<HardwareIfma>("avx512-ifma"));
 
 }  // namespace
 

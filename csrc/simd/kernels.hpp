@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "simd/modulus.hpp"
+#include "simd/torus_kernels.hpp"
 
 namespace fheformer {
 
@@ -90,6 +90,8 @@ struct KernelSet {
   // round(sum of weights[i] * vectors[i][x]), with vectors and result in operand form.
   void (*rounded_sum)(u64* out, const u64* const* vectors, const double* weights, size_t count,
                       size_t n);
+
+  TorusKernels torus = {};
 };
 
 const KernelSet& portable_kernels();

@@ -1,6 +1,7 @@
 // The kernel set for 64-bit Arm (Apple, Graviton): two doubles to a vector.
 #include <arm_neon.h>
 
+#include "simd/fft_kernel.hpp"
 #include "simd/fma_lanes.hpp"
 
 namespace fheformer {
@@ -25,7 +26,7 @@ struct NeonWord {
   }
 };
 
-constexpr KernelSet kNeon = simd::make_fma_kernel_set<NeonWord>("neon");
+constexpr KernelSet kNeon = simd::with_torus<NeonWord>(simd::make_fma_kernel_set<NeonWord>("neon"));
 
 }  // namespace
 

@@ -1,4 +1,7 @@
 // The kernel set for any 64-bit CPU: one lane of ordinary integer arithmetic.
+#include <cmath>
+
+#include "simd/fft_kernel.hpp"
 #include "simd/integer_lanes.hpp"
 #include "simd/vector_kernel.hpp"
 
@@ -25,7 +28,19 @@ struct ScalarWord {
   static u64 lower(Sum sum) { return static_cast<u64>(sum); }
 };
 
-constexpr KernelSet kPortable = simd::make_kernel_set<simd::IntegerLanes<ScalarWord>>("portable");
+struct ScalarReal {
+  using Vec = double;
+  using Bits = u64;
+  static constexpr size_t kWidth = 1;
+
+  static Vec fused(Vec a, Vec b, Vec sum) { return std::fma(a, b, sum); }
+  static Vec less_product(Vec sum, Vec a, Vec b) { return std::fma(-a, b, sum); }
+  static Vec nearest(Vec x) { return std::rint(x); }
+  static void transpose(Vec* /*square*/) {}
+};
+
+constexpr KernelSet kPortable =
+    simd::with_torus<ScalarReal>(simd::make_kernel_set<simd::IntegerLanes<ScalarWord>>("portable"));
 
 }  // namespace
 

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from fheformer.bench.argmax import ARGMAXES, argmax
-from fheformer.bench.compiled_peers import lattigo, poulpy
+from fheformer.bench.compiled_peers import lattigo, poulpy, tfhe_rs
+from fheformer.bench.integers import INTEGERS
 from fheformer.bench.models import MODELS, Runs
 from fheformer.bench.offline import offline_product
 from fheformer.bench.openfhe_peer import check_python, openfhe
@@ -22,11 +23,13 @@ from fheformer.runtime.native import choose_kernel, choose_threads
 Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
-BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *MODELS, "threads", "backends")
+BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends")
+_GROUPS = {"argmax": ARGMAXES, "tfhe": INTEGERS}
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
     "poulpy": ("bootstrap",),
-    "openfhe": ("rotate", "multiply", "bootstrap", "lut"),
+    "tfhe-rs": ("pbs",),
+    "openfhe": ("rotate", "multiply", "pbs", "bootstrap", "lut"),
     "lattigo": ("rotate", "multiply", "bootstrap"),
 }
 
@@ -46,7 +49,7 @@ def bench(
     `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
     """
     names, peers = list(names or QUICK), list(PEERS if peers is None else peers)
-    names = list(dict.fromkeys(one for n in names for one in (ARGMAXES if n == "argmax" else [n])))
+    names = list(dict.fromkeys(one for n in names for one in _GROUPS.get(n, [n])))
     for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
         if unknown := [name for name in given if name not in known]:
             raise InputError(f"no {kind} {', '.join(unknown)}: choose from {', '.join(known)}")
@@ -61,7 +64,7 @@ def bench(
     rows: list[Row] = []
     with closing(Runs(None if models is None else user_path(models))) as runs:
         for name in names:
-            used = 1 if threads is None and name in (*QUICK, "lut") else most
+            used = 1 if threads is None and name in (*QUICK, "lut", *INTEGERS) else most
             row = {"name": name, "threads": used, "peer": None, "peer_seconds": None}
             with _noted(notes):
                 row.update(_ours(name, used, runs))
@@ -79,8 +82,8 @@ def _operation(name: str) -> str:
 def _ours(name: str, threads: int, runs: Runs) -> Row:
     if name in QUICK:
         return PRIMITIVES.get(name, offline_product)(threads)
-    if name in TABLES:
-        return TABLES[name](threads)
+    if name in TABLES or name in INTEGERS:
+        return {**TABLES, **INTEGERS}[name](threads)
     if name in ARGMAXES:
         return argmax(ARGMAXES[name], threads)
     return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)
@@ -102,6 +105,7 @@ def _time_peers(
     """Return the seconds by operation and peer, and R."""
     finders: dict[str, Callable[[], Peer]] = {
         "poulpy": poulpy,
+        "tfhe-rs": tfhe_rs,
         "openfhe": partial(openfhe, python),
         "lattigo": lattigo,
     }

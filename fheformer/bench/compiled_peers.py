@@ -1,4 +1,4 @@
-"""Building the timers of Poulpy and Lattigo in the user's cache, where their toolchains are."""
+"""Building the timers of compiled libraries in the user's cache, where their toolchains are."""
 
 from __future__ import annotations
 
@@ -28,6 +28,14 @@ def lattigo() -> Peer:
     folder = _build("Lattigo", ["go", "build", "-mod=mod", "-o", "timer"], {})
     # Without a limit, Go lets its heap grow to twice the keys.
     return Peer("Lattigo", [str(folder / "timer")], 17, {"GOMAXPROCS": "1", "GOMEMLIMIT": "16GiB"})
+
+
+def tfhe_rs() -> Peer:
+    if call(["cargo", "--version"]).returncode:
+        raise NotTimedError("TFHE-rs was not timed. It needs Rust's cargo")
+    command = ["cargo", "build", "--release", "--target-dir=target"]
+    folder = _build("TFHE-rs", command, {"RUSTFLAGS": "-C target-cpu=native"})
+    return Peer("TFHE-rs", [str(folder / "target/release/timer")], 0, {"RAYON_NUM_THREADS": "1"})
 
 
 def _build(name: str, command: list[str], environment: dict[str, str]) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 from fheformer import __version__
 from fheformer.backends import BACKENDS
 from fheformer.bench import BENCHMARKS, PEERS
+from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
@@ -235,6 +236,9 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
         add("--pooling", choices=POOLINGS, help="one embedding for each text, not one per token")
         add("--normalize", action="store_true", help="scale features to length 1")
         add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
+        add("--output-type", choices=OUTPUT_TYPES, help="label sends no scores (default: logits)")
+        add("--threshold", type=float, metavar="X", help="label a lone output by being over X")
+        add("--embeddings", choices=EMBEDDING_SIDES, help="who holds the table (default: client)")
     add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
     allowed = f"the error allowed in each output (default: {DEFAULT_TOLERANCE})"

@@ -36,8 +36,11 @@ def _answer(result: Report, side: str = "") -> str:
     if "answer" in result:
         answer, score, start, end = (result[side + key] for key in ANSWER_KEYS)
         return f"{answer!r}  score {score:.4f}, characters {start} to {end}"
-    values = _some([f"{value:.4f}" for value in np.ravel(result[side + "logits"])])
-    return f"[{values}]  {_some(np.ravel(result[side + 'label'] or []).tolist())}".rstrip()
+    label, logits = result[side + "label"], result[side + "logits"]
+    names = "" if label is None else _some(list(map(str, np.ravel(label))))
+    if logits is None:
+        return names
+    return f"[{_some([f'{value:.4f}' for value in np.ravel(logits)])}]  {names}".rstrip()
 
 
 def _threads(report: Report) -> str:
@@ -49,7 +52,7 @@ def _results(report: Report) -> Iterator[str]:
     for number, result in enumerate(report["results"], 1):
         logits, plain = result["logits"], result.get("reference_logits")
         yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
-        if logits is None:
+        if result["status"] != "ok":
             remedy = SPOILED_REMEDY if result.get("spoiled") else OUT_OF_RANGE_REMEDY
             yield f"  {ours:<11}out_of_range: {remedy}"
         else:
@@ -177,6 +180,9 @@ def _inspect(report: Report) -> Iterator[str]:
     traits = [report["task"], f"{report['max_length']} tokens"]
     traits += [f"{report.get('pooling')} pooling"] * bool(report.get("pooling"))
     traits += ["normalized"] * report.get("normalize", False)
+    traits += ["label only"] * (report.get("output_type") == "label")
+    traits += [f"threshold {report.get('threshold')}"] * (report.get("threshold") is not None)
+    traits += ["embeddings on the server"] * (report.get("embeddings") == "server")
     yield f"Model       {report['source']} ({', '.join(traits)})"
     yield from _plan(report)
     each = "an input" if report.get("batch_size", 1) == 1 else "a batch"
@@ -221,6 +227,8 @@ def _details(row: Report, side: str = "") -> str:
     if "levels_left" in row:
         levels = f"{row['levels_left']} levels of {row['scale_bits']} bits"
         return f"{row['worst_slot_bits']} bits in the worst slot, {levels}"
+    if "exact_results" in row:
+        return f"the median of {row['exact_results']} runs, all exact"
     if "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
         costs = [f"{name} {_duration(time)} and {_size(size)}" for (name, time), size in phases]

@@ -31,6 +31,7 @@ _MOST_HELD_OUT_PROMPTS = 1 << 11  # each with a logit for the whole vocabulary
 class Sample:
     hidden: np.ndarray  # [texts, tokens, width]
     mask: np.ndarray  # [texts, tokens]
+    entries: np.ndarray  # the same, for a server that looks the embeddings up
 
 
 @dataclass
@@ -70,7 +71,11 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
             )
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
     measured, held_out = [
-        Sample(embedder.embed(tokens).astype(np.float32), tokens.attention_mask)
+        Sample(
+            embedder.embed(tokens).astype(np.float32),
+            tokens.attention_mask,
+            embedder.entries(tokens),
+        )
         for tokens in (seen, unseen)
     ]
     if generates:

@@ -19,6 +19,7 @@ from fheformer.convert.checkpoint.description import text_rules
 from fheformer.convert.decoder import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
+from fheformer.convert.ends import Ends, embedding_table, with_decision, with_look_ups
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import Plan, schedule
@@ -56,6 +57,7 @@ def convert(
     batching: Batching | None = None,
     activation: str = "poly",
     fallbacks: Sequence[float] = (),
+    ends: Ends | None = None,
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets `tolerance`, or else one of the `fallbacks`.
 
@@ -65,10 +67,17 @@ def convert(
         raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
     if checkpoint.task == GENERATION and batching and not batching.allows(1):
         raise InputError("a decoder takes one prompt at a time: leave --batch-size out")
+    ends = ends or Ends()
+    ends.require_fit(
+        checkpoint.task, len(checkpoint.labels), batching or Batching(), not large_requests
+    )
+    if ends.decides or ends.looks_up:
+        batching = None
     methods = with_built_in(approximations, tables := activation == "lut")
     if max_length is None:
         max_length = checkpoint.default_length
     embedder, traced = trace(checkpoint, max_length, tables)
+    table = embedding_table(embedder) if ends.looks_up else None
     generates, packets = checkpoint.task == GENERATION, not large_requests
     graph = prepare(centre_stream(traced) if generates else traced)
     data = calibrate(checkpoint, embedder, texts)
@@ -103,6 +112,7 @@ def convert(
             if not errors:  # otherwise an earlier attempt has more to say
                 raise
             break
+        plan = plan if table is None else with_look_ups(plan, table)
         errors = _simulated_errors(plan, data)
         if tolerance is None or target.met(errors, _SAFETY):
             passable = plan, errors
@@ -130,6 +140,8 @@ def convert(
         raise _failure(_summary(errors, data, tolerance), cause)
 
     plan, errors = passable
+    plan = with_decision(plan, ends.threshold, tolerance) if ends.decides else plan
+    embedder = embedder.emptied() if ends.looks_up else embedder
     local = os.path.isdir(checkpoint.source)
     info = ModelInfo(
         model_id=model_id(embedder, plan.wiring, plan.program, plan.wirings, plan.programs),
@@ -148,6 +160,9 @@ def convert(
         given_tokenizer=checkpoint.given_tokenizer,
         batch_size=plan.wiring.batch,
         activation=activation,
+        output_type=ends.output_type or "logits",
+        threshold=None if ends.threshold is None else float(ends.threshold),
+        embeddings=ends.embeddings or "client",
         **(text_rules(checkpoint.model, checkpoint.tokenizer) if generates else {}),
     )
     client = ClientModel(info, embedder, plan.wiring, plan.wirings)
@@ -165,7 +180,9 @@ def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:
             row for rows, count in pairs for row in ([None] * count if rows is None else rows)
         ]
     else:
-        results = Simulator(plan.program).infer(plan.wiring, hidden, mask)
+        results = Simulator(plan.program).infer(
+            plan.wiring, hidden, mask, None, data.held_out.entries
+        )
     return [
         None if result is None else np.abs(result - expected)
         for result, expected in zip(results, data.expected, strict=True)

@@ -61,6 +61,7 @@ class Evaluation:
             return options
         options["task"] = canonical_task(options.get("task") or _TASK)
         _require_classifier(options["task"])
+        self._require_scores(options.get("output_type"))
         names = options.get("labels") or declared_labels(model, options.get("revision"), self._hub)
         if names and self._task.labels:
             match_labels(self._task, list(names))
@@ -84,13 +85,15 @@ class Evaluation:
     ) -> dict[str, Any]:
         task, scored = self._task, self._scored
         _require_classifier(model.info.task)
+        self._require_scores(model.info.output_type)
         labels = self._labels(model)
         classes = match_labels(task, labels)
         journal = self._open_journal(model, runner)
         resumed = sum(number in journal.answers for number in scored.numbers) if journal else 0
         tokens = model.tokenize(scored.texts, truncate=True)  # once, for both models
         plain = self._plain(model, tokens, reference, labels)
-        ours = Answers.read(task, classes, self._run(model, tokens, runner, journal, progress))
+        outputs = self._run(model, tokens, runner, journal, progress)
+        ours = Answers.read(task, classes, outputs, model.info.output_type == "label")
 
         if self._predictions is not None:
             records = scoring.records(task, scored, tokens.truncated, ours, plain)
@@ -105,10 +108,14 @@ class Evaluation:
             "converted": scoring.scores(task, scored, ours),
             "agreement": plain and scoring.agreement(task, ours, plain, tolerance),
             "output_error": plain and scoring.output_error(ours, plain),
-            "flagged": sum(values is None for values in ours.outputs),
+            "flagged": int(np.isnan(ours.predictions).sum()),
             "truncated": int(tokens.truncated.sum()),
             "resumed": resumed,
         }
+
+    def _require_scores(self, output_type: str | None) -> None:
+        if output_type == "label" and not self._task.labels:
+            raise InputError(f"{self._task.name} needs scores: convert without --output-type label")
 
     def _labels(self, model: FHEModel) -> list[str]:
         info = model.info

@@ -17,12 +17,16 @@ from fheformer.runtime.outputs import finite_only
 class Answers:
     """One model's."""
 
-    outputs: Sequence[np.ndarray | None]  # None where the input was flagged
+    outputs: Sequence[np.ndarray | None]  # None where the input was flagged, or only labelled
     predictions: np.ndarray  # the task's class indices, or scores; NaN where flagged
 
     @classmethod
     def read(
-        cls, task: GlueTask, classes: np.ndarray, outputs: Sequence[np.ndarray | None]
+        cls,
+        task: GlueTask,
+        classes: np.ndarray,
+        outputs: Sequence[np.ndarray | None],
+        decided: bool = False,
     ) -> Answers:
         """`classes` is what `match_labels` returned for this model."""
         outputs = finite_only(outputs)
@@ -30,7 +34,7 @@ class Answers:
         for row, values in enumerate(outputs):
             if values is not None:
                 predictions[row] = classes[values.argmax()] if task.labels else values[0]
-        return cls(outputs, predictions)
+        return cls([None] * len(outputs) if decided else outputs, predictions)
 
 
 def scores(task: GlueTask, scored: Scored, answers: Answers) -> dict[str, float]:
@@ -76,7 +80,7 @@ def records(
             "label": spell(scored.targets[row]),
             "plain": None if plain is None else spell(plain.predictions[row]),
             "converted": spell(ours.predictions[row]),
-            "status": "out_of_range" if ours.outputs[row] is None else "ok",
+            "status": "out_of_range" if np.isnan(ours.predictions[row]) else "ok",
             "truncated": bool(truncated[row]),
             "plain_logits": logits(plain, row),
             "converted_logits": logits(ours, row),

@@ -51,9 +51,13 @@ class Code(str, Enum):
     LOOK_UP = "look_up"
     # The program's inputs 2k and maybe 2k + 1, from a packet of this `period`. They come back as
     # from a bootstrap with their `bounds`, but unbent. All of the client's inputs come so, or none.
+    # With `words`, the rows that the request's selectors pick are added (`ir.embeddings`).
     EXPAND = "expand"
     # (x): x, which repeats with `period` and stays within `bound`, as a part of a small response.
     SHRINK = "shrink"
+    # (logits..., health): 0 if the health value is past `health_limit`, or else one more than the
+    # index of the largest among `threshold`, if set, and the slots `places` (csrc/ckks/label.hpp).
+    DECIDE = "decide"
 
 
 REFRESHES = (Code.BOOTSTRAP, Code.LOOK_UP, Code.EXPAND)

@@ -22,7 +22,8 @@ class Wiring:
     the embeddings. A wiring that `steps` gives every row the last token's values.
 
     The program's last outputs hold the health values. With a result for each token, the output
-    before them is the mask again, since nothing in the clear may tell the text's length.
+    before them is the mask again, since nothing in the clear may tell the text's length. If the
+    server `decides`, they all stay with it, and one code comes back.
     """
 
     rows: int  # tokens, padded to a power of two
@@ -37,6 +38,7 @@ class Wiring:
     lanes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64), repr=False)
     tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
     steps: bool = False
+    decides: bool = False
 
     @property
     def batch(self) -> int:
@@ -69,6 +71,7 @@ class Wiring:
             self.health_outputs <= len(self.lanes) and len(self.lanes) in (1, len(self.shapes)),
             self.results.max() + self.lanes[0].max() < limits[1],
             len(self.results) == 1 or self.lanes[0].max() < self.slots // self.rows,
+            not self.decides or self.batch == len(self.results) == 1,
             *(smallest <= bound <= largest for bound in self.packet_bounds),
             *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
         ]
@@ -100,7 +103,15 @@ class Wiring:
         return slots.reshape(len(inputs), len(self.sources), self.slots)
 
     def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
-        """From [batches, output ciphertexts, slots] to each input's result, or None."""
+        """From [batches, output ciphertexts, slots] to each input's result, or None.
+
+        A decision comes as one flag for each label, or for failing and passing a threshold.
+        """
+        if self.decides:
+            labels, codes = np.arange(1, max(self.results.size, 2) + 1), slots[:, 0, 0]
+            if codes.max() > labels[-1]:
+                raise ValueError("it names no label")
+            return [labels == code if code else None for code in codes]
         return [
             self._result(batch, lane) if healthy else None
             for batch in slots
@@ -109,7 +120,7 @@ class Wiring:
 
     def is_spoiled(self, batch: np.ndarray) -> bool:
         """Say whether an input was so far out of range that it may have harmed the others."""
-        return not (self._health(batch) <= _HARMLESS * self.health_limit).all()
+        return not (self.decides or (self._health(batch) <= _HARMLESS * self.health_limit).all())
 
     def _source(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
         count, lengths = len(mask), mask.sum(axis=1, keepdims=True)

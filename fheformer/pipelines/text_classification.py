@@ -10,6 +10,7 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count, softmax
+from fheformer.runtime.outputs import label_of
 from fheformer.runtime.texts import Texts
 
 _FUNCTIONS = {
@@ -40,7 +41,7 @@ class TextClassificationPipeline(Pipeline):
 
         With `top_k`, each input has a list of its best labels; None lists all. As in Transformers,
         a lone mapping gives its own entry and not a list of one, and so does a lone string when
-        `top_k` is passed to the call.
+        `top_k` is passed to the call. A model that returns only its label has None for a score.
         """
         settings = self.settings(options, self._defaults)
         function = (settings.function_to_apply or self.model.info.score_function).lower()
@@ -54,5 +55,9 @@ class TextClassificationPipeline(Pipeline):
     def _rank(self, logits: np.ndarray | None, function: str) -> list[dict[str, Any]]:
         if logits is None:
             return [flagged("label", "score")]
-        labels, scores = self.model.info.labels, _FUNCTIONS[function](logits)
+        info = self.model.info
+        if info.output_type == "label":
+            return [{"label": label_of(info, logits), "score": None}]
+        labels = info.labels if info.threshold is None else [label_of(info, logits)]
+        scores = _FUNCTIONS[function](logits)
         return [{"label": labels[i], "score": float(scores[i])} for i in np.argsort(-scores)]

@@ -106,6 +106,9 @@ class Client:
         ciphertexts, degree = [], 1 << self.info.parameters.log_degree
         for batch in tokens.batches(wiring.batch):  # slots take more memory than their ciphertexts
             ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(batch), degree))
+            if not embedder.width:
+                entries = embedder.entries(batch)[0].tolist()
+                ciphertexts[-1].append(self._secret.encrypt_entries(entries, embedder.entry_count))
         ids = self.info.parameter_hash, self.key_id, self.info.model_id
         return Request(*ids, ciphertexts, count)
 
@@ -140,7 +143,7 @@ class Client:
         except ValueError as error:
             raise FormatError(f"the response is damaged ({error}): evaluate again") from error
         shape = wiring.results.shape
-        return Outputs(results, shape, on_out_of_range, self.info.normalize, spoiled)
+        return Outputs(results, shape, on_out_of_range, self.info, spoiled)
 
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
         with container.read(path, SECRET_KIND) as (header, blobs):
@@ -150,4 +153,10 @@ class Client:
             if not is_id(header.key_id):
                 raise ValueError("its id is malformed")
             secret = _native.SecretKey(self._context, np.frombuffer(blob, np.int8))
+            if not secret.has_tfhe and any(
+                "tfhe" in spec[0] for spec in self.info.forecast.key_specs
+            ):
+                raise FormatError(
+                    f"{path} has no part for TFHE, which this model needs: make new keys"
+                )
             return secret, str(header.key_id)

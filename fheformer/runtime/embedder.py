@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class EmbedderSettings:
     # None where the sum is not normalised.
     epsilon: float | None = None
     centred: bool = True
-    # Set where the model takes no mask, and so tells the padding by its id.
+    # Set where the model takes no mask, and so tells the padding by its id, or must count it.
     pad_is_reserved: bool = False
 
 
@@ -67,6 +67,8 @@ class Embedder:
       positions    [rows, width], by `counted_positions`
       offset       [max_length, width], the same for every input: fixed positions, for instance
       scale, shift [width], applied after the normalisation
+
+    Where the server looks the embeddings up, the tables have their rows but a width of 0.
     """
 
     def __init__(
@@ -82,6 +84,9 @@ class Embedder:
         rows, width = arrays["words"].shape
         self.max_length: int = settings.max_length
         self.width: int = width
+        self.types: int = min(
+            len(arrays.get("token_types", [0])), 2
+        )  # that a text or a pair can have
         self.vocabulary_size: int = min(rows, self._tokenizer.get_vocab_size())
         self.takes_pairs: bool = self._room(pair=True) >= 2
         self._check_shapes()
@@ -144,6 +149,24 @@ class Embedder:
                 hidden -= hidden.mean(axis=-1, keepdims=True)
             hidden /= np.sqrt((hidden * hidden).mean(axis=-1, keepdims=True) + settings.epsilon)
         return hidden * arrays.get("scale", 1.0) + arrays.get("shift", 0.0)
+
+    def emptied(self) -> Embedder:
+        """Return one without any embeddings. The server's positions count every token."""
+        settings, arrays = self._settings, {"words": np.zeros((len(self.words), 0))}
+        if "token_types" in self._arrays:
+            arrays["token_types"] = np.zeros((self.types, 0))
+        reserved = settings.pad_is_reserved or settings.position_pad_id is not None
+        settings = replace(settings, position_pad_id=None, epsilon=None, pad_is_reserved=reserved)
+        return Embedder(self.tokenizer_json, settings, arrays)
+
+    @property
+    def entry_count(self) -> int:
+        return self.types * len(self.words) + 1
+
+    def entries(self, tokens: Tokens) -> np.ndarray:
+        """Return each token's place in the server's table, whose last entry is the padding."""
+        places = tokens.token_type_ids * (self.types > 1) * len(self.words) + tokens.input_ids
+        return np.where(tokens.attention_mask > 0, places, self.entry_count - 1)
 
     def count_tokens(self, text: str) -> int:
         """Return the length of one text in tokens, the special ones included."""
@@ -244,8 +267,8 @@ class Embedder:
         if self._settings.pad_is_reserved and self._settings.pad_id in encoding.ids:
             token = self._tokenizer.id_to_token(self._settings.pad_id)
             raise InputError(
-                f"{name} holds the padding token {token!r}, which a model that takes no "
-                "attention_mask cannot tell from padding: remove it"
+                f"{name} holds the padding token {token!r}, which this model cannot tell from "
+                "padding: remove it"
             )
         pieces = locate_pieces(self._tokenizer, encoding, encodings, parts)
         return encoding, pieces, excess > 0

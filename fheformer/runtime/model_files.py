@@ -68,6 +68,10 @@ class ClientModel:
                 raise ValueError("its labels do not match its outputs")
             if info.batch_size != wiring.batch:
                 raise ValueError("it misstates its batch size")
+            found = wiring.decides, not embedder.width, wiring.decides and len(info.labels) < 2
+            stated = info.output_type == "label", info.embeddings == "server"
+            if found != (*stated, wiring.decides and info.threshold is not None):
+                raise ValueError("it misstates its output type or its embeddings")
             return cls(info, embedder, wiring, stages)
 
 

@@ -74,6 +74,9 @@ class ModelInfo:
     given_tokenizer: bool = False  # and not the one in `source`
     batch_size: int = 1  # inputs to an evaluation, which is what `forecast` describes
     activation: str = "poly"  # or "lut"
+    output_type: str = "logits"  # or "label"
+    threshold: float | None = None  # over which a lone output has the label True
+    embeddings: str = "client"  # or "server"
     # Of a decoder: the tokens that end a text, and what turns a chat into one.
     stop_ids: list[int] = field(default_factory=list, repr=False)
     chat_template: str = field(default="", repr=False)

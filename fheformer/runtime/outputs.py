@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from fheformer.errors import InputError, OutOfRangeError
+from fheformer.runtime.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 
@@ -38,8 +39,16 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
+def label_of(info: ModelInfo, values: np.ndarray) -> Any:
+    """From logits or a decision's flags: a name, one for each token, or a threshold's verdict."""
+    if info.threshold is not None:
+        return bool(values[0] > info.threshold if len(values) == 1 else values.argmax())
+    return np.array(info.labels)[values.argmax(axis=-1)].tolist()
+
+
 class Outputs:
     """`results` has each input's values, or None where the input was out of range.
+    With `output_type="label"` they are flags, of which the winning label's is set.
 
     `spoiled` is true for every input of a batch that one of them has ruined. They all count as out
     of range, though most would have an answer in another batch.
@@ -50,11 +59,12 @@ class Outputs:
         results: list[np.ndarray | None],
         shape: tuple[int, ...],
         on_out_of_range: OnOutOfRange = "raise",
-        normalize: bool = False,
+        info: ModelInfo | None = None,
         spoiled: Sequence[bool] = (),
     ) -> None:
         check_policy(on_out_of_range)
         self.spoiled = list(spoiled) or [False] * len(results)
+        self._info, normalize = info, info is not None and info.normalize
         self.results = [unit_length(x) if normalize and x is not None else x for x in results]
         self._shape = shape  # of the wiring's results: [rows, outputs]
         self._raises = on_out_of_range == "raise"
@@ -65,11 +75,24 @@ class Outputs:
         return ["out_of_range" if result is None else "ok" for result in self.results]
 
     @property
+    def labels(self) -> list[Any]:
+        """Each input's best label, or whether it passes the threshold. Flagged inputs are as in
+        `logits`, but with None.
+        """
+        if self._info is None or not self._info.task.endswith("classification"):
+            raise InputError("only a classifier's outputs have labels: read the logits")
+        if self._raises:
+            require_answers(self.results, self.spoiled)
+        return [None if x is None else label_of(self._info, x) for x in self.results]
+
+    @property
     def logits(self) -> np.ndarray | list[np.ndarray]:
         """[inputs, outputs], or for per-token tasks a [tokens, outputs] array for each input.
 
         Raises OutOfRangeError if an input was flagged. With on_out_of_range="flag", it is NaN.
         """
+        if self._info is not None and self._info.output_type == "label":
+            raise InputError("this model answers with a label alone: read `labels`")
         if self._raises:
             require_answers(self.results, self.spoiled)
         per_token = self._shape[0] > 1

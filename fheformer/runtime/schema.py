@@ -27,7 +27,7 @@ def require_types(record: object) -> None:
 
 def is_moderate(array: np.ndarray) -> bool:
     """Say whether it holds numbers whose sums and squares stay finite."""
-    return bool(-_LARGEST <= array.min() <= array.max() <= _LARGEST)
+    return bool(-_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST)
 
 
 def _fits(value: Any, annotation: Any) -> bool:

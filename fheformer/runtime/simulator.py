@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
+from fheformer.ir.embeddings import entry_count, looked_up
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
@@ -49,18 +51,28 @@ class Simulator:
         self._table_noise = 0.0  # in turns
         if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
             self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
+        self._parameters, self._noisy, self._entries = parameters, noise, np.zeros((0, 0), np.int64)
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
-        self, wiring: Wiring, hidden: np.ndarray, mask: np.ndarray, threads: int | None = None
+        self,
+        wiring: Wiring,
+        hidden: np.ndarray,
+        mask: np.ndarray,
+        threads: int | None = None,
+        entries: np.ndarray | None = None,
     ) -> list[np.ndarray | None]:
-        """Return each input's result, or None where it is out of range."""
+        """Return each input's result, or None where it is out of range.
+
+        `entries` are the tokens' places in the program's embeddings, if it has any.
+        """
         step = max(1, _BATCH_SLOTS // self._program.slots // wiring.batch) * wiring.batch
         batches = [slice(start, start + step) for start in range(0, len(mask), step)]
 
         def answer(batch: slice, random: np.random.Generator) -> list[np.ndarray | None]:
             worker = copy(self)
             worker._random = random  # so that the noise does not depend on the threads' order
+            worker._entries = self._entries if entries is None else entries[batch]
             return wiring.gather(worker.run(wiring.scatter(hidden[batch], mask[batch])))
 
         threads = choose_threads(threads)
@@ -97,9 +109,13 @@ class Simulator:
             case Code.LOOK_UP:
                 return [self._look_up(one, attrs["period"], attrs["table"]) for one in inputs]
             case Code.EXPAND:
+                if "words" in attrs:
+                    inputs = list(map(np.add, inputs, self._embeddings(attrs)))
                 return list(map(self._expand, inputs, attrs["bounds"]))
             case Code.SHRINK:
                 return [self._shrink(x, attrs["period"], attrs["bound"])]
+            case Code.DECIDE:
+                return [self._decide(inputs, attrs)]
             case Code.ROTATE:
                 exact = [np.roll(x, -attrs["steps"], axis=1)]
             case Code.TWICE_REAL:
@@ -179,6 +195,26 @@ class Simulator:
     def _expand(self, x: np.ndarray, bound: float) -> np.ndarray:
         clipped = x.clip(-_SINE_GAIN * bound, _SINE_GAIN * bound)
         return self._add_noise(clipped, bound * self._bootstrap_noise)
+
+    def _embeddings(self, attrs: dict[str, Any]) -> list[np.ndarray]:
+        bits = (entry_count(attrs) - 1).bit_length()
+        angle = 2 * math.pi * self._parameters.selection_noise * bits**0.5 * self._noisy
+        rows = zip(
+            looked_up(attrs, self._entries, self._program.slots), attrs["bounds"], strict=True
+        )
+        return [self._random.normal(x, angle * _SINE_GAIN * bound) for x, bound in rows]
+
+    def _decide(self, inputs: list[np.ndarray], attrs: dict[str, Any]) -> np.ndarray:
+        *logits, health = inputs
+        scores = np.hstack([_period_mean(x, attrs["period"]) for x in logits])[:, attrs["places"]]
+        if attrs["threshold"] is not None:
+            scores = np.insert(scores, 0, attrs["threshold"], axis=1)
+        turns = self._parameters.decision_noise(scores.shape[1]) * self._noisy / math.sqrt(2)
+        winners = self._random.normal(scores, 2 * attrs["bound"] * turns).argmax(axis=1)
+        healthy = (np.abs(health.mean(axis=1)) <= attrs["health_limit"]) & np.isfinite(scores).all(
+            1
+        )
+        return np.broadcast_to(((winners + 1) * healthy)[:, None], health.shape)
 
     def _shrink(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
         """Nothing wraps here: the guards flag an input long before an output gets that far."""

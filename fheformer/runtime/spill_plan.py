@@ -120,5 +120,7 @@ def _limbs(program: Program) -> Iterator[int]:
     yield from (2 if packed else 2 * (base + level) for level in program.input_levels)
     for step in steps:
         results = len(step.results)
-        yield from [2 if step.op is Code.SHRINK else 2 * (base + step.level)] * results
+        yield from [
+            2 if step.op in (Code.SHRINK, Code.DECIDE) else 2 * (base + step.level)
+        ] * results
         yield from [2 * base] * (len(step.outputs) - results)

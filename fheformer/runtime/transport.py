@@ -19,6 +19,9 @@ def seal(secret: _native.SecretKey, wiring: Wiring, slots: np.ndarray, degree: i
 
 def unseal(secret: _native.SecretKey, wiring: Wiring, blobs: list[bytes]) -> np.ndarray:
     """Return [output ciphertexts, slots]. Raises ValueError for blobs of the wrong form."""
+    if wiring.decides:
+        (blob,) = blobs
+        return np.array([[secret.decrypt_label(blob)]])
     if len(blobs) != len(wiring.shapes):
         raise ValueError("the number of ciphertexts is wrong")
     periods = (secret.decrypt_shrunk(b, *s) for b, s in zip(blobs, wiring.shapes, strict=True))

@@ -15,7 +15,7 @@ import pyarrow as pa
 from mutations import NUMBERS, alter, damage, forge
 from pyarrow import parquet
 
-from fheformer import Client, EvaluationKeys, FHEFormerError, Request, Server, _native, lut
+from fheformer import Client, EvaluationKeys, FHEFormerError, Request, Server, _native, lut, tfhe
 from fheformer.cli.main import main
 from fheformer.glue.journal import Journal
 from fheformer.ir.program import Code, Instruction
@@ -30,6 +30,7 @@ from fheformer.runtime.remote.tokens import Gate, read_tokens
 
 STORED = Path(__file__).parents[1] / "stored"
 STORED_TABLES = STORED.with_name("stored_tables")
+STORED_INTEGERS = STORED.with_name("stored_integers")
 TOKEN = "0123456789abcdef"
 
 
@@ -58,7 +59,7 @@ class Files:
         client.generate_keys(progress=False).save(folder / "evaluation.keys")
 
     def __call__(self, random):
-        (folder,) = random.choices(self.folders, (6, 1))  # the second bootstraps, which is slow
+        (folder,) = random.choices(self.folders, (8, 1, 1))  # the others bootstrap, which is slow
         path = folder / random.choice(self.names)
         whole, sealed = path.read_bytes(), random.random() < 0.9
         path.write_bytes(data := (forge if sealed else damage)(random, whole))
@@ -184,6 +185,31 @@ class Tables:
             path.write_bytes(whole)
 
 
+class Integers:
+    """The six files of `fheformer.tfhe`."""
+
+    def __init__(self, root):
+        self.folder = shutil.copytree(STORED_INTEGERS, root / "integers")
+
+    def __call__(self, random):
+        folder, toy = self.folder, {"allow_insecure": True}
+        path = random.choice(sorted(folder.iterdir()))
+        whole = path.read_bytes()
+        path.write_bytes(random.choice([forge, forge, damage])(random, whole))
+        try:
+            key = tfhe.SecretKey.load(folder / "secret.key", **toy)
+            evaluator = tfhe.Evaluator(tfhe.EvaluationKeys.load(folder / "integer.keys"), threads=1)
+            tfhe.PublicKey.load(folder / "public.key", **toy).encrypt_table([1], 1, threads=1)
+            table = tfhe.EncryptedTable.load(folder / "table")
+            found = tfhe.look_up(table, tfhe.EncryptedIndices.load(folder / "indices"), threads=1)
+            x = tfhe.EncryptedInt.load(folder / "integer")
+            return key.decrypt(evaluator.less(evaluator.relu(x), found)) in (0, 1)
+        except FHEFormerError:
+            return False
+        finally:
+            path.write_bytes(whole)
+
+
 class Texts:
     """Input files, on into the tokenizer; token files; and a run's progress file."""
 
@@ -297,6 +323,7 @@ TARGETS = {
     "messages": Messages,
     "products": Products,
     "tables": Tables,
+    "integers": Integers,
     "texts": Texts,
     "routes": Routes,
 }

@@ -100,6 +100,19 @@ def lut() -> float:
     return seconds / 2
 
 
+def pbs() -> float:
+    """BinFHE's EvalFunc, on the 3 bits that its 128-bit parameters hold."""
+    context = openfhe.BinFHEContext()
+    context.GenerateBinFHEContext(openfhe.STD128, True, 12)
+    secret, size = context.KeyGen(), int(context.GetMaxPlaintextSpace())
+    context.BTKeyGen(secret)
+    table = context.GenerateLUTviaFunction(lambda x, modulus: x * x * x % modulus, size)
+    x = context.Encrypt(secret, 3, openfhe.FRESH, size)
+    if context.Decrypt(secret, context.EvalFunc(x, table), size) != 27 % size:
+        sys.exit("its table came back wrong")
+    return _median(lambda: context.EvalFunc(x, table), 5)
+
+
 if __name__ == "__main__":
-    timers = {"rotate": rotate, "multiply": multiply, "bootstrap": bootstrap, "lut": lut}
+    timers = {timer.__name__: timer for timer in (rotate, multiply, bootstrap, lut, pbs)}
     print(timers[sys.argv[1]]())

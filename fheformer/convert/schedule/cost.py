@@ -13,6 +13,7 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.ir.chebyshev import series_depth
+from fheformer.ir.embeddings import entry_count
 from fheformer.ir.program import Code, Instruction
 
 _LIFT = 1.4  # an inverse NTT, with its share of the overflow estimate
@@ -24,6 +25,8 @@ _PASS = 0.4  # reducing and writing one limb
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
 _LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
 _TABLE_BATCH = 60_000.0  # measured: all of csrc/bfv/look_up.hpp, once
+_SELECTION, _TFHE_BOOTSTRAP = 0.15, 200.0  # measured: one step of a look-up; a precise bootstrap
+_MATCH_BOOTSTRAPS = 8  # for each label after the first, and for the health value
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
 
 
@@ -135,12 +138,25 @@ class CostModel:
                 tables = _TABLE_BATCH * table_batches(instruction, self.parameters.slots)
                 return self.bootstrap(attrs["period"], level, inputs) + Cost(tables, 2)
             case Code.EXPAND:
-                return self._expansion(attrs["period"], level, inputs)
+                return self._expansion(attrs["period"], level, inputs) + self._look_ups(instruction)
+            case Code.DECIDE:
+                labels, each = len(attrs["places"]), basis.combination(1) + basis.switch(False)
+                return each * (labels + 1) + Cost(
+                    max(labels, 2) * _MATCH_BOOTSTRAPS * _TFHE_BOOTSTRAP
+                )
             case Code.SHRINK:
                 return basis.combination(1) + basis.switch(False)
         counts = _transform_counts(attrs["terms"].tobytes(), inputs, len(outputs))
         counts = counts._replace(period=attrs["diagonals"].shape[1])
         return self._transform(counts, len(outputs), basis, encodes=True)
+
+    def _look_ups(self, expand: Instruction) -> Cost:
+        attrs = expand.attrs
+        if "words" not in attrs:
+            return Cost()
+        coefficients = entry_count(attrs) * 2 * attrs["period"] / attrs["rows"]
+        polys = len(attrs["offsets"]) * coefficients / self.parameters.tfhe_degree
+        return Cost(polys * _SELECTION, 1)
 
     def folds(self, dense: Instruction, level: int) -> bool:
         """Say whether a weight matrix is cheaper folded, with its result at `level`."""

@@ -17,7 +17,8 @@ _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
 def forecast(program: Program, costs: CostModel) -> Forecast:
     """Also notes each instruction's work on it, for progress bars."""
     parameters, base = costs.parameters, _native.BASE_PRIMES
-    specs = compile_program(program).key_specs()
+    compiled = compile_program(program)
+    specs = compiled.key_specs()
     steps = [costs.instruction(step, step.level) for step in program.instructions]
 
     sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
@@ -49,6 +50,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     if program.packet_bounds:
         sent = [1] * -(-len(sent) * program.slots // parameters.degree)
     shrunk = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
+    labels = sum(step.op is Code.DECIDE for step in program.instructions) * parameters.label_bytes
     constants = {id(value): value for step in program.instructions for value in step.attrs.values()}
     return Forecast(
         key_specs=specs,
@@ -57,8 +59,9 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         key_switches=sum(cost.key_switches for cost in steps),
         work=sum(cost.time for cost in steps),
         key_bytes=sum(map(parameters.key_bytes, specs)),
-        request_bytes=sum(parameters.ciphertext_bytes(primes, True) for primes in sent),
-        response_bytes=sum(parameters.shrunk_bytes(**shape) for shape in shrunk),
+        request_bytes=sum(parameters.ciphertext_bytes(primes, True) for primes in sent)
+        + compiled.selector_bytes,
+        response_bytes=sum(parameters.shrunk_bytes(**shape) for shape in shrunk) + labels,
         key_memory_bytes=limb * sum(map(parameters.key_limbs, specs)),
         working_memory_bytes=int(limb * (peak + tables)),
         weight_bytes=sum(getattr(value, "nbytes", 0) for value in constants.values()),

@@ -73,7 +73,9 @@ class RemoteClient(Client):
             outputs = self.decrypt(self.evaluate(self.encrypt(part)))
             results += outputs.results
             spoiled += outputs.spoiled
-        return Outputs(results, self._model.wiring.results.shape, on_out_of_range, spoiled=spoiled)
+        return Outputs(
+            results, self._model.wiring.results.shape, on_out_of_range, self.info, spoiled
+        )
 
     def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
         """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""

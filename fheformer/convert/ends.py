@@ -1,0 +1,166 @@
+"""A program's two ends under TFHE: embeddings that the server looks up, and a label for logits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import count
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.convert.schedule import Plan
+from fheformer.convert.schedule.batching import Batching
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.forecast import forecast
+from fheformer.errors import ConversionError, InputError
+from fheformer.ir.program import Code, Instruction
+from fheformer.ir.wiring import Wiring
+from fheformer.runtime.embedder import Embedder
+from fheformer.runtime.native import native_parameters
+from fheformer.runtime.tasks import GENERATION
+
+OUTPUT_TYPES, EMBEDDING_SIDES = ("logits", "label"), ("client", "server")
+_LARGEST_THRESHOLD = 1e9
+_DEVIATIONS = 9.2  # which a normal number passes once in 2^64 times
+
+
+@dataclass(frozen=True)
+class Ends:
+    """The options as the user gave them. None is the default."""
+
+    output_type: str | None = None
+    threshold: float | None = None
+    embeddings: str | None = None
+
+    def __post_init__(self) -> None:
+        for flag, value, known in (
+            ("--output-type", self.output_type, OUTPUT_TYPES),
+            ("--embeddings", self.embeddings, EMBEDDING_SIDES),
+        ):
+            if value not in (None, *known):
+                raise InputError(f"{flag} must be {' or '.join(known)}, but is {value!r:.40}")
+        limit = self.threshold
+        if limit is not None and not (isinstance(limit, Real) and abs(limit) <= _LARGEST_THRESHOLD):
+            raise InputError(f"--threshold must be a number within ±1e9, but is {limit!r:.40}")
+
+    @property
+    def decides(self) -> bool:
+        return self.output_type == "label"
+
+    @property
+    def looks_up(self) -> bool:
+        return self.embeddings == "server"
+
+    def require_fit(self, task: str, labels: int, batching: Batching, packets: bool) -> None:
+        classifies, scores = task == "text-classification", self.threshold is not None
+        faults = {
+            f"--output-type label is for text-classification, not {task}: leave it out": (
+                self.decides and not classifies
+            ),
+            "--threshold is for a model with one output: leave it out": (
+                scores and not (classifies and labels == 1)
+            ),
+            "this model has one output, so --output-type label needs --threshold X": (
+                self.decides and labels == 1 and not scores
+            ),
+            f"--output-type label takes up to {_native.MOST_LABELS} labels: leave it out": (
+                self.decides and labels > _native.MOST_LABELS
+            ),
+            "--embeddings server is not for decoders: leave it out": (
+                self.looks_up and task == GENERATION
+            ),
+            "--embeddings server fills small requests: leave --large-requests out": (
+                self.looks_up and not packets
+            ),
+            "--output-type label and --embeddings server take one input at a time: leave "
+            "--batch-size out": (self.decides or self.looks_up) and not batching.allows(1),
+        }
+        for message, found in faults.items():
+            if found:
+                raise InputError(message)
+
+
+def embedding_table(embedder: Embedder) -> dict[str, Any]:
+    """Return what every EXPAND shares. The padding copies the first token, as the client's does."""
+    try:
+        probes = embedder.tokenize(["", "a"], truncate=True)
+    except InputError:
+        probes = None
+    if probes is None or probes.input_ids[0, 0] != probes.input_ids[1, 0]:
+        raise ConversionError(
+            "--embeddings server needs a tokenizer that starts every text with one token, such as "
+            "[CLS]: leave it out"
+        )
+    settings, arrays = embedder.state()
+    tokens, zeros = embedder.max_length, np.zeros(embedder.width)
+    offsets = arrays.get("offset", np.tile(zeros, (tokens, 1)))
+    if settings["position_pad_id"] is not None:
+        offsets = offsets + arrays["positions"][settings["position_pad_id"] + 1 :][:tokens]
+    words = arrays["words"]
+    offsets = offsets[:, None] + arrays.get("token_types", zeros[None])[: embedder.types]
+    if settings["epsilon"] is not None and settings["centred"]:
+        words, offsets = (x - x.mean(axis=-1, keepdims=True) for x in (words, offsets))
+    scale, shift = zeros + arrays.get("scale", 1.0), zeros + arrays.get("shift", 0.0)
+    return {
+        "words": words.astype(np.float32),
+        "offsets": offsets.astype(np.float32),
+        "vectors": np.array([scale, shift, embedder.embed(probes)[0, 0]], np.float32),
+        "epsilon": settings["epsilon"],
+    }
+
+
+def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
+    """The client then leaves zeros in the embeddings' slots."""
+    wiring = plan.wiring
+    features = wiring.sources - Wiring.hidden_source(np.array(0), wiring.rows)
+    firsts = np.maximum(features[:, 0], -1).astype(np.int64)
+    steps = [
+        replace(step, attrs={**step.attrs, **table, "rows": wiring.rows, "firsts": own})
+        if step.op is Code.EXPAND and (own := firsts[step.inputs]).max() >= 0
+        else step
+        for step in plan.program.instructions
+    ]
+    wiring = replace(wiring, sources=wiring.sources * (features < 0))
+    return _replanned(plan, steps, plan.program.outputs, wiring)
+
+
+def with_decision(plan: Plan, threshold: float | None, tolerance: float | None) -> Plan:
+    """One DECIDE takes the place of every SHRINK."""
+    program, wiring = plan.program, plan.wiring
+    numbers = dict(enumerate(range(len(program.input_levels))))
+    fresh, shrunk, steps = count(len(numbers)), {}, []
+    for step in program.instructions:
+        inputs = [numbers[register] for register in step.inputs]
+        if step.op is Code.SHRINK:
+            shrunk[step.outputs[0]] = inputs[0]
+        else:
+            numbers.update({register: next(fresh) for register in step.outputs})
+            steps.append(replace(step, inputs=inputs, outputs=[numbers[r] for r in step.outputs]))
+
+    period, bound = wiring.shapes[0]
+    bound = max(bound, 4 * abs(threshold or 0))
+    blocks, slots = np.divmod(wiring.results[0].astype(np.int64), wiring.slots)
+    noise = 2 * bound * native_parameters(program.parameters).decision_noise(max(len(slots), 2))
+    if tolerance is not None and _DEVIATIONS * noise > tolerance / 2:
+        raise ConversionError(
+            f"--output-type label tells this model's outputs apart to {_DEVIATIONS * noise:.2g}: "
+            "make --tolerance over twice that, or leave it out"
+        )
+    attrs = {
+        "period": period,
+        "bound": bound,
+        "places": blocks * period + slots % period,
+        "threshold": None if threshold is None else float(threshold),
+        "health_limit": wiring.health_limit,
+    }
+    inputs, outputs = [shrunk[register] for register in program.outputs], [next(fresh)]
+    steps.append(Instruction(Code.DECIDE, inputs, outputs, attrs, path="label"))
+    return _replanned(plan, steps, outputs, replace(wiring, decides=True))
+
+
+def _replanned(plan: Plan, steps: list[Instruction], outputs: list[int], wiring: Wiring) -> Plan:
+    program = replace(plan.program, instructions=steps, outputs=outputs)
+    costs = CostModel(native_parameters(program.parameters))
+    return Plan(program, wiring, forecast(program, costs))

@@ -1,0 +1,113 @@
+"""Computing on encrypted integers, without the secret key."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.errors import InputError
+from fheformer.tfhe.keys import EvaluationKeys
+from fheformer.tfhe.values import EncryptedIndices, EncryptedInt, EncryptedTable, expect
+from fheformer.tfhe.widths import Width
+
+Operand: TypeAlias = "EncryptedInt | int"
+_BIT = Width(1)
+
+
+class Evaluator:
+    """Every result is exact, and can go into further operations without end.
+
+    Two operands have one type, and either may be a plain integer.
+    """
+
+    def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
+        self._owner = expect(keys, EvaluationKeys)._owner
+        self._context = self._owner.context(threads)
+        self._native = _native.Integers(self._context, keys._blob)
+
+    def add(self, a: Operand, b: Operand) -> EncryptedInt:
+        """The sum wraps around, as NumPy's does."""
+        width, left, right = self._operands(a, b)
+        return self._result(width, self._native.add(left, right, width.bits, width.signed))
+
+    def maximum(self, a: Operand, b: Operand) -> EncryptedInt:
+        width, left, right = self._operands(a, b)
+        return self._result(width, self._native.maximum(left, right, width.bits))
+
+    def less(self, a: Operand, b: Operand) -> EncryptedInt:
+        """Return one bit."""
+        width, left, right = self._operands(a, b)
+        return self._result(_BIT, self._native.less(left, right, width.bits))
+
+    def equal(self, a: Operand, b: Operand) -> EncryptedInt:
+        """Return one bit."""
+        width, left, right = self._operands(a, b)
+        return self._result(_BIT, self._native.equal(left, right, width.bits))
+
+    def relu(self, x: EncryptedInt) -> EncryptedInt:
+        self._require_own(x)
+        return self._result(x._width, self._native.relu(x._digits, x.bits)) if x.signed else x
+
+    def apply(
+        self,
+        table: Callable[[int], int] | Sequence[int] | np.ndarray,
+        x: EncryptedInt,
+        bits: int | None = None,
+        *,
+        signed: bool | None = None,
+    ) -> EncryptedInt:
+        """A table is a function, or its value for each of x's from the lowest on.
+
+        The result has x's type, but for the `bits` and `signed` that are given.
+        """
+        self._require_own(x)
+        if x.bits > _native.TFHE_TABLE_BITS:
+            raise InputError(f"a table takes up to {_native.TFHE_TABLE_BITS} bits, not {x.bits}")
+        width = Width.of(x.bits if bits is None else bits, x.signed if signed is None else signed)
+        offsets = width.offsets(list(map(table, x._width.values)) if callable(table) else table)
+        if offsets.shape != (1 << x.bits,):
+            raise InputError(
+                f"a table for {x._width} is a function or a list of {1 << x.bits} values, but this "
+                f"has the shape {offsets.shape}"
+            )
+        return self._result(width, self._native.apply(x._digits, offsets, width.bits))
+
+    def _operands(self, a: Operand, b: Operand) -> tuple[Width, np.ndarray, np.ndarray]:
+        width = expect(a if isinstance(a, EncryptedInt) else b, EncryptedInt)._width
+        return width, self._digits(a, width), self._digits(b, width)
+
+    def _digits(self, x: Operand, width: Width) -> np.ndarray:
+        if isinstance(x, EncryptedInt):
+            self._require_own(x)
+            if x._width != width:
+                raise InputError(f"the operands are {width} and {x._width}: give them one type")
+            return x._digits
+        if (offset := width.offsets(x)).ndim:
+            raise InputError("an operand is one integer: call this for each")
+        digits = np.zeros((width.digits, self._context.degree + 1), np.uint64)
+        digits[:, -1] = [(int(offset) >> 2 * k) % 4 * _native.TFHE_UNIT for k in range(len(digits))]
+        return digits
+
+    def _require_own(self, x: EncryptedInt) -> None:
+        self._owner.require_same(expect(x, EncryptedInt)._owner)
+
+    def _result(self, width: Width, digits: np.ndarray) -> EncryptedInt:
+        return EncryptedInt(width, self._owner, digits)
+
+
+def look_up(
+    table: EncryptedTable, indices: EncryptedIndices, *, threads: int | None = None
+) -> EncryptedInt:
+    """Return `values[i, j, ...]` for the table's values and these indices. It needs no keys."""
+    owner = expect(table, EncryptedTable)._owner
+    owner.require_same(expect(indices, EncryptedIndices)._owner)
+    if (len(indices), indices.bits) != (table.axes, table.index_bits):
+        raise InputError(
+            f"the table takes {table.axes} indices of {table.index_bits} bits, but got "
+            f"{len(indices)} of {indices.bits}"
+        )
+    digits = owner.context(threads).look_up(table._samples, indices._selectors[::-1], indices.bits)
+    return EncryptedInt(table._width, owner, digits)

@@ -1,0 +1,112 @@
+"""What is encrypted: integers, the indices of a look-up, and its table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fheformer import _native
+from fheformer.errors import InputError
+from fheformer.runtime.container import PathLike
+from fheformer.tfhe.owner import Owner
+from fheformer.tfhe.widths import Width
+
+_Kind = TypeVar("_Kind")
+_INTEGER, _INDICES, _TABLE = "encrypted integer", "encrypted indices", "encrypted table"
+
+
+@dataclass(frozen=True, eq=False)
+class _Encrypted:
+    _width: Width
+    _owner: Owner
+
+    @property
+    def bits(self) -> int:
+        return self._width.bits
+
+    @property
+    def signed(self) -> bool:
+        return self._width.signed
+
+    def _write(self, path: PathLike, kind: str, blobs: Sequence[bytes], **fields: Any) -> None:
+        self._owner.write(path, kind, blobs, bits=self.bits, signed=self.signed, **fields)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._width})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EncryptedInt(_Encrypted):
+    """Its `bits` and whether it is `signed` are public. It takes 8 kB a bit."""
+
+    _digits: np.ndarray = field(repr=False)  # uint64 [digits, mask and body]
+
+    def save(self, path: PathLike) -> None:
+        self._write(path, _INTEGER, [self._digits.astype("<u8").tobytes()])
+
+    @classmethod
+    def load(cls, path: PathLike) -> EncryptedInt:
+        with Owner.read(path, _INTEGER) as (owner, (blob,), fields):
+            width = Width.stored(fields)
+            shape = width.digits, owner.context().degree + 1
+            return cls(width, owner, np.frombuffer(blob, "<u8").reshape(shape))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EncryptedIndices(_Encrypted):
+    """A list of unsigned numbers, at 74 kB a bit. `indices[[4, 0]]` picks some of them."""
+
+    _selectors: list[bytes] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self._selectors)
+
+    def __getitem__(self, places: int | slice | Sequence[int]) -> EncryptedIndices:
+        chosen = np.ravel(np.arange(len(self))[places])
+        return replace(self, _selectors=[self._selectors[place] for place in chosen])
+
+    def save(self, path: PathLike) -> None:
+        self._write(path, _INDICES, [b"".join(self._selectors)])
+
+    @classmethod
+    def load(cls, path: PathLike) -> EncryptedIndices:
+        with Owner.read(path, _INDICES) as (owner, (blob,), fields):
+            width = Width.stored(fields, _native.TFHE_TABLE_BITS)
+            parts = np.frombuffer(blob, np.uint8).reshape(
+                -1, owner.context().index_bytes(width.bits)
+            )
+            return cls(width, owner, list(map(bytes, parts)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EncryptedTable(_Encrypted):
+    """It has `axes` of 2^`index_bits` entries each, and takes 4 bytes for each bit of an entry."""
+
+    axes: int
+    index_bits: int
+    _samples: np.ndarray = field(repr=False)  # uint32 [digits, polynomials, body and mask, degree]
+
+    def save(self, path: PathLike) -> None:
+        blob = self._samples.astype("<u4", copy=False).tobytes()
+        self._write(path, _TABLE, [blob], axes=self.axes, index_bits=self.index_bits)
+
+    @classmethod
+    def load(cls, path: PathLike) -> EncryptedTable:
+        with Owner.read(path, _TABLE) as (owner, (blob,), fields):
+            width, degree = Width.stored(fields), owner.context().degree
+            axes, bits = fields["axes"], fields["index_bits"]
+            if not all(type(n) is int and n > 0 for n in (axes, bits)) or (
+                axes * bits > _native.TFHE_TABLE_BITS
+            ):
+                raise ValueError("its shape is malformed")
+            shape = width.digits, -(-(1 << axes * bits) // degree), 2, degree
+            return cls(width, owner, axes, bits, np.frombuffer(blob, "<u4").reshape(shape))
+
+
+def expect(value: object, kind: type[_Kind]) -> _Kind:
+    if not isinstance(value, kind):
+        raise InputError(f"expected {kind.__name__}, but got {type(value).__name__}")
+    return value
