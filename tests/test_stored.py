@@ -56,7 +56,10 @@ def test_stored_integers_still_open():
         public.encrypt_table([[0, 1], [9, 3]], 9, signed=True),
     )
     found = [tfhe.look_up(table, indices) for table in tables]
-    assert [key.decrypt(evaluator.maximum(evaluator.apply(abs, x), y)) for y in found] == [100, 70]
+    assert [
+        key.decrypt(evaluator.maximum(evaluator.apply(lambda v: min(abs(v), 255), x), y))
+        for y in found
+    ] == [100, 70]
     assert (
         key.decrypt(
             evaluator.apply(range(32), evaluator.apply(lambda v: v % 32, x, 5, signed=False))

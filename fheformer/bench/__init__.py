@@ -24,7 +24,7 @@ Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
 BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends")
-_GROUPS = {"argmax": ARGMAXES, "tfhe": INTEGERS}
+_GROUPS: dict[str, Iterable[str]] = {"argmax": ARGMAXES, "tfhe": INTEGERS}
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
     "poulpy": ("bootstrap",),

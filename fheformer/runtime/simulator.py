@@ -51,7 +51,8 @@ class Simulator:
         self._table_noise = 0.0  # in turns
         if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
             self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
-        self._parameters, self._noisy, self._entries = parameters, noise, np.zeros((0, 0), np.int64)
+        self._parameters, self._noisy = parameters, noise
+        self._entries: np.ndarray = np.zeros((0, 0), np.int64)
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
     def infer(
