@@ -24,13 +24,18 @@ struct SoftwareIfma {
   }
 };
 
-constexpr KernelSet kSoftwareIfma = simd::make_ifma_kernel_set<SoftwareIfma>("software-ifma");
+KernelSet software_ifma() {
+  KernelSet set = simd::make_ifma_kernel_set<SoftwareIfma>("software-ifma");
+  set.torus = portable_kernels().torus;  // which use no IFMA
+  return set;
+}
 
 }  // namespace
 
 std::vector<const KernelSet*> kernels_under_test() {
+  static const KernelSet software = software_ifma();
   std::vector<const KernelSet*> sets = available_kernels();
-  sets.push_back(&kSoftwareIfma);
+  sets.push_back(&software);
   return sets;
 }
 
