@@ -10,7 +10,7 @@ from tiny_models import make_checkpoint
 from fheformer import FHEModel, commands, pipeline
 from fheformer.cli.main import main
 from fheformer.errors import FormatError, InputError, OutOfRangeError
-from fheformer.recovery import recover
+from fheformer.runtime.recovery import recover
 from fheformer.runtime.outputs import Outputs
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}

@@ -10,7 +10,7 @@ from support import TOY_LOG_DEGREE, python
 from tiny_models import make_byte_level_tokenizer, make_checkpoint
 
 from fheformer import Client, FHEModel, OutOfRangeError, Server, pipeline
-from fheformer.backends import Runner
+from fheformer.runner import Runner
 from fheformer.cli.main import main
 from fheformer.convert.checkpoint import load_checkpoint
 from fheformer.convert.trace import trace

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.reports import Stopwatch
+from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.offline_product import ProductClient, ProductServer
 
 _TOKENS, _WIDTH, _BOUND = 128, 768, 16.0

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from fheformer import __version__
-from fheformer.backends import BACKENDS
+from fheformer.runner import BACKENDS
 from fheformer.bench import BENCHMARKS, PEERS
 from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
 from fheformer.glue.tasks import GLUE_TASKS

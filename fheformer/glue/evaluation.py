@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.backends import Runner
+from fheformer.runner import Runner
 from fheformer.errors import CheckpointError, InputError
 from fheformer.glue import scoring
 from fheformer.glue.checkpoints import declared_labels

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fheformer.backends import Runner
+from fheformer.runner import Runner
 from fheformer.errors import InputError
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline

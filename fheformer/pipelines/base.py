@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fheformer.backends import Runner
+from fheformer.runner import Runner
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
 from fheformer.runtime.embedder import Tokens

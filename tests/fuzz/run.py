@@ -14,7 +14,7 @@ from random import Random
 
 from targets import TARGETS
 
-from fheformer import inspection
+from fheformer.commands import inspection
 
 ROUND_SECONDS = 60  # of CPU: a round that takes longer counts as a hang, and ends the process
 

@@ -1,4 +1,4 @@
-"""Each command as a function that returns what `--json` prints."""
+"""The commands that convert a model, or hold both of its sides in one process."""
 
 from __future__ import annotations
 
@@ -7,51 +7,23 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from fheformer.backends import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
-from fheformer.bench import bench
-from fheformer.comparison import compare
-from fheformer.deployment import (
-    CONNECTION_OPTIONS,
-    decrypt,
-    encrypt,
-    evaluate,
-    generate_at,
-    is_url,
-    keygen,
-    query,
-    serve,
-)
+from fheformer.runner import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
+from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at, is_url
+from fheformer.commands.answers import compare
 from fheformer.errors import CheckpointError, InputError
-from fheformer.generation import NO_REFERENCE, as_prompt, beside_reference, continued, take_decoding
+from fheformer.commands.continuation import NO_REFERENCE, as_prompt, beside_reference, continued, take_decoding
 from fheformer.glue.evaluation import Evaluation
 from fheformer.glue.tasks import find_task
-from fheformer.inspection import inspect
+from fheformer.commands.inspection import inspect
 from fheformer.model import FHEModel, Source, check_destination, is_converted
 from fheformer.pipelines.spans import require_contexts
-from fheformer.reports import describe
+from fheformer.commands.reports import describe
 from fheformer.runtime.container import PathLike, check_writable
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text, Texts, as_list
-from fheformer.training import distill
-
-__all__ = [
-    "bench",
-    "convert",
-    "decrypt",
-    "distill",
-    "encrypt",
-    "evaluate",
-    "generate",
-    "glue",
-    "inspect",
-    "keygen",
-    "query",
-    "run",
-    "serve",
-]
 
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _NOTHING_TO_COMPARE = "Nothing to compare with; pass --reference MODEL. Cause: {}"

@@ -9,7 +9,7 @@ from fheformer.convert.schedule.cost import CostModel
 from fheformer.errors import InputError
 from fheformer.ir.program import ParameterSet
 from fheformer.model import is_converted
-from fheformer.reports import describe
+from fheformer.commands.reports import describe
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.model_files import load_info
 from fheformer.runtime.native import choose_threads, make_context, native_parameters

@@ -10,8 +10,8 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
-from fheformer.recovery import recover
-from fheformer.reports import Stopwatch
+from fheformer.runtime.recovery import recover
+from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.client import Client
 from fheformer.runtime.cluster import Cluster, ClusterServer, require_no_decoder
 from fheformer.runtime.container import PathLike

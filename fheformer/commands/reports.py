@@ -1,28 +1,11 @@
-"""The parts that the commands' reports share."""
+"""What every command's report says about a converted model."""
 
 from __future__ import annotations
 
-import time
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 from fheformer.runtime.model_info import ModelInfo
-
-
-class Stopwatch:
-    """Adds up the time of each stage."""
-
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def timed(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[stage] += time.perf_counter() - start
 
 
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:

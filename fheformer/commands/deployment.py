@@ -8,11 +8,12 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from fheformer.comparison import read_answer
+from fheformer.commands.answers import read_answer
 from fheformer.errors import InputError
-from fheformer.generation import NO_REFERENCE, continued
+from fheformer.commands.continuation import NO_REFERENCE, continued
 from fheformer.pipelines.spans import require_contexts
-from fheformer.reports import Stopwatch, describe
+from fheformer.commands.reports import describe
+from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
