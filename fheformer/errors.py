@@ -47,3 +47,8 @@ class ServiceError(FHEFormerError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+def first_line(error: BaseException) -> str:
+    """Return the start of another library's message, fit to quote in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(". ")

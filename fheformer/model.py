@@ -13,13 +13,16 @@ import numpy as np
 from fheformer.convert.ends import Ends
 from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
+from fheformer.model_card import write_model_card
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
+from fheformer.runtime.hub import is_hub_id
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.model_files import ClientModel, ServerModel, locate_half
+from fheformer.runtime.model_files import ClientModel, ServerModel
+from fheformer.runtime.model_folders import check_destination, is_converted
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
@@ -42,7 +45,6 @@ DEFAULT_TOLERANCE = _Default(0.05)
 TABLE_TOLERANCES = (0.1, 0.25)  # for a model whose tables are too noisy for the default
 ACTIVATION_METHODS = ("poly", "lut")
 _SIMULATED_TOKENS = 1 << 14  # embedded at once, however many the inputs
-_HALVES = ("client", "server")
 
 
 class FHEModel:
@@ -89,7 +91,7 @@ class FHEModel:
         local_files_only: bool = False,
         insecure_log_degree: int | None = None,
     ) -> FHEModel:
-        """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted folder.
+        """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted model.
 
         A module is copied and never changed. It needs its `tokenizer`, and takes `labels`.
         `pooling` ("mean", "cls" or "pooler") makes one embedding of a text's features, and
@@ -115,8 +117,10 @@ class FHEModel:
         ends = Ends(output_type, threshold, embeddings)
         if activation not in (None, *ACTIVATION_METHODS):
             raise InputError(f"--activation must be poly or lut, but is {activation!r:.40}")
-        if is_converted(model):
-            opened = cls(ClientModel.load(model), ServerModel.load(model), hub=hub)
+        if is_converted(model, **(where := {**hub, "revision": revision})):
+            opened = cls(
+                ClientModel.load(model, **where), ServerModel.load(model, **where), hub=hub
+            )
             opened.info.require_secure(insecure_log_degree is not None)
             retuned = (
                 tolerance is not DEFAULT_TOLERANCE and tolerance != opened.info.self_check.tolerance
@@ -133,7 +137,7 @@ class FHEModel:
                 "--output-type": output_type not in (None, opened.info.output_type),
                 "--threshold": threshold not in (None, opened.info.threshold),
                 "--embeddings": embeddings not in (None, opened.info.embeddings),
-                "--revision": revision not in (None, opened.info.revision),
+                "--revision": revision not in (None, opened.info.revision) and not is_hub_id(model),
                 "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
                 "tokenizer": tokenizer is not None,
@@ -173,7 +177,7 @@ class FHEModel:
         return cls(*halves, source, hub)
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Write `folder`/client and `folder`/server. Neither holds a key."""
+        """Write `folder`/client, `folder`/server and a model card. None of them holds a key."""
         root = user_path(folder)
         check_destination(root)
         # Both halves are complete before either replaces an earlier conversion's files.
@@ -186,6 +190,7 @@ class FHEModel:
                 path.replace(root / path.relative_to(draft))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+        write_model_card(root, self.info)
 
     def tokenize(
         self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
@@ -288,6 +293,12 @@ class FHEModel:
             return load_plain(model, info.task, revision=revision, **options)
         return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
 
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        from fheformer.pictures import html_view  # which loads a template engine
+
+        return html_view(self._server)
+
     def __repr__(self) -> str:
         return (
             f"FHEModel({self.info.source!r}, {self.info.task}, max_length={self.info.max_length})"
@@ -314,18 +325,5 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
     return student
 
 
-def is_converted(model: Source) -> bool:
-    """Say whether `model` is a folder that holds either half of a conversion."""
-    return _is_path(model) and any(locate_half(model, half) for half in _HALVES)
-
-
 def _is_path(model: Source) -> bool:
     return isinstance(model, str | os.PathLike)
-
-
-def check_destination(folder: PathLike) -> None:
-    """Refuse a folder that `save_pretrained` could not fill."""
-    root = user_path(folder).absolute()
-    for path in (*(root / half for half in _HALVES), root, *root.parents):
-        if os.path.lexists(path) and not os.path.isdir(path):
-            raise InputError(f"cannot write to {folder}: {path} is not a folder; choose another")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,8 +10,6 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
-from fheformer.runtime.recovery import recover
-from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.client import Client
 from fheformer.runtime.cluster import Cluster, ClusterServer, require_no_decoder
 from fheformer.runtime.container import PathLike
@@ -25,7 +23,9 @@ from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.library import load as load_openfhe
 from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.profile import summarise, write_trace
-from fheformer.runtime.server import Server
+from fheformer.runtime.recovery import recover
+from fheformer.runtime.server import Server, Taps
+from fheformer.runtime.stopwatch import Stopwatch
 
 BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
@@ -112,6 +112,12 @@ class Runner(Stopwatch):
                 return server.evaluate(request, progress=self._progress)
 
         return EncryptedConversation(client, evaluate)
+
+    def tap(self, model: FHEModel, taps: Callable[[Client], Taps]) -> None:
+        """Have the native back end show some of its registers as it runs."""
+        client, server = self._connect(model)
+        assert isinstance(server, Server)
+        server._taps = taps(client)
 
     def profile(self, model: FHEModel, trace: PathLike) -> dict[str, Any]:
         """Describe the native back end's last input, and write its trace."""

@@ -10,8 +10,8 @@ from tiny_models import make_checkpoint
 from fheformer import FHEModel, commands, pipeline
 from fheformer.cli.main import main
 from fheformer.errors import FormatError, InputError, OutOfRangeError
-from fheformer.runtime.recovery import recover
 from fheformer.runtime.outputs import Outputs
+from fheformer.runtime.recovery import recover
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 MIXED = [*TEXTS, "a very dull story of water in the city", "good", "not bad"]

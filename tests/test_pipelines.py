@@ -10,12 +10,12 @@ from support import TOY_LOG_DEGREE, python
 from tiny_models import make_byte_level_tokenizer, make_checkpoint
 
 from fheformer import Client, FHEModel, OutOfRangeError, Server, pipeline
-from fheformer.runner import Runner
 from fheformer.cli.main import main
 from fheformer.convert.checkpoint import load_checkpoint
 from fheformer.convert.trace import trace
 from fheformer.errors import CheckpointError, InputError
 from fheformer.ir.evaluate import evaluate
+from fheformer.runner import Runner
 
 TOY = {"max_length": 16, "insecure_log_degree": TOY_LOG_DEGREE}
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "I-LOC", "MISC"]))

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from fheformer.bench.peer import NotTimedError
-from fheformer.model import FHEModel, is_converted, load_plain
+from fheformer.model import FHEModel, load_plain
 from fheformer.runtime.model_files import load_info
+from fheformer.runtime.model_folders import is_converted
 
 _PAIR = ("how do vaccines work", "Vaccines train the immune system to recognise a germ.")
 _BERT_BASE = "google-bert/bert-base-uncased"

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.offline_product import ProductClient, ProductServer
+from fheformer.runtime.stopwatch import Stopwatch
 
 _TOKENS, _WIDTH, _BOUND = 128, 768, 16.0
 

@@ -9,17 +9,17 @@ from functools import partial
 from typing import Any
 
 from fheformer import __version__
-from fheformer.runner import BACKENDS
 from fheformer.bench import BENCHMARKS, PEERS
 from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
 from fheformer.glue.tasks import GLUE_TASKS
 from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
+from fheformer.runner import BACKENDS
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.tasks import POOLINGS, TASKS
 
-_MODEL = "a hub id, a local checkpoint or a converted folder"
+_MODEL = "a checkpoint or a converted model, as a folder or a hub id"
 _TOY = "a toy ring, for tests only"
 _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and summary
 
@@ -46,6 +46,9 @@ def make_parser() -> argparse.ArgumentParser:
         const="trace.json",
         metavar="FILE",
         help="show where the time goes, and write a trace for Perfetto (default: %(const)s)",
+    )
+    run.add_argument(
+        "--compare", action="store_true", help="show each layer's error, for one input"
     )
     _add_comparison(run, backend="native")
     _add_conversion(run)
@@ -96,6 +99,8 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can run")
     bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
+
+    command("env", "print what a bug report needs")
     return parser
 
 
@@ -103,6 +108,7 @@ def _add_inspect(command: _Command) -> None:
     inspect = command("inspect", "show a model's security, sizes and predicted cost")
     known = "a converted folder or one half of it, or else a checkpoint or its config.json"
     inspect.add_argument("folder", metavar="DIR", help=known)
+    inspect.add_argument("--html", metavar="FILE", help="write a page of pictures too")
     _add_threads(inspect)
     add = partial(inspect.add_argument_group("unconverted").add_argument, default=argparse.SUPPRESS)
     add("--task", help=f"{', '.join(TASKS)} (default: the configuration's own)")

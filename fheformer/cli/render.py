@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from fheformer.pipelines.spans import ANSWER_KEYS
+from fheformer.runtime.memory import format_size
+from fheformer.runtime.model_info import SelfCheck
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY, SPOILED_REMEDY
+from fheformer.runtime.record import format_share
 
 Report = dict[str, Any]
 
@@ -20,12 +23,6 @@ def render(command: str, report: Report) -> str:
     lines = [*_RENDERERS[command](report), *report["notes"]]
     # Labels and paths come from users' files, and must not drive the terminal.
     return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
-
-
-def _size(count: float) -> str:
-    if count < 2**20:
-        return f"{count / 2**10:.0f} KiB"
-    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
 
 
 def _some(items: list[str]) -> str:
@@ -75,6 +72,38 @@ def _run(report: Report) -> Iterator[str]:
     yield from _spent(report)
     if "profile" in report:
         yield from _profile(report["profile"])
+    if "comparison" in report:
+        yield from _comparison(report["comparison"])
+
+
+def _comparison(comparison: Report) -> Iterator[str]:
+    layers, fault = comparison["layers"], comparison["first_wrong"]
+    width = max(len(layer["name"]) for layer in layers) + 2
+    yield ""
+    yield f"{'':<{width}}{'plain':>9}{'simulated':>11}{'decrypted':>11}"
+    yield f"{'':<{width}}{'size':>9}{'off by':>11}{'off by':>11}"
+    for layer in layers:
+        errors = (layer[f"{side}_error"] for side in ("simulated", "decrypted"))
+        cells = "".join(f"{'-' if error is None else format_share(error):>11}" for error in errors)
+        mark = "  <-" * (fault is not None and fault["name"] == layer["name"])
+        yield f"{layer['name']:<{width}}{layer['plain_size']:>9.3g}{cells}{mark}"
+    yield ""
+    yield "No layer goes wrong." if fault is None else f"First wrong {fault['name']}"
+    if fault is not None:
+        yield f"            {fault['advice']}"
+
+
+def _env(report: Report) -> Iterator[str]:
+    for name, value in report.items():
+        if isinstance(value, dict):
+            yield name.capitalize()
+            yield from (f"  {key:<24}{each or 'not installed'}" for key, each in value.items())
+        elif name.endswith("_bytes"):
+            title = name.removesuffix("_bytes").replace("_", " ").capitalize()
+            yield f"{title:<26}{format_size(value)}"
+        elif name != "notes":
+            shown = ", ".join(value) if isinstance(value, list) else value
+            yield f"{name.capitalize():<26}{shown}"
 
 
 def _generate(report: Report) -> Iterator[str]:
@@ -108,7 +137,7 @@ def _profile(profile: Report) -> Iterator[str]:
 
 
 def _keygen(report: Report) -> Iterator[str]:
-    size = _size(report["bytes"]["evaluation_keys"])
+    size = format_size(report["bytes"]["evaluation_keys"])
     yield f"Keep        {report['secret_key']}"
     yield f"Send once   {report['evaluation_keys']} ({size})"
 
@@ -116,12 +145,12 @@ def _keygen(report: Report) -> Iterator[str]:
 def _message(kind: str, report: Report) -> Iterator[str]:
     count, cut = report["inputs"], report.get("truncated")
     batches = -(-count // report["batch_size"])
-    facts = [f"{count} input{'s' * (count != 1)}", _size(batches * report["bytes"][kind])]
+    facts = [f"{count} input{'s' * (count != 1)}", format_size(batches * report["bytes"][kind])]
     yield f"Wrote       {report[kind]} ({', '.join(facts + [f'{cut} truncated'] * bool(cut))})"
     if report.get("resumed"):
         yield f"Resumed     {report['resumed']:.0%} was done by an earlier run"
     if report.get("spilled_bytes"):
-        yield f"Spilled     {_size(report['spilled_bytes'])} to disk, for want of memory"
+        yield f"Spilled     {format_size(report['spilled_bytes'])} to disk, for want of memory"
     if "kernel" in report:
         yield from _spent(report)
 
@@ -159,7 +188,7 @@ def _spent(report: Report) -> Iterator[str]:
     yield f"Time        {', '.join(stages)}" + f" ({_threads(report)})" * (
         not report.get("simulated")
     )
-    yield f"Memory      {_size(report['peak_memory_bytes'])} at the peak"
+    yield f"Memory      {format_size(report['peak_memory_bytes'])} at the peak"
 
 
 def _plan(report: Report) -> Iterator[str]:
@@ -169,7 +198,9 @@ def _plan(report: Report) -> Iterator[str]:
     yield "Program     " + (f"depth {report['depth']}, {counts}" if "depth" in report else counts)
     if report.get("look_ups"):
         yield f"Tables      {report['look_ups']} batches of look-ups, inside those bootstraps"
-    sizes = (f"{name.replace('_', ' ')} {_size(size)}" for name, size in report["bytes"].items())
+    sizes = (
+        f"{name.replace('_', ' ')} {format_size(size)}" for name, size in report["bytes"].items()
+    )
     yield f"Sizes       {', '.join(sizes)}"
     if report.get("batch_size", 1) > 1:
         yield f"Batch       {report['batch_size']} inputs share that program and those sizes"
@@ -189,7 +220,7 @@ def _inspect(report: Report) -> Iterator[str]:
     each = "a prompt" if "token_seconds" in predicted else each
     yield (
         f"Predicted   {predicted['evaluate_seconds']:.0f} s {each} ({_threads(report)}), "
-        f"{_size(predicted['memory_bytes'])} of memory"
+        f"{format_size(predicted['memory_bytes'])} of memory"
     )
     if "token_seconds" in predicted:
         picked = predicted.get("picked_token_seconds")
@@ -197,12 +228,11 @@ def _inspect(report: Report) -> Iterator[str]:
         yield f"            {predicted['token_seconds']:.0f} s for each later token{other}"
     if check is None:
         return
-    errors = f"{check['flagged']} out of range"
-    if check["mean_error"] is not None:
-        errors = f"mean {check['mean_error']:.2g}, worst {check['worst_error']:.2g}, {errors}"
-    yield f"Error       {errors} (simulated, {check['held_out']} held-out texts)"
+    yield f"Error       {SelfCheck(**check).summary}"
     if report["activation"] == "lut" and check["tolerance"] is not None:
         yield f"Tolerance   {check['tolerance']:g}, with --activation lut"
+    if "html" in report:
+        yield f"Wrote       {report['html']}"
 
 
 def _distill(report: Report) -> Iterator[str]:
@@ -231,7 +261,9 @@ def _details(row: Report, side: str = "") -> str:
         return f"the median of {row['exact_results']} runs, all exact"
     if "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
-        costs = [f"{name} {_duration(time)} and {_size(size)}" for (name, time), size in phases]
+        costs = [
+            f"{name} {_duration(time)} and {format_size(size)}" for (name, time), size in phases
+        ]
     elif "entries" in row:
         costs = [
             f"{row['entries']:,} values",
@@ -243,7 +275,7 @@ def _details(row: Report, side: str = "") -> str:
     elif "values" in row:
         costs = [f"the largest of {row['values']:,} logits", f"{row['bootstraps']} bootstraps"]
     else:
-        memory = _size(row[side + "peak_memory_bytes"])
+        memory = format_size(row[side + "peak_memory_bytes"])
         costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
         costs += [f"per input of {row['batch_size']}"] * (row["batch_size"] > 1)
     error = row[side + "error"]
@@ -281,4 +313,5 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "generate": _generate,
     "glue": _glue,
     "bench": _bench,
+    "env": _env,
 }

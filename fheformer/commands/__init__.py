@@ -2,6 +2,7 @@
 
 from fheformer.bench import bench
 from fheformer.commands.deployment import decrypt, encrypt, evaluate, keygen, query, serve
+from fheformer.commands.environment import env
 from fheformer.commands.inspection import inspect
 from fheformer.commands.local import convert, generate, glue, run
 from fheformer.commands.training import distill
@@ -12,6 +13,7 @@ __all__ = [
     "decrypt",
     "distill",
     "encrypt",
+    "env",
     "evaluate",
     "generate",
     "glue",

@@ -14,7 +14,7 @@ from fheformer.runtime.pieces import Piece
 from fheformer.runtime.texts import Text
 
 
-def compare(
+def beside_plain(
     info: ModelInfo,
     text: Text,
     pieces: list[Piece],

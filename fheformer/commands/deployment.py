@@ -9,11 +9,10 @@ from contextlib import closing
 from typing import Any
 
 from fheformer.commands.answers import read_answer
-from fheformer.errors import InputError
 from fheformer.commands.continuation import NO_REFERENCE, continued
-from fheformer.pipelines.spans import require_contexts
 from fheformer.commands.reports import describe
-from fheformer.runtime.stopwatch import Stopwatch
+from fheformer.errors import InputError
+from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.client import Client
 from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
@@ -30,6 +29,7 @@ from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.remote.tokens import read_tokens
 from fheformer.runtime.server import Server
+from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.texts import Texts, as_list
 
 CONNECTION_OPTIONS = frozenset(("key_dir", "token_file", "ca_file", "wait", "allow_insecure"))

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import statistics
 from typing import Any
 
-from fheformer.convert.schedule.cost import CostModel
-from fheformer.errors import InputError
-from fheformer.ir.program import ParameterSet
-from fheformer.model import is_converted
 from fheformer.commands.reports import describe
-from fheformer.runtime.container import PathLike
-from fheformer.runtime.model_files import load_info
-from fheformer.runtime.native import choose_threads, make_context, native_parameters
+from fheformer.convert.schedule.timing import seconds_per_work
+from fheformer.errors import InputError
+from fheformer.runtime.container import PathLike, atomic_file, check_writable
+from fheformer.runtime.hub import hub_options, is_hub_id
+from fheformer.runtime.model_files import ServerModel, load_info
+from fheformer.runtime.model_folders import find_half, is_converted
+from fheformer.runtime.native import choose_kernel, choose_threads
 
-_TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
 _INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 _FROM_CONFIGURATION = (
     "All of this is a prediction from the configuration alone, for ranges like other checkpoints'. "
@@ -22,25 +20,45 @@ _FROM_CONFIGURATION = (
 )
 
 
-def inspect(folder: PathLike, *, threads: int | None = None, **planning: Any) -> dict[str, Any]:
+def inspect(
+    folder: PathLike, *, html: PathLike | None = None, threads: int | None = None, **planning: Any
+) -> dict[str, Any]:
     """Describe a converted folder or one half of it, with its predicted cost on this machine.
 
     A hub id, a checkpoint or a config.json gets a prediction from its configuration alone. That
     takes `max_length`, `task` and the hub's options.
+    `html` is a file for a page of pictures, which needs the server's half.
     """
     choose_threads(threads)
-    if not is_converted(folder):
+    if not is_converted(folder, **planning):
+        if html is not None:
+            raise InputError(
+                f"--html shows a converted model, and {folder} is none: convert it first"
+            )
         return _from_configuration(folder, threads, **planning)
-    if planning:
-        flag = min(planning).replace("_", "-")
+    hub = hub_options(planning) if is_hub_id(folder) else {}
+    if fixed := planning.keys() - hub.keys():
+        flag = min(fixed).replace("_", "-")
         raise InputError(f"{folder} is already converted, so --{flag} cannot change: leave it out")
-    info = load_info(folder)
+    if html is not None:
+        check_writable(html, [find_half(folder, "server", **hub)], "--html")
+    model = None if html is None else ServerModel.load(folder, **hub)
+    info = load_info(folder, **hub) if model is None else model.info
     forecast, works = info.forecast, {"evaluate": info.forecast.work}
     if stages := forecast.stage_work:
         works["token"] = stages["step"] + stages["head"]
         works["picked_token"] = stages["step"] + stages["pick"]
-    cost = _on_this_machine(info.parameters, works, forecast.memory_bytes, threads)
-    return {**describe(info), "from_configuration": False, **cost}
+    unit = seconds_per_work(info.parameters, threads)
+    cost = _on_this_machine(unit, works, forecast.memory_bytes, threads)
+    report = {**describe(info), "from_configuration": False, **cost}
+    if html is not None and model is not None:
+        from fheformer.pictures import html_page  # which loads a template engine
+
+        page = html_page(model, unit, report["threads"])
+        with atomic_file(html) as stream:
+            stream.write(page.encode(errors="replace"))
+        report["html"] = str(html)
+    return report
 
 
 def _from_configuration(
@@ -71,20 +89,19 @@ def _from_configuration(
             "request": found.request_bytes,
             "response": found.response_bytes,
         },
-        **_on_this_machine(found.parameters, works, found.memory_bytes, threads),
+        **_on_this_machine(
+            seconds_per_work(found.parameters, threads), works, found.memory_bytes, threads
+        ),
         "notes": [_FROM_CONFIGURATION],
     }
 
 
 def _on_this_machine(
-    parameters: ParameterSet, works: dict[str, float], memory: int, threads: int | None
+    unit: float, works: dict[str, float], memory: int, threads: int | None
 ) -> dict[str, Any]:
-    context = make_context(parameters, threads)
-    division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
-    unit = division / CostModel(native_parameters(parameters)).division()
     seconds = {f"{name}_seconds": work * unit for name, work in works.items()}
     return {
-        "kernel": context.kernel,
-        "threads": context.threads,
+        "kernel": choose_kernel(),
+        "threads": choose_threads(threads),
         "predicted": {**seconds, "memory_bytes": memory + _INTERPRETER_BYTES},
     }

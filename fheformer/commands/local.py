@@ -5,26 +5,37 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
-from fheformer.runner import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
+from fheformer.commands.answers import beside_plain
+from fheformer.commands.continuation import (
+    NO_REFERENCE,
+    as_prompt,
+    beside_reference,
+    continued,
+    take_decoding,
+)
 from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at, is_url
-from fheformer.commands.answers import compare
+from fheformer.commands.inspection import inspect
+from fheformer.commands.layers import LayerComparison
+from fheformer.commands.reports import describe
 from fheformer.errors import CheckpointError, InputError
-from fheformer.commands.continuation import NO_REFERENCE, as_prompt, beside_reference, continued, take_decoding
 from fheformer.glue.evaluation import Evaluation
 from fheformer.glue.tasks import find_task
-from fheformer.commands.inspection import inspect
-from fheformer.model import FHEModel, Source, check_destination, is_converted
+from fheformer.model import FHEModel, Source
 from fheformer.pipelines.spans import require_contexts
-from fheformer.commands.reports import describe
+from fheformer.runner import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
 from fheformer.runtime.container import PathLike, check_writable
+from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.memory import peak_memory
+from fheformer.runtime.model_folders import check_destination, is_converted
 from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text, Texts, as_list
 
+_NO_BATCH = (None, 1, "1")
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
 _NOTHING_TO_COMPARE = "Nothing to compare with; pass --reference MODEL. Cause: {}"
 
@@ -39,15 +50,24 @@ def run(
     truncate: bool = False,
     reference: Source | None = None,
     profile: PathLike | None = None,
+    compare: bool = False,
     progress: bool = True,
     **conversion: Any,
 ) -> dict[str, Any]:
     """Convert or open `model`, answer `texts`, and compare with the plain model.
 
     `profile` is a file for the last input's trace, and adds its times to the report.
+    `compare` adds each layer's error, for a single input.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
     items = as_list(texts)
+    if compare and (len(items) != 1 or backend == "openfhe" or ray is not None):
+        raise InputError(
+            "--compare follows one input through this process: give one text, no --ray, and "
+            "--backend native or simulate"
+        )
+    if compare and conversion.get("batch_size") not in _NO_BATCH:
+        raise InputError("--compare follows one input: leave --batch-size out")
     if profile is not None:
         if backend != "native" or ray is not None:
             raise InputError(
@@ -60,7 +80,13 @@ def run(
         with runner.timed("convert"):
             converted = _open(model, progress, {"expected_inputs": len(items), **conversion})
         report = describe(converted.info)
-        results = _compared(converted, runner, items, truncate, reference, report["notes"])
+        tokens = converted.tokenize(items, truncate=truncate)
+        layers = LayerComparison(converted, tokens, reference) if compare else None
+        if layers is not None and backend == "native":
+            runner.tap(converted, layers.taps)
+        results = _compared(converted, runner, items, tokens, reference, report["notes"])
+        if layers is not None:
+            report["comparison"] = layers.report()
         if profile is not None:
             report["profile"] = runner.profile(converted, profile)
     return {"results": results, **_with_measurements(report, runner)}
@@ -95,7 +121,7 @@ def generate(
         raise InputError(NO_DECODERS)
     runner = _runner(backend, threads, progress, None, options)
     with runner.timed("convert"):
-        task = None if is_converted(model) else GENERATION
+        task = None if is_converted(model, **options) else GENERATION
         converted = _open(model, progress, {"task": task, **options})
     ids, report = prompt_ids(converted._client, prompt, decoding), describe(converted.info)
     if reference is not None:
@@ -147,19 +173,18 @@ def convert(
     """Convert `model` into the folder `output`, and return what `inspect` says of it."""
     check_destination(output)
     _open(model, progress, conversion).save_pretrained(output)
-    return inspect(output)
+    return inspect(Path(output))
 
 
 def _runner(
     backend: str, threads: int | None, progress: bool, ray: str | None, conversion: dict[str, Any]
 ) -> Runner:
-    if backend == "openfhe" and conversion.get("batch_size") not in (None, 1, "1"):
+    if backend == "openfhe" and conversion.get("batch_size") not in _NO_BATCH:
         raise InputError(ONE_AT_A_TIME)  # before any minutes of conversion
     if backend == "openfhe" and conversion.get("activation") == "lut":
         raise InputError(NO_TABLES)
-    if backend == "openfhe" and {"label", "server"} & {
-        *map(conversion.get, ("output_type", "embeddings"))
-    }:
+    ends = conversion.get("output_type"), conversion.get("embeddings")
+    if backend == "openfhe" and (ends[0] == "label" or ends[1] == "server"):
         raise InputError(NO_TFHE)
     return Runner(backend, threads, progress, conversion.get("memory_limit"), ray)
 
@@ -168,11 +193,10 @@ def _compared(
     model: FHEModel,
     runner: Runner,
     items: list[Text],
-    truncate: bool,
+    tokens: Tokens,
     reference: Source | None,
     notes: list[str],
 ) -> list[dict[str, Any]]:
-    tokens = model.tokenize(items, truncate=truncate)
     if model.info.task == "question-answering":
         require_contexts(tokens)
     expected: list[Any]
@@ -187,13 +211,13 @@ def _compared(
     expected = finite_only(expected)  # JSON has no other numbers
     answers = zip(items, tokens.pieces, runner.run(model, tokens), expected, strict=True)
     return [
-        {**compare(model.info, *answer), "truncated": bool(cut)}
+        {**beside_plain(model.info, *answer), "truncated": bool(cut)}
         for answer, cut in zip(answers, tokens.truncated, strict=True)
     ]
 
 
 def _open(model: Source, progress: bool, conversion: dict[str, Any]) -> FHEModel:
-    if progress and not is_converted(model):
+    if progress and not is_converted(model, **conversion):
         name = model if isinstance(model, str | os.PathLike) else type(model).__name__
         print(f"Converting {name}; a large model takes minutes.", file=sys.stderr)
     return FHEModel.from_pretrained(model, **conversion)

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fheformer.convert.approximate import Site
+from fheformer.convert.approximate import Site, function_name
 from fheformer.ir.evaluate import apply, evaluate
 from fheformer.ir.graph import Graph, Node, Op
-
-_FUNCTIONS = {Op.ATTENTION: "softmax", Op.NORMALIZE: "inverse_sqrt"}
 
 
 def blame(
@@ -58,4 +56,4 @@ def blame(
 
 
 def _name(node: Node) -> str:
-    return f"{_FUNCTIONS.get(node.op) or node.attrs['function']} at {node.path or 'the model'}"
+    return f"{function_name(node)} at {node.path or 'the model'}"

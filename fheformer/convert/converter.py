@@ -21,6 +21,7 @@ from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
 from fheformer.convert.ends import Ends, embedding_table, with_decision, with_look_ups
 from fheformer.convert.fold import fold_constants
+from fheformer.convert.recording import record
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import Plan, schedule
 from fheformer.convert.schedule.batching import Batching
@@ -32,6 +33,7 @@ from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.generation.simulation import logits_at_every_position
 from fheformer.runtime.model_files import ClientModel, ServerModel, model_id
 from fheformer.runtime.model_info import ModelInfo, SelfCheck
+from fheformer.runtime.record import Record
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
@@ -100,7 +102,7 @@ def convert(
         )
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
-    looser: dict[float, tuple[Plan, list[np.ndarray | None]]] = {}
+    looser: dict[float, tuple[Plan, list[np.ndarray | None], Record]] = {}
     errors: list[np.ndarray | None] = []
     last_error = math.inf
     for _ in range(_ATTEMPTS):
@@ -114,16 +116,17 @@ def convert(
             break
         plan = plan if table is None else with_look_ups(plan, table)
         errors = _simulated_errors(plan, data)
+        noted = record(graph, polynomial, sites, data.held_out.hidden, data.held_out.mask)
         if tolerance is None or target.met(errors, _SAFETY):
-            passable = plan, errors
+            passable = plan, errors, noted
             break
         if passable is None and target.met(errors):
-            passable = plan, errors
+            passable = plan, errors, noted
         for other in fallbacks:
             if replace(target, tolerance=other).met(
                 errors, _SAFETY if other < fallbacks[-1] else 1
             ):
-                looser.setdefault(other, (plan, errors))
+                looser.setdefault(other, (plan, errors, noted))
         if np.mean([each is None for each in errors]) > 0.01:
             margin *= 1.7
         elif tables and mean_error(errors) > _LEAST_GAIN * last_error:
@@ -139,7 +142,7 @@ def convert(
         cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
         raise _failure(_summary(errors, data, tolerance), cause)
 
-    plan, errors = passable
+    plan, errors, noted = passable
     plan = with_decision(plan, ends.threshold, tolerance) if ends.decides else plan
     embedder = embedder.emptied() if ends.looks_up else embedder
     local = os.path.isdir(checkpoint.source)
@@ -166,7 +169,7 @@ def convert(
         **(text_rules(checkpoint.model, checkpoint.tokenizer) if generates else {}),
     )
     client = ClientModel(info, embedder, plan.wiring, plan.wirings)
-    return client, ServerModel(info, plan.program, plan.programs)
+    return client, ServerModel(info, plan.program, plan.programs, noted)
 
 
 def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:

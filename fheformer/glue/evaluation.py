@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.runner import Runner
 from fheformer.errors import CheckpointError, InputError
 from fheformer.glue import scoring
 from fheformer.glue.checkpoints import declared_labels
@@ -19,10 +18,12 @@ from fheformer.glue.labels import are_named, match_labels
 from fheformer.glue.predictions import check_path, write_predictions
 from fheformer.glue.scoring import Answers
 from fheformer.glue.tasks import GlueTask
-from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source, is_converted
+from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
+from fheformer.runner import Runner
 from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.input_files import read_texts
+from fheformer.runtime.model_folders import is_converted
 from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.tasks import canonical_task
 from fheformer.runtime.texts import as_list
@@ -57,7 +58,7 @@ class Evaluation:
 
     def conversion_options(self, model: Source) -> dict[str, Any]:
         options = {"expected_inputs": len(self._scored.texts), **self._conversion}
-        if is_converted(model):
+        if is_converted(model, **options):
             return options
         options["task"] = canonical_task(options.get("task") or _TASK)
         _require_classifier(options["task"])

@@ -97,6 +97,7 @@ class Node:
     path: str = ""  # the source module, such as "bert.encoder.layer.0.output.LayerNorm"
     refreshable: bool = True  # false where a bootstrap's noise would swamp the small values
     peak: float = 1.0  # the largest size seen in calibration, which scales a bootstrap
+    probe: str = ""  # its name in `run --compare`, if it has one
 
 
 @dataclass
@@ -107,14 +108,14 @@ class Graph:
     tokens: int
     shown: Node | None = None  # what the client gets, where `output` is only kept
 
-    def nodes(self) -> list[Node]:
-        """Return the nodes, each after its inputs."""
-        ordered: dict[Node, None] = {}
-        stack = [self.output]
+    def nodes(self, after: tuple[Node, ...] = ()) -> list[Node]:
+        """Return the nodes, each after its inputs. The search stops at those in `after`."""
+        ordered: dict[Node, None] = dict.fromkeys(after)
+        stack = [] if self.output in ordered else [self.output]
         while stack:
             waiting = [source for source in stack[-1].inputs if source not in ordered]
             if waiting:
                 stack.extend(reversed(waiting))
             else:
                 ordered[stack.pop()] = None
-        return list(ordered)
+        return [node for node in ordered if node not in after]

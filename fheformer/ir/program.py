@@ -133,6 +133,8 @@ class Program:
     # The names of the last inputs and outputs, which pass between a decoder's programs.
     carried: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
+    # For `run --compare`: some tensors' registers, each with a row of features for each token.
+    probes: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def bootstraps(self) -> int:

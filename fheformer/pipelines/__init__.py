@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from fheformer.runner import Runner
 from fheformer.errors import InputError
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
@@ -13,6 +12,7 @@ from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
 from fheformer.pipelines.text_classification import TextClassificationPipeline
 from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.pipelines.token_classification import TokenClassificationPipeline
+from fheformer.runner import Runner
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
 from fheformer.runtime.tasks import GENERATION, canonical_task
 

@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fheformer.runner import Runner
 from fheformer.errors import InputError
 from fheformer.model import FHEModel
+from fheformer.runner import Runner
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 

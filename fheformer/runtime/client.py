@@ -57,9 +57,20 @@ class Client:
         *,
         threads: int | None = None,
         allow_insecure: bool = False,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: PathLike | None = None,
+        local_files_only: bool = False,
     ) -> Client:
-        """Open a converted folder or its client half, with a saved secret key or a new one."""
-        return cls(ClientModel.load(folder), key, threads=threads, allow_insecure=allow_insecure)
+        """Open a converted folder, its client half or a hub id, with a new secret key or `key`."""
+        model = ClientModel.load(
+            folder,
+            revision=revision,
+            token=token,
+            cache_dir=cache_dir,
+            local_files_only=local_files_only,
+        )
+        return cls(model, key, threads=threads, allow_insecure=allow_insecure)
 
     @staticmethod
     def from_url(url: str, key_dir: PathLike, **options: Any) -> RemoteClient:

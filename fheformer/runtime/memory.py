@@ -29,6 +29,12 @@ def parse_size(value: int | str) -> int:
     )
 
 
+def format_size(count: float) -> str:
+    if count < 2**20:
+        return f"{count / 2**10:.0f} KiB"
+    return f"{count / 2**30:.2f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
+
+
 def free_memory() -> int:
     return min(_headrooms())
 

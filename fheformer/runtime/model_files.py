@@ -1,4 +1,4 @@
-"""The two halves of a converted model, and their folders."""
+"""The two halves of a converted model, and their files."""
 
 from __future__ import annotations
 
@@ -11,18 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.errors import FormatError, InputError
+from fheformer.errors import FormatError
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime import container
 from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.embedder import Embedder, Tokens
+from fheformer.runtime.model_folders import (
+    CLIENT_FILE,
+    SERVER_FILE,
+    TOKENIZER_FILE,
+    find_half,
+    locate_half,
+)
 from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import compile_program
+from fheformer.runtime.record import Record
 from fheformer.runtime.schema import require_types
 from fheformer.runtime.tasks import GENERATION, UNLABELLED
 
-CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 _Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
 
@@ -48,8 +55,8 @@ class ClientModel:
         _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
 
     @classmethod
-    def load(cls, folder: PathLike) -> ClientModel:
-        path = find_half(folder, "client")
+    def load(cls, folder: PathLike, **hub_options: Any) -> ClientModel:
+        path = find_half(folder, "client", **hub_options)
         with container.read(path, "client model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
             beside = path.with_name(TOKENIZER_FILE)
@@ -80,22 +87,25 @@ class ServerModel:
     info: ModelInfo
     program: Program
     stages: dict[str, Program] = field(default_factory=dict)  # a decoder's, after its prompt's
+    record: Record = field(default_factory=Record)
 
     @property
     def programs(self) -> dict[str, Program]:
         return {"prefill": self.program, **self.stages}
 
     def save(self, folder: PathLike) -> None:
-        tree = _server_tree(self.program, self.stages)
+        tree = {**_server_tree(self.program, self.stages), "record": asdict(self.record)}
         _save(Path(folder, SERVER_FILE), "server model", self.info, tree)
 
     @classmethod
-    def load(cls, folder: PathLike) -> ServerModel:
-        with container.read(find_half(folder, "server"), "server model") as (header, blobs):
+    def load(cls, folder: PathLike, **hub_options: Any) -> ServerModel:
+        path = find_half(folder, "server", **hub_options)
+        with container.read(path, "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
+            record = Record.from_json(tree.pop("record", {}))
             stages = {name: _program(info, each) for name, each in tree.pop("stages", {}).items()}
             _require_stages(info, stages, ("step", "head", "pick"))
-            return cls(info, _program(info, tree), stages)
+            return cls(info, _program(info, tree), stages, record)
 
 
 def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
@@ -105,6 +115,10 @@ def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
     compile_program(program)
     if len(program.carried) > len(program.input_levels) or len(program.kept) > len(program.outputs):
         raise ValueError("it keeps more than it has")
+    written = {register for step in steps for register in step.results}
+    written.update(range(len(program.input_levels)))
+    if not all(probe and written.issuperset(probe) for probe in program.probes.values()):
+        raise ValueError("a probe names no result")
     return program
 
 
@@ -130,29 +144,11 @@ def model_id(
     return digest.hexdigest()[:32]
 
 
-def locate_half(folder: PathLike, half: str) -> Path | None:
-    """Return the file of the client's or server's half, in a converted folder or in that half."""
-    name, root = CLIENT_FILE if half == "client" else SERVER_FILE, container.user_path(folder)
-    try:
-        return next((path for path in (root / half / name, root / name) if path.is_file()), None)
-    except OSError:  # a name too long for a path
-        return None
-
-
-def find_half(folder: PathLike, half: str) -> Path:
-    if (path := locate_half(folder, half)) is None:
-        raise InputError(
-            f"{folder} holds no {half} half of a converted model: give the folder that "
-            f"`fheformer convert MODEL -o DIR` wrote, or its {half} folder"
-        )
-    return path
-
-
-def load_info(folder: PathLike) -> ModelInfo:
+def load_info(folder: PathLike, **hub_options: Any) -> ModelInfo:
     """Read the description from whichever half is there."""
     if locate_half(folder, "client") is None and locate_half(folder, "server") is not None:
         return ServerModel.load(folder).info
-    return ClientModel.load(folder).info
+    return ClientModel.load(folder, **hub_options).info
 
 
 def _client_tree(
@@ -175,6 +171,7 @@ def _server_tree(program: Program, stages: Mapping[str, Program]) -> dict[str, A
         **({"stages": others} if others else {}),
         "carried": program.carried,
         "kept": program.kept,
+        "probes": program.probes,
         "slots": program.slots,
         "input_levels": program.input_levels,
         "outputs": program.outputs,

@@ -55,6 +55,13 @@ class SelfCheck:
     mean_error: float | None
     worst_error: float | None
 
+    @property
+    def summary(self) -> str:
+        errors = f"{self.flagged} out of range"
+        if self.mean_error is not None and self.worst_error is not None:
+            errors = f"mean {self.mean_error:.2g}, worst {self.worst_error:.2g}, {errors}"
+        return f"{errors} (simulated, {self.held_out} held-out texts)"
+
 
 @dataclass(frozen=True)
 class ModelInfo:
@@ -89,6 +96,10 @@ class ModelInfo:
     @property
     def security_bits(self) -> int:
         return 0 if self.parameters.insecure else 128
+
+    @property
+    def security(self) -> str:
+        return "none: toy parameters, for tests only" if self.parameters.insecure else "128 bits"
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> ModelInfo:

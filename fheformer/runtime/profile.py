@@ -37,7 +37,7 @@ def summarise(program: Program, measured: Measurement) -> dict[str, Any]:
     by_operation = _totals((step.op.value for step in steps), seconds)
     return {
         "seconds": sum(seconds),
-        "by_layer": _totals((_layer(step.path) for step in steps), seconds),
+        "by_layer": _totals((layer_of(step.path) for step in steps), seconds),
         "by_operation": dict(sorted(by_operation.items(), key=lambda entry: -entry[1])),
         "critical_path_seconds": _critical_path(program, seconds),
         "predicted_seconds_by_cores": {str(cores): measured.seconds_on(cores) for cores in _CORES},
@@ -51,8 +51,8 @@ def write_trace(path: PathLike, program: Program, measured: Measurement) -> None
     layer: dict[str, Any] = {"name": None}
     for step, start, end in zip(program.instructions, [0, *ends], ends, strict=False):
         event = {"ph": "X", "pid": 1, "tid": 1, "ts": start, "dur": end - start}
-        if layer["name"] != _layer(step.path):
-            events.append(layer := {**event, "name": _layer(step.path), "cat": "layer"})
+        if layer["name"] != layer_of(step.path):
+            events.append(layer := {**event, "name": layer_of(step.path), "cat": "layer"})
         layer["dur"] = end - layer["ts"]
         details = {"module": step.path, "level": step.level, "ciphertexts": len(step.inputs)}
         events.append({**event, "name": step.op.value, "cat": "operation", "args": details})
@@ -66,7 +66,7 @@ def numbered_layer(path: str) -> str | None:
     return found[0] if found else None
 
 
-def _layer(path: str) -> str:
+def layer_of(path: str) -> str:
     return numbered_layer(path) or path or "model"
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from itertools import starmap
@@ -25,6 +25,7 @@ from fheformer.runtime.spill_file import SpillFile
 from fheformer.runtime.spill_plan import SpillPlan, limb_bytes
 from fheformer.runtime.stepper import Stepper, layer_ends
 
+Taps = Mapping[int, Mapping[int, Callable[[bytes], None]]]
 _MALLOC_KEEPS = 64 << 20  # at most, of the buffers through which keys are read
 
 
@@ -48,6 +49,8 @@ class Server:
         self.last_measurement: Measurement | None = None
         self.last_resumed = 0.0  # the share of the last request's work that was found done
         self.last_spilled = 0  # the bytes that it moved to disk for want of memory
+        # For `run --compare`: after so many instructions, a function gets its register, encrypted.
+        self._taps: Taps = {}
         self._context = make_context(model.info.parameters, threads)
         self._limb, self._turn = limb_bytes(model.info.parameters.log_degree), threading.Lock()
         coming = self._batch_bytes = 2 * (forecast.request_bytes + forecast.response_bytes)
@@ -88,9 +91,20 @@ class Server:
         *,
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        revision: str | None = None,
+        token: str | bool | None = None,
+        cache_dir: PathLike | None = None,
+        local_files_only: bool = False,
     ) -> Server:
-        """Open a converted folder or its server half, with evaluation keys or their file."""
-        return cls(ServerModel.load(folder), keys, threads=threads, memory_limit=memory_limit)
+        """Open a converted folder, its server half or a hub id, with the keys or their file."""
+        model = ServerModel.load(
+            folder,
+            revision=revision,
+            token=token,
+            cache_dir=cache_dir,
+            local_files_only=local_files_only,
+        )
+        return cls(model, keys, threads=threads, memory_limit=memory_limit)
 
     def evaluate(
         self,
@@ -193,7 +207,10 @@ class Server:
                 if folder and stepper.resume(folder, batch):
                     advance(before + stepper.start, skipped=True)
                 stops = [*self._layer_ends, steps] if folder else [steps]
+                stops = sorted({*stops, *self._taps})
                 for done in stepper.run(stops, lambda done: advance(before + done)):
+                    for register, tap in self._taps.get(done, {}).items():
+                        tap(stepper.saved(register))
                     if folder and done < steps:
                         stepper.save(folder, batch, done)
                 answer = list(starmap(stepper.output, enumerate(self._outputs)))

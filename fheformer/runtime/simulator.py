@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import Any
@@ -73,8 +74,8 @@ class Simulator:
         def answer(batch: slice, random: np.random.Generator) -> list[np.ndarray | None]:
             worker = copy(self)
             worker._random = random  # so that the noise does not depend on the threads' order
-            worker._entries = self._entries if entries is None else entries[batch]
-            return wiring.gather(worker.run(wiring.scatter(hidden[batch], mask[batch])))
+            slots = wiring.scatter(hidden[batch], mask[batch])
+            return wiring.gather(worker.run(slots, None if entries is None else entries[batch]))
 
         threads = choose_threads(threads)
         # Most of the time is in steps that BLAS's own threads would sit out.
@@ -85,13 +86,24 @@ class Simulator:
             answers = pool.map(answer, batches, self._random.spawn(len(batches)))
             return [result for batch in answers for result in batch][: len(mask)]
 
-    def run(self, inputs: np.ndarray) -> np.ndarray:
-        """From [batch, input ciphertexts, slots] to [batch, output ciphertexts, slots]."""
+    def run(
+        self,
+        inputs: np.ndarray,
+        entries: np.ndarray | None = None,
+        observe: Callable[[Instruction, list[np.ndarray]], None] | None = None,
+    ) -> np.ndarray:
+        """From [batch, input ciphertexts, slots] to [batch, output ciphertexts, slots].
+
+        `observe` sees each instruction with its outputs.
+        """
+        self._entries = self._entries if entries is None else entries
         registers = dict(enumerate(inputs.swapaxes(0, 1)))
         with np.errstate(all="ignore"):
             for instruction, dying in zip(self._program.instructions, self._dying, strict=True):
                 values = self._execute(instruction, [registers[r] for r in instruction.inputs])
                 registers.update(zip(instruction.outputs, values, strict=True))
+                if observe is not None:
+                    observe(instruction, values)
                 for register in dying:
                     del registers[register]
         return np.stack([registers[register] for register in self._program.outputs], axis=1)
@@ -212,9 +224,8 @@ class Simulator:
             scores = np.insert(scores, 0, attrs["threshold"], axis=1)
         turns = self._parameters.decision_noise(scores.shape[1]) * self._noisy / math.sqrt(2)
         winners = self._random.normal(scores, 2 * attrs["bound"] * turns).argmax(axis=1)
-        healthy = (np.abs(health.mean(axis=1)) <= attrs["health_limit"]) & np.isfinite(scores).all(
-            1
-        )
+        healthy = np.abs(health.mean(axis=1)) <= attrs["health_limit"]
+        healthy &= np.isfinite(scores).all(axis=1)
         return np.broadcast_to(((winners + 1) * healthy)[:, None], health.shape)
 
     def _shrink(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:

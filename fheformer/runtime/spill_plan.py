@@ -65,7 +65,8 @@ class SpillPlan:
         copies = 1 + min(threads, len(program.parameters.low + program.parameters.special))
         self.buffers = copies * max(map(_diagonal_bytes, steps), default=0)
         self.buffers += _REGISTER_COPIES * int(sizes.max(initial=0))
-        self.least, self.peak = int(needed.max(initial=0)), int((needed + waiting).max(initial=0))
+        self.usage = needed + waiting  # during each instruction, with nothing on disk
+        self.least, self.peak = int(needed.max(initial=0)), int(self.usage.max(initial=0))
         if not scratch.any():  # an older model, which does not say where its memory goes
             self.least = self.peak = max(self.peak, forecast.working_memory_bytes)
 
@@ -120,7 +121,6 @@ def _limbs(program: Program) -> Iterator[int]:
     yield from (2 if packed else 2 * (base + level) for level in program.input_levels)
     for step in steps:
         results = len(step.results)
-        yield from [
-            2 if step.op in (Code.SHRINK, Code.DECIDE) else 2 * (base + step.level)
-        ] * results
+        primes = 1 if step.op in (Code.SHRINK, Code.DECIDE) else base + step.level
+        yield from [2 * primes] * results
         yield from [2 * base] * (len(step.outputs) - results)

@@ -81,7 +81,7 @@ class Stepper:
     def save(self, folder: ProgressFolder, batch: Batch, done: int) -> None:
         live = self.evaluation.live()
         sizes = list(map(self.evaluation.saved_size, live))
-        folder.save_registers(batch, done, sizes, map(self._saved, live))
+        folder.save_registers(batch, done, sizes, map(self.saved, live))
 
     def output(self, index: int, register: int) -> bytes:
         if register not in self._spill:
@@ -96,7 +96,7 @@ class Stepper:
         for register in self.evaluation.live():
             self.evaluation.drop(register)
 
-    def _saved(self, register: int) -> bytes:
+    def saved(self, register: int) -> bytes:
         on_disk = register in self._spill
         return self._spill.read(register) if on_disk else self.evaluation.save(register)
 

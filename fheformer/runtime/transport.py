@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import struct
+
 import numpy as np
 
 from fheformer import _native
 from fheformer.ir.wiring import Wiring
+
+_DECRYPTED_PRIMES = 2  # as in csrc/ckks/serialization.hpp
 
 
 def seal(secret: _native.SecretKey, wiring: Wiring, slots: np.ndarray, degree: int) -> list[bytes]:
@@ -26,3 +30,13 @@ def unseal(secret: _native.SecretKey, wiring: Wiring, blobs: list[bytes]) -> np.
         raise ValueError("the number of ciphertexts is wrong")
     periods = (secret.decrypt_shrunk(b, *s) for b, s in zip(blobs, wiring.shapes, strict=True))
     return np.stack([np.resize(period, wiring.slots) for period in periods])
+
+
+def open_register(
+    secret: _native.SecretKey, parameters: _native.Parameters, saved: bytes, slots: int
+) -> np.ndarray:
+    """Decrypt a register as a progress file holds it. Its lowest primes are enough for that."""
+    (scale,), polys = struct.unpack_from("<d", saved), saved[8:]
+    size, middle = parameters.ciphertext_bytes(_DECRYPTED_PRIMES, False) // 2, len(polys) // 2
+    lowest = polys[:size] + polys[middle : middle + size]
+    return np.asarray(secret.decrypt(lowest, 0, slots) * (parameters.scale(0) / scale))

@@ -14,7 +14,7 @@ from random import Random
 
 from targets import TARGETS
 
-from fheformer.commands import inspection
+from fheformer.convert.schedule import timing
 
 ROUND_SECONDS = 60  # of CPU: a round that takes longer counts as a hang, and ends the process
 
@@ -51,7 +51,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=2**62, help="the most, for each target")
     parser.add_argument("--seed", type=int, default=0, help="of the first round")
     options = parser.parse_args()
-    inspection._TIMINGS = 1  # or `inspect` would spend each round on timing the machine
+    timing._TIMINGS = 1  # or `inspect` would spend each round on timing the machine
     faulthandler.register(signal.SIGPROF, chain=True)
     seeds = range(options.seed, options.seed + options.rounds)
     results = [fuzz(name, seeds, 60 * options.minutes) for name in options.targets or TARGETS]

@@ -19,6 +19,7 @@ from fheformer.convert.approximate.normalize import inverse_sqrt
 from fheformer.convert.approximate.softmax import softmax
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
+from fheformer.convert.probes import probe_names
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.evaluate import apply
 from fheformer.ir.functions import ACTIVATIONS
@@ -63,6 +64,12 @@ class Site:
     output: Node
 
 
+def function_name(node: Node) -> str:
+    """Of a node that is approximated, as `approximations` knows it."""
+    names = {Op.ATTENTION: "bpmax" if "denominators" in node.attrs else "softmax"}
+    return {**names, Op.NORMALIZE: "inverse_sqrt"}.get(node.op) or node.attrs["function"]
+
+
 def approximate(
     graph: Graph,
     hidden: np.ndarray,
@@ -76,6 +83,7 @@ def approximate(
     generates = any(node.attrs.get("causal") for node in nodes)
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
+    probes = probe_names(graph)
     for node in nodes:
         inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
@@ -91,6 +99,7 @@ def approximate(
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
+        built[node].node.probe = probes.get(node, built[node].node.probe)
         if generates and _is_swamped(built[node], keep):
             built[node].precise()
         for source in node.inputs:

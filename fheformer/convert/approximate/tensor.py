@@ -94,7 +94,7 @@ class Tensor:
             )
         scaling = {"scale": 2 / (high - low), "shift": (high + low) / (low - high)}
         unit = Node(Op.AFFINE, (self.node,), self.shape, scaling, self._path)
-        attrs["coefficients"] = coefficients
+        attrs |= {"coefficients": coefficients, "ranges": self._fullest(low, high)}
         node = Node(Op.POLYNOMIAL, (unit,), self.shape, attrs, self._path)
         if exact is not None:
             return self._made(node, exact(self.samples))
@@ -142,6 +142,16 @@ class Tensor:
         inputs = (self, *others)
         node = Node(op, tuple(tensor.node for tensor in inputs), shape, attrs, self._path)
         return self._made(node, apply(node, [tensor.samples for tensor in inputs], self._keep))
+
+    def _fullest(self, low: np.ndarray, high: np.ndarray) -> list[float]:
+        """Return the domain and the calibrated extremes, where those come closest to its ends."""
+        axes = tuple(range(self.samples.ndim - max(low.ndim, high.ndim)))
+        ends = np.stack(
+            np.broadcast_arrays(low, high, self.samples.min(axes), self.samples.max(axes))
+        )
+        ends = np.nan_to_num(ends.reshape(4, -1)).clip(-1e18, 1e18)
+        room = np.minimum(ends[2] - ends[0], ends[1] - ends[3]) / (ends[1] - ends[0] + 1e-300)
+        return list(map(float, ends[:, room.argmin()]))
 
     def _made(self, node: Node, samples: np.ndarray) -> Tensor:
         node.peak = float(np.maximum(samples.max(), -samples.min()))

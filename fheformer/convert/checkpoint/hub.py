@@ -11,10 +11,12 @@ from typing import Any
 
 import huggingface_hub
 import transformers
-from huggingface_hub import errors as hub_errors
 from huggingface_hub import utils as hub_utils
 
-from fheformer.errors import CheckpointError
+from fheformer.errors import CheckpointError, first_line
+from fheformer.runtime.hub import explain_hub_error
+
+_NO_CONFIG = "config.json. Give a Transformers checkpoint"
 
 
 @contextmanager
@@ -57,41 +59,9 @@ def locate(source: str, revision: str | None, options: dict[str, Any]) -> str | 
     try:
         path = huggingface_hub.hf_hub_download(source, "config.json", revision=revision, **options)
     except Exception as error:  # the hub's HTTP library has its own hierarchy
-        reason = _explain_hub_error(error, revision, options["local_files_only"])
+        reason = explain_hub_error(error, _NO_CONFIG, revision, options["local_files_only"])
         raise CheckpointError(f"cannot load {source!r}: {reason}") from error
     return Path(path).parent.name  # the cache keeps snapshots/<commit>/config.json
-
-
-def _explain_hub_error(error: Exception, revision: str | None, local_files_only: bool) -> str:
-    at_revision = f" at revision {revision!r}" if revision else ""
-    # The hub client reports some refusals as a miss in the cache, caused by the HTTP error.
-    response = getattr(error, "response", None)
-    if response is None:
-        response = getattr(error.__cause__, "response", None)
-    if isinstance(error, hub_errors.HFValidationError):
-        return "there is no such folder, and it is not a hub id of the form owner/name"
-    if isinstance(error, hub_errors.GatedRepoError):
-        return "it is gated. Accept its terms on the hub, then log in or pass a token"
-    if isinstance(error, hub_errors.RevisionNotFoundError):
-        return f"it has no revision {revision!r}. Give one of its branches, tags or commits"
-    if isinstance(error, hub_errors.RemoteEntryNotFoundError):
-        return f"it has no config.json{at_revision}. Give a Transformers checkpoint"
-    if getattr(response, "status_code", None) in (401, 403, 404):
-        return (
-            f"there is no such folder, and the hub has no such model{at_revision}. Check the "
-            "spelling; for a private model, log in or pass a token"
-        )
-    if local_files_only or huggingface_hub.constants.HF_HUB_OFFLINE:
-        return (
-            f"there is no such folder, it is not in the cache{at_revision}, and downloads are off. "
-            "Run once without local_files_only and HF_HUB_OFFLINE, or give a folder"
-        )
-    if isinstance(error, OSError) and error.errno is not None and error.filename:
-        return f"the cache cannot be used ({error}). Set HF_HOME, or pass cache_dir"
-    return (
-        f"there is no such folder, it is not in the cache{at_revision}, and the hub cannot be "
-        f"reached ({first_line(error.__cause__ or error)}). Check the network, or give a folder"
-    )
 
 
 @contextmanager
@@ -110,11 +80,6 @@ def reading(source: str, part: str) -> Iterator[None]:
             f"cannot read the {part} of {source}: {first_line(error)}. If a file is missing or "
             "damaged, download or save the checkpoint again"
         ) from error
-
-
-def first_line(error: BaseException) -> str:
-    """Return the start of another library's message, fit to quote in one of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(". ")
 
 
 def some(names: list[str], limit: int = 8) -> str:

@@ -13,10 +13,10 @@ import torch
 import transformers
 
 from fheformer.convert.checkpoint import description
-from fheformer.convert.checkpoint.hub import first_line, quiet_transformers
+from fheformer.convert.checkpoint.hub import quiet_transformers
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
-from fheformer.errors import CheckpointError, InputError
+from fheformer.errors import CheckpointError, InputError, first_line
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.tasks import GENERATION, OWN_POOLING, TASKS, canonical_task, check_pooling
 

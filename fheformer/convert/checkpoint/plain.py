@@ -13,8 +13,14 @@ import numpy as np
 import torch
 
 from fheformer.convert.checkpoint.description import backbone
-from fheformer.convert.checkpoint.hub import first_line, quiet_transformers, some
-from fheformer.errors import CheckpointError, FHEFormerError, InputError, UnsupportedModelError
+from fheformer.convert.checkpoint.hub import quiet_transformers, some
+from fheformer.errors import (
+    CheckpointError,
+    FHEFormerError,
+    InputError,
+    UnsupportedModelError,
+    first_line,
+)
 from fheformer.runtime.embedder import INPUTS, Embedder, Tokens
 from fheformer.runtime.tasks import GENERATION, POOLINGS
 

@@ -9,6 +9,7 @@ from itertools import count
 
 from fheformer import _native
 from fheformer.convert.pack import PackedGraph
+from fheformer.convert.probes import OUTPUT_PROBE
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.order import on_demand
 from fheformer.convert.schedule.placement import Refresh
@@ -68,7 +69,15 @@ def assemble(
         outputs,
         carried=_names(carried),
         kept=_names(kept),
+        probes={name: list(map(writer.number, blocks)) for name, blocks in _probes(packed).items()},
     )
+
+
+def _probes(packed: PackedGraph) -> dict[str, list[int]]:
+    if packed.grid.batch > 1 or any(e.node.op in (Op.KEEP, Op.STATE) for e in packed.nodes):
+        return {}
+    named = {entry.node.probe: entry.registers for entry in packed.nodes if entry.node.probe}
+    return {**named, OUTPUT_PROBE: packed.nodes[-1].registers}
 
 
 def _names(tensors: _Tensors) -> list[str]:
@@ -153,9 +162,12 @@ class _Writer:
         self._levels = dict(input_levels)
         self._copies = {entry: next(self._numbers) for entry in input_levels.items()}
 
+    def number(self, register: int) -> int:
+        return self._copies[register, self._levels[register]]
+
     def read(self, register: int, level: int, path: str = "") -> int:
         if (register, level) not in self._copies:
-            source = self._copies[register, self._levels[register]]
+            source = self.number(register)
             self._copies[register, level] = lowered = next(self._numbers)
             self.instructions.append(Instruction(Code.LOWER, [source], [lowered], {}, level, path))
         return self._copies[register, level]

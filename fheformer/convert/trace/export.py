@@ -9,8 +9,8 @@ import torch
 from torch.fx.node import map_aggregate
 
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.checkpoint.hub import first_line, quiet_transformers
-from fheformer.errors import UnsupportedModelError
+from fheformer.convert.checkpoint.hub import quiet_transformers
+from fheformer.errors import UnsupportedModelError, first_line
 from fheformer.runtime.embedder import INPUTS, Tokens
 
 

@@ -13,7 +13,8 @@ from fheformer.errors import FormatError, InputError
 from fheformer.runtime.cluster import Cluster, require_no_decoder
 from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.model_files import ClientModel, ServerModel, find_half
+from fheformer.runtime.model_files import ClientModel, ServerModel
+from fheformer.runtime.model_folders import find_half
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.remote.cache_store import CacheStore
 from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity

@@ -1,0 +1,17 @@
+"""From the cost model's units to seconds on this machine."""
+
+from __future__ import annotations
+
+import statistics
+
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.ir.program import ParameterSet
+from fheformer.runtime.native import make_context, native_parameters
+
+_TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
+
+
+def seconds_per_work(parameters: ParameterSet, threads: int | None) -> float:
+    context = make_context(parameters, threads)
+    division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
+    return division / CostModel(native_parameters(parameters)).division()
