@@ -5,10 +5,10 @@ from fheformer.model import FHEModel
 from fheformer.pipelines import pipeline
 from fheformer.runtime.client import Client
 from fheformer.runtime.input_files import read_texts
-from fheformer.runtime.keys import EvaluationKeys
-from fheformer.runtime.messages import Request, Response
 from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.server import Server
+from fheformer.runtime.storage.keys import EvaluationKeys
+from fheformer.runtime.storage.messages import Request, Response
 
 __version__ = "0.1.0"
 

@@ -15,17 +15,17 @@ from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.model_card import write_model_card
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
-from fheformer.runtime.hub import is_hub_id
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.model_files import ClientModel, ServerModel
-from fheformer.runtime.model_folders import check_destination, is_converted
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.storage.container import PathLike, user_path
+from fheformer.runtime.storage.hub import is_hub_id
+from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.runtime.storage.model_folders import check_destination, is_converted
 from fheformer.runtime.tasks import OWN_POOLING, canonical_task, check_pooling
 from fheformer.runtime.texts import Texts, as_list, as_tokens
 

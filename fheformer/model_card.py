@@ -6,9 +6,9 @@ import json
 import os
 from pathlib import Path
 
-from fheformer.runtime.container import atomic_file
 from fheformer.runtime.memory import format_size
-from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.storage.container import atomic_file
+from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.tasks import GENERATION
 
 _MARK = (

@@ -12,20 +12,20 @@ from fheformer.errors import InputError
 from fheformer.model import FHEModel
 from fheformer.runtime.client import Client
 from fheformer.runtime.cluster import Cluster, ClusterServer, require_no_decoder
-from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
+from fheformer.runtime.execution.profile import summarise, write_trace
 from fheformer.runtime.generation.conversation import Conversation, EncryptedConversation
 from fheformer.runtime.generation.simulation import SimulatedConversation
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.messages import MOST_INPUTS, Request, Response
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.library import load as load_openfhe
 from fheformer.runtime.outputs import Outputs
-from fheformer.runtime.profile import summarise, write_trace
 from fheformer.runtime.recovery import recover
 from fheformer.runtime.server import Server, Taps
 from fheformer.runtime.stopwatch import Stopwatch
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response
 
 BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"

@@ -58,7 +58,7 @@ def test_convert_inspect_and_run_agree(cli, toy_checkpoint, tmp_path):
     assert code == 0
     assert all(words in out for words in ("built-in texts", "INSECURE", "Predicted"))
     files = sorted(str(p.relative_to(tmp_path / "out")) for p in (tmp_path / "out").rglob("*.*"))
-    assert files == ["client/client.fhe", "client/tokenizer.json", "server/server.fhe"]
+    assert files == ["README.md", "client/client.fhe", "client/tokenizer.json", "server/server.fhe"]
 
     (tmp_path / "in.csv").write_text("text,text_pair\ngood,film\n" + "very " * 9 + ",\n")
     arguments = ("run", tmp_path / "out", "--input", tmp_path / "in.csv", "--truncate", *TOY)

@@ -20,7 +20,7 @@ from fheformer import Client, FHEModel
 from fheformer.cli.main import main
 from fheformer.errors import ClusterError, FormatError, InputError, ServiceError
 from fheformer.runtime.cluster import Cluster
-from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.storage.model_files import ServerModel
 
 TEXTS = ["a gripping film", "a dull story", "not very good", "how do vaccines work", "good"]
 MANY = TEXTS * 8  # which outlast several polls of their progress, even on a fast machine

@@ -14,7 +14,7 @@ from wide_program import write_wide
 from fheformer import Request, Server
 from fheformer.errors import InputError, MemoryLimitError
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.storage.model_files import ServerModel
 
 MIB = 2**20
 

@@ -16,11 +16,11 @@ from fheformer import FHEModel, _native
 from fheformer.cli.main import main
 from fheformer.errors import BackendError
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import describe
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.chain import Chain
 from fheformer.runtime.openfhe_backend.library import load
+from fheformer.runtime.storage.model_files import ServerModel
 
 SLOTS = 64
 RANDOM = np.random.default_rng(0)

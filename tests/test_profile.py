@@ -6,7 +6,7 @@ import pytest
 from support import TOY_LOG_DEGREE
 
 from fheformer.cli.main import main
-from fheformer.runtime.profile import Measurement
+from fheformer.runtime.execution.profile import Measurement
 
 
 def run(folder, *options):

@@ -10,8 +10,8 @@ from tiny_models import make_checkpoint
 
 from fheformer import Client, FHEModel, _native
 from fheformer.errors import FormatError
-from fheformer.runtime.model_files import ClientModel, ServerModel
 from fheformer.runtime.native import make_context, native_parameters
+from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 from fheformer.runtime.transport import unseal
 
 # log QP for 128 bits at N = 2^16: a uniform ternary secret, and one of weight 32.

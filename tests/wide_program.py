@@ -6,9 +6,9 @@ import numpy as np
 
 from fheformer import Request, _native
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.keys import EvaluationKeys
-from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import describe, make_context
+from fheformer.runtime.storage.keys import EvaluationKeys
+from fheformer.runtime.storage.model_files import ServerModel
 
 LAYERS, LEVEL = 3, 12
 

@@ -17,8 +17,8 @@ from fheformer.bench.peer import Peer
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.bench.tables import TABLES
 from fheformer.errors import FHEFormerError, InputError
-from fheformer.runtime.container import PathLike, check_writable, user_path
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.storage.container import PathLike, check_writable, user_path
 
 Row = dict[str, Any]
 

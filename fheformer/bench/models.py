@@ -15,8 +15,8 @@ import numpy as np
 
 from fheformer.bench.peer import NotTimedError
 from fheformer.model import FHEModel, load_plain
-from fheformer.runtime.model_files import load_info
-from fheformer.runtime.model_folders import is_converted
+from fheformer.runtime.storage.model_files import load_info
+from fheformer.runtime.storage.model_folders import is_converted
 
 _PAIR = ("how do vaccines work", "Vaccines train the immune system to recognise a germ.")
 _BERT_BASE = "google-bert/bert-base-uncased"

@@ -13,8 +13,8 @@ from fheformer import commands
 from fheformer.cli.arguments import make_parser
 from fheformer.cli.render import render
 from fheformer.errors import FHEFormerError, InputError
-from fheformer.runtime.container import check_writable
 from fheformer.runtime.input_files import read_texts
+from fheformer.runtime.storage.container import check_writable
 from fheformer.runtime.texts import as_list
 
 _FAILED, _OUT_OF_RANGE, _INTERRUPTED = 1, 3, 130

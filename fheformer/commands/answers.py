@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.outputs import label_of, unit_length
 from fheformer.runtime.pieces import Piece
+from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.texts import Text
 
 

@@ -16,7 +16,7 @@ from fheformer.model import FHEModel, Source
 from fheformer.runtime.generation.conversation import Conversation, continuation
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.model_files import ClientModel
+from fheformer.runtime.storage.model_files import ClientModel
 
 NO_REFERENCE = dict.fromkeys(("reference_token_ids", "reference_text", "reference_gaps"))
 

@@ -14,22 +14,22 @@ from fheformer.commands.reports import describe
 from fheformer.errors import InputError
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import PathLike, check_writable, user_path
+from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.key_folder import KeyFolder
-from fheformer.runtime.keys import KeyFile
 from fheformer.runtime.memory import parse_size, peak_memory
-from fheformer.runtime.messages import Request, RequestFile, Response
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.progress_folder import ProgressFolder
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.runtime.remote.tokens import read_tokens
 from fheformer.runtime.server import Server
 from fheformer.runtime.stopwatch import Stopwatch
+from fheformer.runtime.storage.container import PathLike, check_writable, user_path
+from fheformer.runtime.storage.key_folder import KeyFolder
+from fheformer.runtime.storage.keys import KeyFile
+from fheformer.runtime.storage.messages import Request, RequestFile, Response
+from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.texts import Texts, as_list
 
 CONNECTION_OPTIONS = frozenset(("key_dir", "token_file", "ca_file", "wait", "allow_insecure"))

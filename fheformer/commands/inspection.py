@@ -7,11 +7,11 @@ from typing import Any
 from fheformer.commands.reports import describe
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, atomic_file, check_writable
-from fheformer.runtime.hub import hub_options, is_hub_id
-from fheformer.runtime.model_files import ServerModel, load_info
-from fheformer.runtime.model_folders import find_half, is_converted
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.storage.container import PathLike, atomic_file, check_writable
+from fheformer.runtime.storage.hub import hub_options, is_hub_id
+from fheformer.runtime.storage.model_files import ServerModel, load_info
+from fheformer.runtime.storage.model_folders import find_half, is_converted
 
 _INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 _FROM_CONFIGURATION = (

@@ -20,9 +20,9 @@ from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
 from fheformer.runtime.client import Client
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.native import native_parameters
-from fheformer.runtime.record import relative_error, root_mean_square
 from fheformer.runtime.server import Taps
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.storage.record import relative_error, root_mean_square
 from fheformer.runtime.transport import open_register
 
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain

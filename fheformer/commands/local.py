@@ -26,12 +26,12 @@ from fheformer.glue.tasks import find_task
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runner import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
-from fheformer.runtime.container import PathLike, check_writable
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.memory import peak_memory
-from fheformer.runtime.model_folders import check_destination, is_converted
 from fheformer.runtime.outputs import finite_only
+from fheformer.runtime.storage.container import PathLike, check_writable
+from fheformer.runtime.storage.model_folders import check_destination, is_converted
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text, Texts, as_list
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.storage.model_info import ModelInfo
 
 
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:

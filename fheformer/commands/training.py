@@ -12,9 +12,10 @@ from fheformer.glue.data import load_split
 from fheformer.glue.labels import match_labels
 from fheformer.glue.scoring import Answers
 from fheformer.glue.tasks import GlueTask, find_task
-from fheformer.model import check_destination, load_plain
-from fheformer.runtime.container import PathLike
+from fheformer.model import load_plain
 from fheformer.runtime.input_files import read_examples
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.storage.model_folders import check_destination
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _MOST_CLASSES = 1000

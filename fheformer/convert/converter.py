@@ -31,10 +31,10 @@ from fheformer.convert.trace import trace
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.generation.simulation import logits_at_every_position
-from fheformer.runtime.model_files import ClientModel, ServerModel, model_id
-from fheformer.runtime.model_info import ModelInfo, SelfCheck
-from fheformer.runtime.record import Record
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.storage.model_files import ClientModel, ServerModel, model_id
+from fheformer.runtime.storage.model_info import ModelInfo, SelfCheck
+from fheformer.runtime.storage.record import Record
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 

@@ -26,8 +26,8 @@ from fheformer.ir.evaluate import apply, attention_scores
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import REFRESHES, Instruction, ParameterSet, Program
 from fheformer.ir.wiring import pad_tokens
+from fheformer.runtime.execution.profile import numbered_layer
 from fheformer.runtime.native import native_parameters
-from fheformer.runtime.profile import numbered_layer
 from fheformer.runtime.tasks import GENERATION
 
 # Near those of GPT-2's and SmolLM2's layers at the default tolerance.

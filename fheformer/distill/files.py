@@ -19,7 +19,7 @@ from fheformer.convert.checkpoint.plain import require_finite
 from fheformer.convert.checkpoint.tokenizer import load_tokenizer
 from fheformer.distill.network import Network
 from fheformer.errors import CheckpointError, InputError
-from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.storage.container import PathLike, user_path
 from fheformer.runtime.texts import Text
 
 # Transformers refuses a type that it does not know, where it would misread a familiar one.

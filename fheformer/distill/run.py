@@ -25,8 +25,8 @@ from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, t
 from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.embedder import INPUTS, Embedder
+from fheformer.runtime.storage.container import PathLike, user_path
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from fheformer.glue.labels import are_named
 from fheformer.model import Source
-from fheformer.runtime.container import user_path
+from fheformer.runtime.storage.container import user_path
 
 
 def declared_labels(model: Source, revision: str | None, hub: dict[str, Any]) -> list[str] | None:

@@ -12,8 +12,8 @@ from fheformer.errors import InputError
 from fheformer.glue.folders import find_files, task_folder
 from fheformer.glue.labels import parse_target
 from fheformer.glue.tasks import GlueTask
-from fheformer.runtime.container import PathLike
 from fheformer.runtime.input_files import read_examples
+from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.texts import Text
 
 # MNLI's "validation" is its matched set, and it alone has a mismatched one.

@@ -20,11 +20,11 @@ from fheformer.glue.scoring import Answers
 from fheformer.glue.tasks import GlueTask
 from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
 from fheformer.runner import Runner
-from fheformer.runtime.container import PathLike
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.input_files import read_texts
-from fheformer.runtime.model_folders import is_converted
 from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.storage.model_folders import is_converted
 from fheformer.runtime.tasks import canonical_task
 from fheformer.runtime.texts import as_list
 

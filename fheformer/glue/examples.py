@@ -11,7 +11,7 @@ from fheformer.errors import InputError
 from fheformer.glue.data import Split, has_split, load_split
 from fheformer.glue.journal import fingerprint
 from fheformer.glue.tasks import GlueTask
-from fheformer.runtime.container import PathLike
+from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.texts import Text
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fheformer.errors import InputError
 from fheformer.glue.tasks import GLUE_TASKS, GlueTask, bare_name
-from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.storage.container import PathLike, user_path
 
 _STEMS = {
     "train": "train",

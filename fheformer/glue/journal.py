@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.container import PathLike, atomic_file, user_path
+from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
 
 _KIND = "fheformer glue progress, version 1"
 

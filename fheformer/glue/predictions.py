@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, atomic_file, user_path
+from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _SUFFIXES = (*_DELIMITERS, ".jsonl", ".json")

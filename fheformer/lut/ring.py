@@ -11,9 +11,9 @@ from typing import Any
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
 
 
 @dataclass(frozen=True)

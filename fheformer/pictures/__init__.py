@@ -7,9 +7,9 @@ import jinja2
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.pictures import charts
 from fheformer.runtime.memory import format_size
-from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import choose_threads
-from fheformer.runtime.record import format_share
+from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.storage.record import format_share
 
 __all__ = ["html_page", "html_view"]
 

@@ -10,11 +10,11 @@ from itertools import groupby
 import numpy as np
 
 from fheformer.ir.program import REFRESHES, Program
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.profile import layer_of
-from fheformer.runtime.record import Domain, LayerError, Record
-from fheformer.runtime.spill_plan import SpillPlan
-from fheformer.runtime.stepper import layer_ends
+from fheformer.runtime.execution.profile import layer_of
+from fheformer.runtime.execution.spill_plan import SpillPlan
+from fheformer.runtime.execution.stepper import layer_ends
+from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.storage.record import Domain, LayerError, Record
 
 _COLUMNS = 1000  # however long the program
 _WIDE = 100  # a positive domain that spans this factor is drawn by logarithms

@@ -10,18 +10,18 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime import container
-from fheformer.runtime.container import SECRET_KIND, Header, PathLike
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
-from fheformer.runtime.keys import EvaluationKeys
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.messages import MOST_INPUTS, Request, Response, Turn
-from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.remote.protocol import is_id
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import SECRET_KIND, Header, PathLike
+from fheformer.runtime.storage.keys import EvaluationKeys
+from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response, Turn
+from fheformer.runtime.storage.model_files import ClientModel
 from fheformer.runtime.texts import Texts, as_tokens
 from fheformer.runtime.transport import seal, unseal
 

@@ -11,7 +11,7 @@ from tokenizers import Encoding, Tokenizer
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.pieces import Piece, locate_pieces
-from fheformer.runtime.schema import is_moderate, require_types
+from fheformer.runtime.storage.schema import is_moderate, require_types
 
 MAX_TEXT_BYTES = 1 << 20
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take

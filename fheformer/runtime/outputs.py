@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fheformer.errors import InputError, OutOfRangeError
-from fheformer.runtime.model_info import ModelInfo
+from fheformer.runtime.storage.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 

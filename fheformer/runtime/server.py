@@ -10,20 +10,20 @@ from itertools import starmap
 
 from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
-from fheformer.runtime.container import PathLike
+from fheformer.runtime.execution.memory_budget import MemoryBudget
+from fheformer.runtime.execution.profile import Measurement
+from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
+from fheformer.runtime.execution.spill_file import SpillFile
+from fheformer.runtime.execution.spill_plan import SpillPlan, limb_bytes
+from fheformer.runtime.execution.stepper import Stepper, layer_ends
 from fheformer.runtime.generation.evaluator import Caches, LatestCaches, TurnEvaluator
-from fheformer.runtime.keys import EvaluationKeys, KeyFile
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.memory_budget import MemoryBudget
-from fheformer.runtime.messages import Request, RequestFile, Response
-from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import compile_program, make_context, native_parameters
-from fheformer.runtime.profile import Measurement
 from fheformer.runtime.progress import Advance, Progress, progress_bar
-from fheformer.runtime.progress_folder import Batch, ProgressFolder
-from fheformer.runtime.spill_file import SpillFile
-from fheformer.runtime.spill_plan import SpillPlan, limb_bytes
-from fheformer.runtime.stepper import Stepper, layer_ends
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.storage.keys import EvaluationKeys, KeyFile
+from fheformer.runtime.storage.messages import Request, RequestFile, Response
+from fheformer.runtime.storage.model_files import ServerModel
 
 Taps = Mapping[int, Mapping[int, Callable[[bytes], None]]]
 _MALLOC_KEEPS = 64 << 20  # at most, of the buffers through which keys are read

@@ -10,8 +10,8 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.container import SECRET_KIND, PathLike
 from fheformer.runtime.memory import require_memory
+from fheformer.runtime.storage.container import SECRET_KIND, PathLike
 from fheformer.tfhe.owner import Owner
 from fheformer.tfhe.values import EncryptedIndices, EncryptedInt, EncryptedTable, expect
 from fheformer.tfhe.widths import Width

@@ -9,10 +9,10 @@ from typing import Any
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.native import choose_kernel, choose_threads
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
 
 _PARAMETERS = {False: "tfhe-2048-918", True: "tfhe-insecure-512-32"}
 

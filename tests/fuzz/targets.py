@@ -20,13 +20,13 @@ from fheformer.cli.main import main
 from fheformer.glue.journal import Journal
 from fheformer.ir.program import Code, Instruction
 from fheformer.runtime.input_files import read_examples, read_texts
-from fheformer.runtime.model_files import ServerModel
 from fheformer.runtime.native import compile_program, make_context
 from fheformer.runtime.offline_product import ProductClient, ProductServer
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.routes import make_app
 from fheformer.runtime.remote.service import Service
 from fheformer.runtime.remote.tokens import Gate, read_tokens
+from fheformer.runtime.storage.model_files import ServerModel
 
 STORED = Path(__file__).parents[1] / "stored"
 STORED_TABLES = STORED.with_name("stored_tables")

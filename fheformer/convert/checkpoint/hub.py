@@ -14,7 +14,7 @@ import transformers
 from huggingface_hub import utils as hub_utils
 
 from fheformer.errors import CheckpointError, first_line
-from fheformer.runtime.hub import explain_hub_error
+from fheformer.runtime.storage.hub import explain_hub_error
 
 _NO_CONFIG = "config.json. Give a Transformers checkpoint"
 

@@ -15,8 +15,8 @@ from fheformer.convert.checkpoint.hub import locate, quiet_transformers, reading
 from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import CheckpointError
-from fheformer.runtime.container import PathLike
 from fheformer.runtime.memory import require_memory
+from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.tasks import GENERATION, TASKS, canonical_task
 
 _WORDS = 2048

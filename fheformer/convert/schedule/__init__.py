@@ -18,7 +18,7 @@ from fheformer.errors import ConversionError, InputError
 from fheformer.ir.graph import Graph
 from fheformer.ir.program import Program
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime.model_info import Forecast
+from fheformer.runtime.storage.model_info import Forecast
 
 LOG_DEGREE = 16  # the smallest ring in which a bootstrap fits within 128-bit security
 _SCALE_BITS = 40

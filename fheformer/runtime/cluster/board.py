@@ -9,9 +9,9 @@ from contextlib import contextmanager
 
 from fheformer.errors import ClusterError, FHEFormerError
 from fheformer.runtime.cluster.cargo import KeySource
-from fheformer.runtime.messages import Request
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.profile import Measurement
+from fheformer.runtime.execution.profile import Measurement
+from fheformer.runtime.storage.messages import Request
+from fheformer.runtime.storage.model_files import ServerModel
 
 _MOST_DEATHS = 3
 

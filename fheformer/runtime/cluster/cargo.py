@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fheformer.errors import FormatError
-from fheformer.runtime.keys import KeyFile
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.storage.keys import KeyFile
+from fheformer.runtime.storage.model_files import ServerModel
 
 _PIECE, _ALIGNMENT = 1 << 24, 16
 

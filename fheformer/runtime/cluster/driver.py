@@ -16,14 +16,14 @@ from fheformer.runtime.cluster.board import Evaluation
 from fheformer.runtime.cluster.cargo import KeySource
 from fheformer.runtime.cluster.connection import connected
 from fheformer.runtime.cluster.link import POLL_SECONDS, Link, Shared, Unavailable
-from fheformer.runtime.keys import EvaluationKeys
+from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.messages import Request, Response
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.native import choose_threads
-from fheformer.runtime.profile import Measurement
 from fheformer.runtime.progress import Progress, progress_bar
+from fheformer.runtime.storage.keys import EvaluationKeys
+from fheformer.runtime.storage.messages import Request, Response
+from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.tasks import GENERATION
 
 _RECRUIT_SECONDS, _PROGRESS_STEPS = 2.0, 1000

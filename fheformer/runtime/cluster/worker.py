@@ -7,12 +7,12 @@ from typing import Any
 
 from fheformer.errors import ClusterError, FHEFormerError, FormatError, MemoryLimitError
 from fheformer.runtime.cluster.cargo import ArrivingModel
-from fheformer.runtime.keys import ArrivingKeys, EvaluationKeys, KeyFile
-from fheformer.runtime.messages import Request
-from fheformer.runtime.model_files import ServerModel
+from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.native import choose_kernel
-from fheformer.runtime.profile import Measurement
 from fheformer.runtime.server import Server
+from fheformer.runtime.storage.keys import ArrivingKeys, EvaluationKeys, KeyFile
+from fheformer.runtime.storage.messages import Request
+from fheformer.runtime.storage.model_files import ServerModel
 
 
 class Worker:

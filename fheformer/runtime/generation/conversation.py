@@ -11,9 +11,9 @@ import numpy as np
 from fheformer.errors import FormatError, OutOfRangeError
 from fheformer.runtime.generation.picks import read_pick
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.messages import Request, Response, Turn
-from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
+from fheformer.runtime.storage.messages import Request, Response, Turn
+from fheformer.runtime.storage.model_files import ClientModel
 
 if TYPE_CHECKING:
     from fheformer.runtime.client import Client

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeAlias
 
 from fheformer.errors import InputError
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.model_files import ClientModel
+from fheformer.runtime.storage.model_files import ClientModel
 
 Prompt: TypeAlias = "str | Sequence[Mapping[str, str]]"  # a text, or a chat's messages
 

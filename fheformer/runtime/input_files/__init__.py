@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.input_files.columns import Row
 from fheformer.runtime.input_files.contents import read_bytes, split_lines
 from fheformer.runtime.input_files.records import json_rows, parquet_rows
 from fheformer.runtime.input_files.tables import find_header, table_rows
+from fheformer.runtime.storage.container import PathLike, user_path
 from fheformer.runtime.texts import Text
 
 __all__ = ["Examples", "read_examples", "read_texts"]

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fheformer.errors import FHEFormerError, ServiceError
-from fheformer.runtime import container
-from fheformer.runtime.messages import Request
 from fheformer.runtime.remote.folder import Name, StateFolder
 from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.messages import Request
 
 _KIND = "key-value cache"
 # By the turn's number. A job that is killed after it has stored its own still finds the one before.

@@ -11,19 +11,19 @@ from typing import Any
 
 from fheformer.errors import FHEFormerError, InputError, ServiceError
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import MAX_HEADER, PathLike, file_size
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.conversation import EncryptedConversation, continuation
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.key_folder import KeyFolder
-from fheformer.runtime.keys import KeyFile
-from fheformer.runtime.messages import MOST_INPUTS, Request, Response
-from fheformer.runtime.model_files import ClientModel
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
 from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.remote.connection import Connection, printable
 from fheformer.runtime.remote.protocol import DEFAULT_WAIT, ID_DIGITS, MODEL_FILES, State, is_id
+from fheformer.runtime.storage.container import MAX_HEADER, PathLike, file_size
+from fheformer.runtime.storage.key_folder import KeyFolder
+from fheformer.runtime.storage.keys import KeyFile
+from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response
+from fheformer.runtime.storage.model_files import ClientModel
 from fheformer.runtime.texts import Texts, as_tokens
 
 _UPLOAD_CHUNK, _MOST_MODEL_BYTES, _REQUEST_BYTES = 1 << 25, 1 << 32, 1 << 28

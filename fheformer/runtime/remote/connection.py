@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import httpx2
 
 from fheformer.errors import InputError, ServiceError
-from fheformer.runtime.container import PathLike, atomic_file, user_path
 from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
+from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
 
 _Result = TypeVar("_Result")
 

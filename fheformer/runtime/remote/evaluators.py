@@ -10,17 +10,17 @@ from contextlib import suppress
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.runtime.cluster import Cluster, ClusterServer
 from fheformer.runtime.cluster.cargo import DamagedKeys, KeySource
-from fheformer.runtime.keys import EvaluationKeys, KeyFile
 from fheformer.runtime.memory import parse_size, require_memory, resident_memory
-from fheformer.runtime.messages import Request, Response
-from fheformer.runtime.model_files import ServerModel
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.remote.cache_store import CacheStore, OwnCaches
 from fheformer.runtime.remote.folder import Name
 from fheformer.runtime.remote.job_store import Job
 from fheformer.runtime.remote.key_store import KeyStore
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.server import Server
+from fheformer.runtime.storage.keys import EvaluationKeys, KeyFile
+from fheformer.runtime.storage.messages import Request, Response
+from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.storage.model_info import ModelInfo
 
 _STORED = "the stored set of keys"
 _log = logging.getLogger("fheformer.serve")

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from fheformer.errors import FHEFormerError, FormatError, ServiceError
-from fheformer.runtime import container
-from fheformer.runtime.messages import MOST_INPUTS, Request
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.remote.folder import Name, StateFolder
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import ID_DIGITS, State, is_id
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.messages import MOST_INPUTS, Request
+from fheformer.runtime.storage.model_info import ModelInfo
 
 # A request's stage counts the evaluations that began and never ended.
 _WAITING = ("request", "started", "restarted")

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import FormatError, ServiceError
-from fheformer.runtime.container import MAX_HEADER, file_size
-from fheformer.runtime.keys import KeyFile
-from fheformer.runtime.model_info import ModelInfo
 from fheformer.runtime.remote.folder import Name, StateFolder
 from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.storage.container import MAX_HEADER, file_size
+from fheformer.runtime.storage.keys import KeyFile
+from fheformer.runtime.storage.model_info import ModelInfo
 
 _PARTIAL, _WHOLE = _STAGES = "partial", "keys"
 

@@ -13,11 +13,11 @@ from contextlib import contextmanager
 import uvicorn
 
 from fheformer.errors import InputError
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.runtime.remote.routes import make_app
 from fheformer.runtime.remote.service import Service
 from fheformer.runtime.remote.tokens import Gate, read_tokens
+from fheformer.runtime.storage.container import PathLike, user_path
 
 _MOST_CONNECTIONS, _GOODBYE_SECONDS = 256, 5
 

@@ -6,7 +6,7 @@ import ipaddress
 import re
 from enum import Enum
 
-from fheformer.runtime.model_folders import CLIENT_FILE, TOKENIZER_FILE
+from fheformer.runtime.storage.model_folders import CLIENT_FILE, TOKENIZER_FILE
 
 MODEL_FILES = (TOKENIZER_FILE, CLIENT_FILE)
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000

@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from fheformer.errors import FHEFormerError, ServiceError
-from fheformer.runtime.container import file_size
 from fheformer.runtime.remote import bodies
 from fheformer.runtime.remote.folder import Name
 from fheformer.runtime.remote.protocol import ID_DIGITS, is_id, is_loopback
 from fheformer.runtime.remote.service import Service
 from fheformer.runtime.remote.tokens import Gate
+from fheformer.runtime.storage.container import file_size
 
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "5"}}
 _log = logging.getLogger("fheformer.serve")

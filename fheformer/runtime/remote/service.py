@@ -11,10 +11,7 @@ from pathlib import Path
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.cluster import Cluster, require_no_decoder
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.model_files import ClientModel, ServerModel
-from fheformer.runtime.model_folders import find_half
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.remote.cache_store import CacheStore
 from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity
@@ -24,6 +21,9 @@ from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.metrics import Metrics
 from fheformer.runtime.remote.protocol import MODEL_FILES
 from fheformer.runtime.remote.worker import Worker
+from fheformer.runtime.storage.container import PathLike, user_path
+from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.runtime.storage.model_folders import find_half
 
 _SWEEP_SECONDS = 60.0
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 
 from fheformer.errors import InputError, ServiceError
-from fheformer.runtime.container import PathLike, user_path
 from fheformer.runtime.input_files.contents import read_bytes, split_lines
 from fheformer.runtime.remote.protocol import ID_DIGITS, TOKEN, TOKEN_RULE
+from fheformer.runtime.storage.container import PathLike, user_path
 
 _MOST_BYTES = 1 << 20
 

@@ -8,10 +8,10 @@ import time
 
 from fheformer.errors import FHEFormerError
 from fheformer.runtime.cluster.driver import NoWorkers
-from fheformer.runtime.messages import Request
 from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator
 from fheformer.runtime.remote.job_store import Job, JobStore
 from fheformer.runtime.remote.metrics import Metrics
+from fheformer.runtime.storage.messages import Request
 
 _PAUSE_SECONDS = 0.5  # between two looks at an empty queue or a full disk
 _log = logging.getLogger("fheformer.serve")

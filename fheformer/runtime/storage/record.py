@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.runtime.schema import require_types
+from fheformer.runtime.storage.schema import require_types
 
 _HOPELESS = 1e9  # stands for any larger error, and for one that is no number
 

@@ -8,11 +8,11 @@ from itertools import chain, islice
 from typing import ClassVar, TypeVar
 
 from fheformer.errors import FormatError
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.remote.protocol import is_id
-from fheformer.runtime.schema import require_types
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.runtime.storage.schema import require_types
 
 MOST_INPUTS = 4096  # in one message, which keeps its header short
 

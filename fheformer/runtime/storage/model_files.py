@@ -14,20 +14,20 @@ import numpy as np
 from fheformer.errors import FormatError
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.embedder import Embedder, Tokens
-from fheformer.runtime.model_folders import (
+from fheformer.runtime.native import compile_program
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.runtime.storage.model_folders import (
     CLIENT_FILE,
     SERVER_FILE,
     TOKENIZER_FILE,
     find_half,
     locate_half,
 )
-from fheformer.runtime.model_info import ModelInfo
-from fheformer.runtime.native import compile_program
-from fheformer.runtime.record import Record
-from fheformer.runtime.schema import require_types
+from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.runtime.storage.record import Record
+from fheformer.runtime.storage.schema import require_types
 from fheformer.runtime.tasks import GENERATION, UNLABELLED
 
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")

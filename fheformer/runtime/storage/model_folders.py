@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.runtime import hub
-from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.storage import hub
+from fheformer.runtime.storage.container import PathLike, user_path
 
 CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenizer.json"
 _FILES = {"client": (CLIENT_FILE, TOKENIZER_FILE), "server": (SERVER_FILE,)}

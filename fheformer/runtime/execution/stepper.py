@@ -10,10 +10,10 @@ from contextlib import suppress
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
 from fheformer.ir.program import Program
-from fheformer.runtime.profile import numbered_layer
-from fheformer.runtime.progress_folder import Batch, ProgressFolder
-from fheformer.runtime.spill_file import SpillFile
-from fheformer.runtime.spill_plan import Move, SpillPlan
+from fheformer.runtime.execution.profile import numbered_layer
+from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
+from fheformer.runtime.execution.spill_file import SpillFile
+from fheformer.runtime.execution.spill_plan import Move, SpillPlan
 
 
 def layer_ends(program: Program) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Any
 from fheformer.errors import FormatError
 from fheformer.ir.program import KeySpec, ParameterSet
 from fheformer.runtime.native import native_parameters
-from fheformer.runtime.schema import require_types
+from fheformer.runtime.storage.schema import require_types
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from fheformer import _native
 from fheformer.errors import FormatError
 from fheformer.ir.program import KeySpec, ParameterSet
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.model_info import ModelInfo, parameter_hash, parameters_from_json
 from fheformer.runtime.native import make_context, native_parameters
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.runtime.storage.model_info import ModelInfo, parameter_hash, parameters_from_json
 
 _KIND = "evaluation keys"
 

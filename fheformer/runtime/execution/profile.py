@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import Any
 
 from fheformer.ir.program import Program
-from fheformer.runtime.container import PathLike, atomic_file
+from fheformer.runtime.storage.container import PathLike, atomic_file
 
 _CORES = (1, 2, 4, 16, 64)
 

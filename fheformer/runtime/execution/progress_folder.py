@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime import container
-from fheformer.runtime.container import Header, PathLike
-from fheformer.runtime.messages import Request
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.runtime.storage.messages import Request
 
 _FINISHED, _UNFINISHED = "finished batch", "unfinished batch"
 _REGISTERS = "unfinished-batch.fhe"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from fheformer.errors import InputError
 from fheformer.runtime.client import Client
-from fheformer.runtime.container import PathLike, user_path
+from fheformer.runtime.storage.container import PathLike, user_path
 
 
 class KeyFolder:

@@ -1,0 +1,1 @@
+"""One evaluation within its memory: spilling, resuming, and where the time went."""

@@ -1,0 +1,1 @@
+"""Models, keys and messages as files. docs/formats.md lays them out."""
