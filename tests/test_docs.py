@@ -10,7 +10,7 @@ import pytest
 import transformers
 from serving import Served
 from test_glue import SENTENCES, write_sst2
-from tiny_models import make_checkpoint, make_decoder
+from tiny_models import WORDS, make_checkpoint, make_decoder
 
 import fheformer
 from fheformer import FHEModel, commands, lut
@@ -63,10 +63,8 @@ def toy_world(monkeypatch, tmp_path):
     """An empty folder but for a toy SST-2, where every ring is a toy and every model short."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for split in ("train", "dev"):
-        write_sst2(
-            tmp_path / f"SST-2/{split}.tsv", SENTENCES, [n % 2 for n in range(len(SENTENCES))]
-        )
+    for split, texts in (("train", WORDS.split()), ("dev", SENTENCES)):
+        write_sst2(tmp_path / f"SST-2/{split}.tsv", texts, [len(text) % 2 for text in texts])
     convert = FHEModel.from_pretrained
 
     def on_a_toy_ring(model, **options):

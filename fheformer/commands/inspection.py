@@ -33,7 +33,7 @@ def inspect(
     if not is_converted(folder, **planning):
         if html is not None:
             raise InputError(
-                f"--html shows a converted model, and {folder} is none: convert it first"
+                f"--html shows a converted model, and {folder} holds none: convert it first"
             )
         return _from_configuration(folder, threads, **planning)
     hub = hub_options(planning) if is_hub_id(folder) else {}

@@ -17,7 +17,7 @@ from fheformer.runtime.storage.model_files import ServerModel
 from fheformer.runtime.storage.record import Domain, LayerError, Record
 
 _COLUMNS = 1000  # however long the program
-_WIDE = 100  # a positive domain that spans this factor is drawn by logarithms
+_WIDE = 20  # a positive domain that spans this factor is drawn by logarithms
 _DECADES = 7  # of error, below 100%
 
 

@@ -63,6 +63,6 @@ def relative_error(ours: np.ndarray, plain: np.ndarray) -> float:
 
 
 def format_share(error: float) -> str:
-    if error >= 10:
-        return ">1000%"
+    if not 1e-6 <= error < 10:
+        return ">1000%" if error >= 10 else "<0.0001%"
     return f"{error:.0%}" if error >= 0.1 else f"{error:.1%}" if error >= 0.01 else f"{error:.4%}"
