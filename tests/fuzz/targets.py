@@ -47,6 +47,7 @@ class Files:
     """Damages one file of a stored conversion, and runs the commands that read it."""
 
     names = ()
+    weights = (8, 1, 1)  # the others bootstrap, which is slow
 
     def __init__(self, root):
         self.folders = [shutil.copytree(folder, root / folder.name) for folder in STORED.iterdir()]
@@ -59,7 +60,7 @@ class Files:
         client.generate_keys(progress=False).save(folder / "evaluation.keys")
 
     def __call__(self, random):
-        (folder,) = random.choices(self.folders, (8, 1, 1))  # the others bootstrap, which is slow
+        (folder,) = random.choices(self.folders, self.weights)
         path = folder / random.choice(self.names)
         whole, sealed = path.read_bytes(), random.random() < 0.9
         path.write_bytes(data := (forge if sealed else damage)(random, whole))
@@ -93,6 +94,14 @@ class ClientModels(Files):
     def read(self, folder, name, random):
         command("inspect", folder)
         return super().read(folder, name, random)
+
+
+class Pictures(Files):
+    names = ("server/server.fhe",)
+    weights = (1, 1, 4)  # the last has a record
+
+    def read(self, folder, name, random):
+        return command("inspect", folder, "--html", folder / "page.html", "--threads", 1)
 
 
 class Keys(Files):
@@ -322,6 +331,7 @@ TARGETS = {
     "keys": Keys,
     "messages": Messages,
     "products": Products,
+    "pictures": Pictures,
     "tables": Tables,
     "integers": Integers,
     "texts": Texts,
