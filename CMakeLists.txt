@@ -22,11 +22,19 @@ if(FHEFORMER_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-  csrc/ring/*.cpp csrc/rlwe/*.cpp csrc/bfv/*.cpp csrc/tfhe/*.cpp csrc/ckks/*.cpp
-  csrc/executor/*.cpp)
-add_library(core STATIC ${core_sources}
+# Each folder compiles as one file, since most of the time would go on reading headers again.
+function(add_folder target folder)
+  file(GLOB sources CONFIGURE_DEPENDS csrc/${folder}/*.cpp)
+  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endfunction()
+
+add_library(core STATIC
   csrc/simd/aes.cpp csrc/simd/dispatch.cpp csrc/simd/modulus.cpp csrc/simd/portable.cpp)
+foreach(folder ckks executor bfv tfhe rlwe ring)
+  add_folder(core ${folder})
+endforeach()
 target_include_directories(core PUBLIC csrc)
 find_package(Threads REQUIRED)
 target_link_libraries(core PUBLIC Threads::Threads)
@@ -51,8 +59,8 @@ endif()
 if(SKBUILD OR FHEFORMER_PYTHON)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
-  file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
-  pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+  pybind11_add_module(_native NO_EXTRAS)
+  add_folder(_native bindings)
   target_link_libraries(_native PRIVATE core)
   install(TARGETS _native DESTINATION fheformer)
 endif()

@@ -86,7 +86,7 @@ Array<u64> bootstrap(const Integers& integers, const Array<u64>& array, tfhe::Ta
   return computed([&] { return integers.fast().apply(x[0], table); });
 }
 
-Array<u64> encrypt(const tfhe::Secret& secret, u64 value, size_t bits) {
+Array<u64> encrypt_integer(const tfhe::Secret& secret, u64 value, size_t bits) {
   require(bits >= 1 && bits <= kMostBits);
   return computed([&] {
     Integer x(tfhe::digit_count(bits));
@@ -170,7 +170,7 @@ void bind_secret(py::module_& module) {
            [](const tfhe::Secret& secret) {
              return Array<i64>(std::ssize(secret.bits().values()), secret.bits().values().data());
            })
-      .def("encrypt", &encrypt, "value"_a, "bits"_a)
+      .def("encrypt", &encrypt_integer, "value"_a, "bits"_a)
       .def("phases", &phases, "x"_a, "bits"_a)
       .def(
           "encrypt_index",

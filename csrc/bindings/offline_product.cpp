@@ -26,7 +26,7 @@ std::unique_ptr<OfflineProduct> make(size_t rows, size_t inputs, size_t outputs,
                                           select_kernels(kernel), threads);
 }
 
-Array<i64> decrypt(const OfflineProduct& party, const py::bytes& product) {
+Array<i64> decrypt_product(const OfflineProduct& party, const py::bytes& product) {
   const OfflineProduct::Matrix values = party.decrypt(view(product));
   return Array<i64>(static_cast<py::ssize_t>(values.size()), values.data());
 }
@@ -43,7 +43,7 @@ void bind_offline_product(py::module_& module) {
       .def("mask", &step<&OfflineProduct::mask, Array<i64>>, "inputs"_a)
       .def("multiply", &step<&OfflineProduct::multiply, py::bytes, py::bytes>, "stripped"_a,
            "masked"_a)
-      .def("decrypt", &decrypt, "product"_a);
+      .def("decrypt", &decrypt_product, "product"_a);
 }
 
 }  // namespace fheformer::bindings

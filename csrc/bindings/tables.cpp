@@ -20,25 +20,26 @@ py::tuple to_pair(const bfv::Coefficients& x) {
   return py::make_tuple(to_array(x.polys[0]), to_array(x.polys[1]));
 }
 
-std::unique_ptr<bfv::Context> make_context(const bfv::Parameters& parameters,
-                                           const std::string& kernel, size_t threads) {
+std::unique_ptr<bfv::Context> make_table_context(const bfv::Parameters& parameters,
+                                                 const std::string& kernel, size_t threads) {
   return std::make_unique<bfv::Context>(parameters, select_kernels(kernel),
                                         ThreadPool::make(threads));
 }
 
-py::tuple encrypt(const bfv::SampleKey& key, const Array<u64>& phases) {
+py::tuple encrypt_samples(const bfv::SampleKey& key, const Array<u64>& phases) {
   const std::vector<u64> values = to_vector(phases);
   return to_pair(interruptibly([&] { return key.encrypt(values); }));
 }
 
-Array<u64> decrypt(const bfv::SampleKey& key, const Array<u64>& body, const Array<u64>& mask) {
+Array<u64> decrypt_samples(const bfv::SampleKey& key, const Array<u64>& body,
+                           const Array<u64>& mask) {
   bfv::Coefficients x;
   x.polys = {to_vector(body), to_vector(mask)};
   x.modulus = bfv::all_primes()[bfv::kSamplePrime];
   return to_array(interruptibly([&] { return key.decrypt(x); }));
 }
 
-py::bytes make_keys(const bfv::SampleKey& key) {
+py::bytes make_table_keys(const bfv::SampleKey& key) {
   const bfv::Context& context = key.context();
   return make_bytes(context.parameters.key_bytes(), [&](Bytes out) {
     bfv::Keys(key, bfv::make_ring_secret(context)).write(context, out);
@@ -53,8 +54,8 @@ struct OwnedLookUp {
   bfv::LookUp tables;
 };
 
-py::list apply(const OwnedLookUp& owned, const Array<u64>& masks, const Array<u64>& bodies,
-               const Array<u64>& places, const std::vector<Array<u64>>& arrays) {
+py::list apply_tables(const OwnedLookUp& owned, const Array<u64>& masks, const Array<u64>& bodies,
+                      const Array<u64>& places, const std::vector<Array<u64>>& arrays) {
   const bfv::Samples samples{to_vector(masks), to_vector(bodies), to_vector(places)};
   std::vector<std::vector<u64>> tables(arrays.size());
   std::ranges::transform(arrays, tables.begin(), to_vector);
@@ -88,7 +89,7 @@ void bind_tables(py::module_& module) {
       .def_property_readonly("primes", [](const bfv::Parameters&) { return bfv::all_primes(); });
 
   py::class_<bfv::Context>(module, "TableContext")
-      .def(py::init(&make_context), "parameters"_a, "kernel"_a, "threads"_a);
+      .def(py::init(&make_table_context), "parameters"_a, "kernel"_a, "threads"_a);
 
   py::class_<bfv::SampleKey>(module, "SampleKey")
       .def(py::init([](const bfv::Context& context) {
@@ -105,9 +106,9 @@ void bind_tables(py::module_& module) {
              const std::vector<i64>& values = key.secret().coefficients();
              return Array<i64>(std::ssize(values), values.data());
            })
-      .def("encrypt", &encrypt, "phases"_a)
-      .def("decrypt", &decrypt, "body"_a, "mask"_a)
-      .def("make_keys", &make_keys);
+      .def("encrypt", &encrypt_samples, "phases"_a)
+      .def("decrypt", &decrypt_samples, "body"_a, "mask"_a)
+      .def("make_keys", &make_table_keys);
 
   py::class_<OwnedLookUp>(module, "LookUp")
       .def(py::init([](const bfv::Context& context, const py::bytes& keys) {
@@ -115,7 +116,7 @@ void bind_tables(py::module_& module) {
              return interruptibly([&] { return std::make_unique<OwnedLookUp>(context, data); });
            }),
            "context"_a, "keys"_a, py::keep_alive<1, 2>())
-      .def("apply", &apply, "masks"_a, "bodies"_a, "places"_a, "tables"_a);
+      .def("apply", &apply_tables, "masks"_a, "bodies"_a, "places"_a, "tables"_a);
 }
 
 }  // namespace fheformer::bindings

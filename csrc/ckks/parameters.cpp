@@ -22,13 +22,13 @@ constexpr int kBottomBits = 40, kLoweringBits = 47, kEvalModBits = 50, kRaiseSta
 constexpr int kSpecialBits = 48;
 constexpr size_t kMaxSpecials = 11;
 
-void require(bool condition, const std::string& rule) {
+void require_valid(bool condition, const std::string& rule) {
   if (!condition) throw std::invalid_argument("invalid CKKS parameters: " + rule);
 }
 
 void require_degree(int log_degree) {
-  require(log_degree >= kMinLogDegree && log_degree <= kMaxLogDegree,
-          "log2 of the ring degree is " + std::to_string(log_degree) + ", not from 10 to 17");
+  require_valid(log_degree >= kMinLogDegree && log_degree <= kMaxLogDegree,
+                "log2 of the ring degree is " + std::to_string(log_degree) + ", not from 10 to 17");
 }
 
 }  // namespace
@@ -58,27 +58,29 @@ Parameters::Parameters(int log_degree, std::vector<u64> low, std::vector<u64> hi
 
 void Parameters::validate() const {
   require_degree(log_degree_);
-  require(low_.size() > kBasePrimes, "there must be at least one level");
-  require(high_.empty() || high_.size() == kEvalModPrimes + kRaiseStagePrimes,
-          "a bootstrap needs exactly 12 high primes");
-  require(special_.size() >= 2, "there must be at least two special primes");
-  require(all_.size() <= kMaxPrimes, "there are more than 120 primes");
-  require(std::set(all_.begin(), all_.end()).size() == all_.size(), "a prime is repeated");
+  require_valid(low_.size() > kBasePrimes, "there must be at least one level");
+  require_valid(high_.empty() || high_.size() == kEvalModPrimes + kRaiseStagePrimes,
+                "a bootstrap needs exactly 12 high primes");
+  require_valid(special_.size() >= 2, "there must be at least two special primes");
+  require_valid(all_.size() <= kMaxPrimes, "there are more than 120 primes");
+  require_valid(std::set(all_.begin(), all_.end()).size() == all_.size(), "a prime is repeated");
   for (const u64 prime : all_) {
-    require(prime >> (kMinPrimeBits - 1) != 0 && prime >> kMaxPrimeBits == 0 &&
-                prime % (2 * degree()) == 1 && is_prime(prime),
-            std::to_string(prime) + " is not a prime of 28 to 50 bits that is 1 modulo 2N");
+    require_valid(prime >> (kMinPrimeBits - 1) != 0 && prime >> kMaxPrimeBits == 0 &&
+                      prime % (2 * degree()) == 1 && is_prime(prime),
+                  std::to_string(prime) + " is not a prime of 28 to 50 bits that is 1 modulo 2N");
   }
   const Gadget largest = gadget(full(), special_.size());
-  require(largest.digits.size() <= kMaxDigits, "the special primes are too few for the chain");
+  require_valid(largest.digits.size() <= kMaxDigits,
+                "the special primes are too few for the chain");
   if (!insecure_) require_secure(SecretKind::kDense, degree(), bits(largest.primes()));
 }
 
 Parameters Parameters::choose(int log_degree, size_t levels, int scale_bits, bool bootstraps,
                               bool insecure) {
   require_degree(log_degree);
-  require(levels <= kMaxPrimes, "there are more than 120 levels");
-  require(scale_bits >= 30 && scale_bits <= kMaxPrimeBits, "the scale must have 30 to 50 bits");
+  require_valid(levels <= kMaxPrimes, "there are more than 120 levels");
+  require_valid(scale_bits >= 30 && scale_bits <= kMaxPrimeBits,
+                "the scale must have 30 to 50 bits");
   const size_t degree = size_t{1} << log_degree;
   std::vector<u64> taken, low, high, special;
   int total_bits = 0;

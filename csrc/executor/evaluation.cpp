@@ -12,7 +12,7 @@ namespace {
 // Rounding moves a scale off its level's by far less.
 constexpr double kScaleTolerance = 1e-6;
 
-void require(bool condition, size_t id, const char* fault) {
+void require_register(bool condition, size_t id, const char* fault) {
   if (!condition) throw std::invalid_argument("register " + std::to_string(id) + " " + fault);
 }
 
@@ -91,7 +91,7 @@ std::vector<size_t> Evaluation::live() const {
 }
 
 size_t Evaluation::saved_size(size_t id) const {
-  require(id < program_->registers().size(), id, "does not exist");
+  require_register(id < program_->registers().size(), id, "does not exist");
   const size_t primes = program_->registers()[id].basis.low;
   return sizeof(double) + ciphertext_size(context_->parameters, primes, false);
 }
@@ -113,7 +113,7 @@ void Evaluation::drop(size_t id) {
 void Evaluation::restore(size_t id, ConstBytes in) {
   const std::scoped_lock lock(executor_->shared_->running);
   require_size(in, saved_size(id));
-  require(is_live(id), id, "is not live");
+  require_register(is_live(id), id, "is not live");
   registers_[id] = read_saved(id, in);
 }
 
@@ -124,7 +124,7 @@ Ciphertext Evaluation::read_saved(size_t id, ConstBytes in) const {
       read_ciphertext(*context_, wanted.basis.low, false, in.subspan(sizeof(double)));
   const double scale = wanted.shape ? wanted.shape->scale(context_->parameters) : value.scale;
   std::memcpy(&value.scale, in.data(), sizeof(double));
-  require(std::abs(value.scale / scale - 1) < kScaleTolerance, id, "has the wrong scale");
+  require_register(std::abs(value.scale / scale - 1) < kScaleTolerance, id, "has the wrong scale");
   return value;
 }
 
@@ -173,7 +173,7 @@ Ciphertext Evaluation::read_input(size_t id) const {
 
 const Ciphertext& Evaluation::held(size_t id) const {
   const auto found = registers_.find(id);
-  require(found != registers_.end(), id, "is not in memory");
+  require_register(found != registers_.end(), id, "is not in memory");
   return found->second;
 }
 

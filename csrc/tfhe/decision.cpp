@@ -10,7 +10,7 @@ namespace {
 // A bootstrap misreads a phase by under 0.011 turns. With 16 entries, entry 0 is 1/64 to each side,
 // so a phase that it takes for zero is under 0.027. That times 16 keeps its sign, and times 32 it
 // cannot wrap around to look small again.
-constexpr size_t kEntries = 16;
+constexpr size_t kTableEntries = 16;
 constexpr size_t kSignSteps = 5, kSignZoom = 4, kHealthSteps = 6, kHealthZoom = 5;
 static_assert((kHealthSteps - 1) * kHealthZoom + 3 == kHealthBits);
 
@@ -97,7 +97,7 @@ Lwe Decider::is_positive(const Lwe& x) const {
     const Lwe magnified = x.times(u64{1} << i * kSignZoom);
     const u64 weight = turn(2) >> i;
     if (i + 1 == kSignSteps) return bootstrapper().sign(magnified, weight);
-    Table table(kEntries, weight);
+    Table table(kTableEntries, weight);
     table[0] = 0;
     return bootstrapper().apply(magnified, table);
   };
@@ -107,7 +107,7 @@ Lwe Decider::is_positive(const Lwe& x) const {
 Lwe Decider::is_small(const Lwe& foreign) const {
   // The switch's own noise would hide the value, so it is magnified first.
   const auto step = [&](size_t i) {
-    Table table(i + 1 == kHealthSteps ? 2 : kEntries);
+    Table table(i + 1 == kHealthSteps ? 2 : kTableEntries);
     table[0] = turn(5);
     return bootstrapper().apply(from_foreign(foreign.times(u64{1} << i * kHealthZoom)), table);
   };
