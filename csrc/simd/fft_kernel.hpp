@@ -17,7 +17,7 @@ class Fft {
     const size_t n = tables.degree / 2;
     const u64 mask = (u64{1} << digit.bits) - 1;
     const Vec scale = splat(digit.scale);
-    const Vec bias = splat(-(0x1p52 + static_cast<double>(mask / 2 + 1)) * digit.scale);
+    const Vec bias = splat(-(0x1p52 + static_cast<double>((mask >> 1) + 1)) * digit.scale);
     const auto real = [=](const u64* words) {
       const Words biased = ((load<Words>(words) + digit.offset) >> digit.shift & mask) | kTwoTo52;
       return Word::fused(__builtin_bit_cast(Vec, biased), scale, bias);

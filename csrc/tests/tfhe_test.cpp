@@ -225,13 +225,18 @@ TEST(tfhe_decisions_hold_at_near_ties_and_at_the_health_limit) {
     const u64 phase = secret.phase(decider.decide(samples, sample(health)));
     return (phase + turn(kCodeBits + 1)) / turn(kCodeBits);
   };
-  for (double gap = 0.46; gap > 9 * decision_noise(context.parameters, 2); gap /= 1.37) {
+  double gap = 0.46;
+  while (gap > 9 * decision_noise(context.parameters, 2)) {
     CHECK(code({0.23 - gap, 0.23}, 0) == 2 && code({gap - 0.23, -0.23}, 0) == 1, gap);
+    gap /= 1.37;
   }
   const double limit = std::ldexp(1.0, -kHealthBits);
   CHECK(code({0, 0.1}, 0.9 * limit) == 2 && code({0, 0.1}, -0.9 * limit) == 2);
-  for (double health = 1.1 * limit; health < 0.99; health *= 1.6)
+  double health = 1.1 * limit;
+  while (health < 0.99) {
     CHECK(code({0, 0.1}, health) == 0 && code({0, 0.1}, -health) == 0, health);
+    health *= 1.6;
+  }
   for (int bits = 1; bits < kHealthBits; ++bits)
     CHECK(code({0, 0.1}, std::ldexp(1.0, -bits)) == 0, bits);
   for (size_t best = 0; best < 7; ++best) {

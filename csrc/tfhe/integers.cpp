@@ -28,8 +28,8 @@ std::vector<Lwe> pairs(const Integer& x) {
 
 u64 top_radix(size_t bits) { return bits % 2 == 1 ? 2 : kRadix; }
 
-const Context& checked(const Context& context, ConstBytes keys) {
-  require_size(keys, Integers::key_size(context.parameters));
+const Context* checked(const Context* context, ConstBytes keys) {
+  require_size(keys, Integers::key_size(context->parameters));
   return context;
 }
 
@@ -52,7 +52,7 @@ void Integers::write_keys(Bytes out, const Secret& secret) {
 }
 
 Integers::Integers(const Context& context, ConstBytes keys)
-    : context_(&checked(context, keys)),
+    : context_(checked(&context, keys)),
       switching_(context, keys),
       fast_(context, kFast, keys),
       precise_(context, kPrecise, keys),
