@@ -29,7 +29,8 @@ def show_message(kind: str, report: Report) -> Iterator[str]:
 
 
 def show_serve(report: Report) -> Iterator[str]:
-    yield f"Stopped with {report['unfinished_jobs']} jobs unfinished, in {report['state_dir']}"
+    yield f"Stopped with {report['unfinished_jobs']} jobs unfinished"
+    yield f"Keys and jobs stay in the folder {report['state_dir']}"
 
 
 def show_glue(report: Report) -> Iterator[str]:
