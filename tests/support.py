@@ -28,6 +28,7 @@ def run_encrypted(program, inputs):
         slots=program.slots,
         levels=program.input_levels,
         packet_bounds=program.packet_bounds,
+        decides=False,
         shapes=[(attrs["period"], attrs["bound"]) for attrs in shrinks],
     )
     outputs, *_ = executor.run(seal(secret, wiring, inputs, 1 << program.parameters.log_degree))
