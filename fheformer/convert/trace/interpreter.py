@@ -146,19 +146,19 @@ class Interpreter:
             if name not in _KNOWN:
                 raise Unsupported()
             return self._convert(site, step, name, args, kwargs)
-        except Unsupported:
+        except Unsupported as problem:
             if (made := self._as_curve(site, step, (args, kwargs))) is None:
                 raise
+            if not self._tables:
+                what = f"{operation_name(step)} {problem}".strip()
+                self._problems.setdefault(f"{what} {_FOR_TABLES}", []).append(site.path)
             return made
 
     def _as_curve(self, site: Site, step: torch.fx.Node, arguments: Any) -> Hidden | None:
         arguments = map_aggregate(arguments, self._entered)
         if any(isinstance(x, (MeanSquare, Probed, Scores, Weighted)) for x in leaves(arguments)):
             return None
-        made = elementwise.convert(site, step, arguments)
-        if made is not None and not self._tables:
-            self._problems.setdefault(f"{operation_name(step)} {_FOR_TABLES}", []).append(site.path)
-        return made
+        return elementwise.convert(site, step, arguments)
 
     def _refuse_chosen_tokens(self, step: torch.fx.Node, args: list[Any], kwargs: dict) -> None:
         """The probes cannot show what a model does with a token that they happen to lack."""
