@@ -154,6 +154,7 @@ def test_run_spreads_a_file_and_prints_only_json(nodes, folder, tmp_path, capfd,
     assert loads(caplog.text) == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_node_killed_mid_job_loses_nothing_and_worse_losses_are_named(
     nodes, client, halves, model, caplog, capfd
 ):
@@ -185,6 +186,7 @@ def test_a_node_killed_mid_job_loses_nothing_and_worse_losses_are_named(
     assert not capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_serve_runs_jobs_side_by_side_and_outlives_its_workers(nodes, folder, model, tmp_path):
     def connect(who):
         toy = {"allow_insecure": True, "progress": False, "threads": 1}
