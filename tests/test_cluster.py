@@ -234,6 +234,7 @@ def test_serve_runs_jobs_side_by_side_and_outlives_its_workers(nodes, folder, mo
     assert "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.slow
 def test_unfit_nodes_are_named(nodes, monkeypatch, tmp_path):
     with pytest.raises(ClusterError, match="fewer --threads"):
         Cluster(nodes.address, threads=2)

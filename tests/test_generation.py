@@ -219,6 +219,7 @@ def test_a_prompt_out_of_range_gets_no_token(folders):
             generate("a film is", non_interactive=non_interactive)
 
 
+@pytest.mark.slow
 def test_a_configuration_alone_predicts_the_cost(tmp_path, capsys):
     source = make_decoder(tmp_path / "plain", "llama", num_hidden_layers=3, vocab_size=3000)
     real = commands.convert(source, tmp_path / "converted", max_length=LENGTH, progress=False)
