@@ -15,7 +15,12 @@ SLOTS = DEGREE // 2
 
 
 def _context(
-    depth: int, scale_bits: int, sparse: bool = False, first_bits: int = 60, rescales: bool = False
+    depth: int,
+    scale_bits: int,
+    sparse: bool = False,
+    first_bits: int = 60,
+    rescales: bool = False,
+    digits: int = 3,
 ) -> Any:
     settings = openfhe.CCParamsCKKSRNS()
     settings.SetRingDim(DEGREE)
@@ -23,7 +28,7 @@ def _context(
     settings.SetMultiplicativeDepth(depth)
     settings.SetFirstModSize(first_bits)
     settings.SetScalingModSize(scale_bits)
-    settings.SetNumLargeDigits(3)
+    settings.SetNumLargeDigits(digits)
     settings.SetScalingTechnique(openfhe.FLEXIBLEAUTO if rescales else openfhe.FIXEDMANUAL)
     if sparse:
         settings.SetSecretKeyDist(openfhe.SPARSE_ENCAPSULATED)
@@ -81,7 +86,8 @@ def lut() -> float:
     size, modulus, secret = 1 << bits, 1 << scale_bits, openfhe.SPARSE_ENCAPSULATED
     series = openfhe.GetHermiteTrigCoefficients(lambda x: x * x % size - size // 2, size, 1, gain)
     depth = openfhe.CryptoContext.GetFBTDepth(budget, series, size, 1, secret)
-    context = _context(depth, scale_bits, sparse=True, first_bits=scale_bits)
+    # With three digits, the special primes exceed OpenFHE's security limit for this ring.
+    context = _context(depth, scale_bits, sparse=True, first_bits=scale_bits, digits=4)
     keys, rlwe = context.KeyGen(), openfhe.SchemeletRLWEMP
     context.EvalFBTSetup(series, SLOTS, size, size, modulus, keys.publicKey, [0, 0], budget)
     context.EvalBootstrapKeyGen(keys.secretKey, SLOTS)
