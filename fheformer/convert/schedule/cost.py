@@ -25,7 +25,7 @@ _PASS = 0.4  # reducing and writing one limb
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
 _LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
 _TABLE_BATCH = 60_000.0  # measured: all of csrc/bfv/look_up.hpp, once
-_SELECTION, _TFHE_BOOTSTRAP = 0.15, 200.0  # measured: one step of a look-up; a precise bootstrap
+_SELECTION, _TFHE_BOOTSTRAP = 0.11, 130.0  # measured: one step of a look-up; a precise bootstrap
 _MATCH_BOOTSTRAPS = 8  # for each label after the first, and for the health value
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
 
