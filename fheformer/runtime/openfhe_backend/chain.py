@@ -1,7 +1,7 @@
 """OpenFHE's modulus chain for a program, within our security table.
 
-Its sparse secrets have weight 192, which leaves too few bits. A dense one makes the bootstrap 22
-levels deep, and so the ring is twice the size of ours.
+Its sparse secrets have weight 192, which leaves too few bits. A dense one makes the bootstrap
+up to 24 levels deep, and so the ring is twice the size of ours.
 """
 
 from __future__ import annotations
@@ -18,7 +18,8 @@ BASE_PRIMES = 2  # at level 0: what a bootstrap takes, and room for the health v
 _LOG_DEGREE = 17
 WORD_BITS = 60  # of the first prime and of each special one
 _SCALE_BITS = (59, 58, 57, 56)  # each bit less is a bit of the bootstrap's precision
-_STAGES = 4  # of each of a bootstrap's two transforms; fewer would need more keys
+_LAYERS_PER_STAGE = 3  # of a bootstrap's FFTs; one more doubles a stage's diagonals
+_BABY_STEPS = 4  # the fewest keys for a stage's 15 diagonals
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Chain:
         primes = BASE_PRIMES + max(max(s.level, s.input_level(s.level)) for s in steps)
         stages = []
         if any(step.op is Code.BOOTSTRAP for step in steps):
-            stages = [min(_STAGES, program.slots.bit_length() - 1)] * 2
+            stages = [-(-(program.slots.bit_length() - 1) // _LAYERS_PER_STAGE)] * 2
             primes += library.CryptoContext.GetBootstrapDepth(stages, library.UNIFORM_TERNARY)
         degree = 1 << (ours.log_degree if ours.insecure else _LOG_DEGREE)
         for digits, bits in product((2, 3, 4), _SCALE_BITS):
@@ -66,9 +67,8 @@ class Chain:
 
     @property
     def table_bytes(self) -> int:
-        """The diagonals of the bootstrap's transforms."""
-        log_slots = self.slots.bit_length() - 1
-        return sum(n * (2 << -(-log_slots // n)) for n in self.stages) * self._extended_bytes // 2
+        """The diagonals of the bootstrap's transforms, which average 80% of the full chain."""
+        return sum(self.stages) * (2 << _LAYERS_PER_STAGE) * self._extended_bytes * 4 // 5
 
     @property
     def _extended_bytes(self) -> int:
@@ -93,5 +93,5 @@ class Chain:
         for feature in ("PKE", "KEYSWITCH", "LEVELEDSHE", "ADVANCEDSHE", "FHE"):
             context.Enable(getattr(library.PKESchemeFeature, feature))
         if self.stages:
-            context.EvalBootstrapSetup(self.stages, [0, 0], self.slots)
+            context.EvalBootstrapSetup(self.stages, [_BABY_STEPS] * 2, self.slots)
         return context

@@ -19,8 +19,8 @@ from fheformer.runtime.openfhe_backend.routes import Routes
 from fheformer.runtime.progress import progress_bar
 
 _SHORTCUTS = 4
-_KEYS_PER_SLOT_BIT = 3.2  # measured, with the bootstrap's own
-_WORKING_KEYS = 17  # ciphertexts, a bootstrap's scratch and the allocator's slack, in keys
+_KEYS_PER_SLOT_BIT = 2.2  # measured, with the bootstrap's own
+_WORKING_KEYS = 12  # ciphertexts, a bootstrap's scratch and the allocator's slack, in keys
 _live: set[str] = set()  # the tags of keys in use
 
 
