@@ -42,7 +42,6 @@ class _Default(float):
 
 
 DEFAULT_TOLERANCE = _Default(0.05)
-TABLE_TOLERANCES = (0.1, 0.25)  # for a model whose tables are too noisy for the default
 ACTIVATION_METHODS = ("poly", "lut")
 _SIMULATED_TOKENS = 1 << 14  # embedded at once, however many the inputs
 
@@ -98,8 +97,7 @@ class FHEModel:
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
         `tolerance=None` reports the error in `info.self_check` and never fails.
-        `activation` is "poly", or "lut" for look-up tables. Those take any function, and may
-        loosen a `tolerance` that is left out, up to 0.25.
+        `activation` is "poly", or "lut" for look-up tables, which take any function.
         `output_type="label"` has the server return the winning label and no scores. With a
         `threshold`, a lone output's label is whether it is over that.
         `embeddings="server"` leaves the client the tokenizer alone, for far larger requests.
@@ -170,10 +168,7 @@ class FHEModel:
         else:
             source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
         choices = (approximations, insecure_log_degree, large_requests, batching)
-        looser = TABLE_TOLERANCES if activation == "lut" and tolerance is DEFAULT_TOLERANCE else ()
-        halves = convert(
-            source, max_length, texts, tolerance, *choices, activation or "poly", looser, ends
-        )
+        halves = convert(source, max_length, texts, tolerance, *choices, activation or "poly", ends)
         return cls(*halves, source, hub)
 
     def save_pretrained(self, folder: PathLike) -> None:

@@ -86,13 +86,13 @@ def test_a_step_is_refused_by_polynomials_and_runs_encrypted_by_table():
     assert server.last_measurement.key_switches == model.info.forecast.key_switches
 
 
-def test_the_tolerance_loosens_only_if_it_was_left_out():
+def test_tables_never_loosen_the_tolerance():
     module = Classifier(activation=CURVES["step"])
     module.head.weight.data *= 30
     options = {"activation": "lut", **OWN}
-    assert FHEModel.from_pretrained(module, **options).info.self_check.tolerance in (0.1, 0.25)
     with pytest.raises(ConversionError, match=r"--tolerance 0\.05"):
-        FHEModel.from_pretrained(module, tolerance=0.05, **options)
+        FHEModel.from_pretrained(module, **options)
+    assert FHEModel.from_pretrained(module, tolerance=0.25, **options).info.self_check.flagged == 0
 
 
 def test_it_works_through_the_files_and_in_batches(toy_checkpoint, tmp_path, capsys):

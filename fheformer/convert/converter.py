@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 
@@ -34,7 +33,6 @@ from fheformer.runtime.generation.simulation import logits_at_every_position
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel, model_id
 from fheformer.runtime.storage.model_info import ModelInfo, SelfCheck
-from fheformer.runtime.storage.record import Record
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
@@ -58,13 +56,9 @@ def convert(
     large_requests: bool = False,
     batching: Batching | None = None,
     activation: str = "poly",
-    fallbacks: Sequence[float] = (),
     ends: Ends | None = None,
 ) -> tuple[ClientModel, ServerModel]:
-    """Raises ConversionError if no attempt meets `tolerance`, or else one of the `fallbacks`.
-
-    A `tolerance` of None accepts the first attempt.
-    """
+    """Raises ConversionError if no attempt meets `tolerance`. None accepts the first attempt."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
         raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
     if checkpoint.task == GENERATION and batching and not batching.allows(1):
@@ -102,7 +96,6 @@ def convert(
         )
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
-    looser: dict[float, tuple[Plan, list[np.ndarray | None], Record]] = {}
     errors: list[np.ndarray | None] = []
     last_error = math.inf
     for _ in range(_ATTEMPTS):
@@ -122,21 +115,13 @@ def convert(
             break
         if passable is None and target.met(errors):
             passable = plan, errors, noted
-        for other in fallbacks:
-            if replace(target, tolerance=other).met(
-                errors, _SAFETY if other < fallbacks[-1] else 1
-            ):
-                looser.setdefault(other, (plan, errors, noted))
         if np.mean([each is None for each in errors]) > 0.01:
             margin *= 1.7
         elif tables and mean_error(errors) > _LEAST_GAIN * last_error:
             break  # what is left is the tables' noise, which no depth lessens
         else:
             error, last_error = error / 4, mean_error(errors)
-    if passable is None and looser:
-        passable = looser[tolerance := min(looser)]
     if passable is None:
-        tolerance = max(fallbacks, default=tolerance)
         worst = data.owners[np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]]
         inputs = pad_tokens(data.held_out.hidden[worst], data.held_out.mask[worst], graph.tokens)
         cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
