@@ -173,7 +173,7 @@ class Runner(Stopwatch):
         if server.last_measurement is not None:
             self.facts["key_switches"] = server.last_measurement.key_switches
         with self.timed("decrypt"):
-            return client.decrypt(response)
+            return client.decrypt(response, request=request)
 
     def _on_openfhe(
         self, model: FHEModel, tokens: Tokens, progress: bool

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,3 +94,25 @@ def test_keys_and_requests_for_another_model_are_refused(exchanged, secure_folde
         commands.evaluate(secure_folder, root / "request", **files)
     with pytest.raises(FHEFormerError, match="other parameters"):
         commands.decrypt(secure_folder, root / "response", key=root / "keys/secret.key")
+
+
+def test_a_response_to_another_request_is_refused(exchanged, tmp_path):
+    root, report = exchanged
+    options = {"key": root / "keys/secret.key", **TOY}
+    own = commands.decrypt(root, root / "response", request=root / "request", **options)
+    assert own["results"] == report["results"]
+    # Even the same texts make another request.
+    commands.encrypt(root, ["a gripping film", "a dull story"], output=tmp_path / "r", **options)
+    with pytest.raises(FHEFormerError, match="answers another request"):
+        commands.decrypt(root, root / "response", request=tmp_path / "r", **options)
+
+
+def test_a_response_names_its_request_in_memory_too(toy_sides):
+    client, server = toy_sides
+    first, second = client.encrypt("a gripping film"), client.encrypt("a dull story")
+    response = server.evaluate(first, progress=False)
+    assert client.decrypt(response, request=first).status == ["ok"]
+    with pytest.raises(FHEFormerError, match="answers another request"):
+        client.decrypt(response, request=second)
+    with pytest.raises(FHEFormerError, match="does not say which request"):
+        client.decrypt(replace(response, request_digest=None), request=first)

@@ -156,6 +156,7 @@ def _add_file_commands(command: _Command) -> None:
     evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
     _add_memory_limit(evaluate)
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
+    decrypt.add_argument("--request", metavar="FILE", help="refuse a response to any other request")
 
 
 def _add_http_commands(command: _Command) -> None:

@@ -107,12 +107,18 @@ def evaluate(
 
 
 def decrypt(
-    folder: PathLike, response: PathLike, *, key: PathLike, **opening: Any
+    folder: PathLike,
+    response: PathLike,
+    *,
+    key: PathLike,
+    request: PathLike | None = None,
+    **opening: Any,
 ) -> dict[str, Any]:
-    """Return the answers in the file `response`."""
+    """Return the answers in the file `response`, which must be those to `request` if given."""
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
     with watch.timed("decrypt"):
-        outputs = client.decrypt(Response.load(response))
+        asked = None if request is None else RequestFile(request)
+        outputs = client.decrypt(Response.load(response), request=asked)
     results = [
         {**read_answer(client.info, one), "spoiled": spoiled}
         for one, spoiled in zip(outputs.results, outputs.spoiled, strict=True)

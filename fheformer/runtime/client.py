@@ -20,7 +20,7 @@ from fheformer.runtime.remote.protocol import is_id
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import SECRET_KIND, Header, PathLike
 from fheformer.runtime.storage.keys import EvaluationKeys
-from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response, Turn
+from fheformer.runtime.storage.messages import MOST_INPUTS, Request, RequestFile, Response, Turn
 from fheformer.runtime.storage.model_files import ClientModel
 from fheformer.runtime.texts import Texts, as_tokens
 from fheformer.runtime.transport import seal, unseal
@@ -134,9 +134,17 @@ class Client:
             self.info.parameter_hash, self.key_id, self.info.model_id, groups, count, turn
         )
 
-    def decrypt(self, response: Response, *, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
-        """Never show the result to the server: a decrypted CKKS value can betray the key."""
+    def decrypt(
+        self,
+        response: Response,
+        *,
+        request: Request | RequestFile | None = None,
+        on_out_of_range: OnOutOfRange = "raise",
+    ) -> Outputs:
+        """Return the answers. With `request`, a response to any other is refused."""
         Response.require(response, self.info.model_id, self.key_id)
+        if request is not None:
+            response.require_answer_to(request)
         wiring = self._model.wiring
         if response.turn and self._model.stages:
             wiring = answer_wiring(self._model, response.turn.picks)

@@ -132,8 +132,7 @@ class Server:
         else:
             with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
                 self._answer(request, request.ciphertexts, progress, folder, answers)
-        ids = request.parameter_hash, request.key_id, request.model_id
-        return Response(*ids, answers, request.inputs, request.turn)
+        return Response.to(request, answers)
 
     def evaluate_file(
         self, request: RequestFile, output: PathLike, folder: ProgressFolder, progress: Progress
@@ -151,7 +150,7 @@ class Server:
                     raise FormatError(f"a batch in {folder.path} was damaged: evaluate again")
                 yield from stored
 
-        Response.write(output, request.outline, [each for _, each in sizes], blobs())
+        Response.write(output, request, [each for _, each in sizes], blobs())
 
     def _answer(
         self,

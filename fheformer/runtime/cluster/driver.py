@@ -171,5 +171,4 @@ class ClusterServer:
             with progress_bar("Evaluating", [1] * _PROGRESS_STEPS, progress) as advance:
                 self._cluster._run(evaluation, lambda share: advance(int(share * _PROGRESS_STEPS)))
             self.last_measurement = evaluation.measurement
-        ids = request.parameter_hash, request.key_id, request.model_id
-        return Response(*ids, [evaluation.answers[i] for i in range(len(batches))], request.inputs)
+        return Response.to(request, [evaluation.answers[i] for i in range(len(batches))])

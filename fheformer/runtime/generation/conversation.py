@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from fheformer.errors import FormatError, OutOfRangeError
+from fheformer.errors import OutOfRangeError
 from fheformer.runtime.generation.picks import read_pick
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
@@ -36,9 +36,7 @@ class EncryptedConversation:
         number = 0 if first else self._turns
         request = self._client.encrypt_turn(ids, Turn(self.id, number, picks > 0), picks or 1)
         response, self._turns = self._evaluate(request), number + 1
-        if (response.turn, response.inputs) != (request.turn, request.inputs):
-            raise FormatError("the response is for another turn: ask again")
-        return self._client.decrypt(response).results
+        return self._client.decrypt(response, request=request).results
 
 
 def continuation(

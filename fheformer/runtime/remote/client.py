@@ -111,6 +111,7 @@ class RemoteClient(Client):
             self._forget(job)
             raise
         self._forget(job)
+        response.require_answer_to(request)
         return response
 
     def submit(self, request: Request) -> str:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
 from typing import ClassVar, TypeVar
 
 from fheformer.errors import FormatError
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.remote.protocol import is_id
+from fheformer.runtime.remote.protocol import ID_DIGITS, is_id
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import Header, PathLike
 from fheformer.runtime.storage.schema import require_types
@@ -116,6 +117,11 @@ class Request(Message):
 
     kind = "request"
 
+    @property
+    def digest(self) -> str:
+        """What its response names it by. Encryption is randomised, so no two requests share one."""
+        return _digest(self.ciphertexts)
+
     def require_batches(self, batch_size: int) -> None:
         count = len(self.ciphertexts)
         if not (count - 1) * batch_size < self.inputs <= count * batch_size:
@@ -131,19 +137,57 @@ class Request(Message):
             raise FormatError("the request is damaged (it asks for too many tokens): encrypt again")
 
 
+@dataclass
 class Response(Message):
     """Encrypted outputs and their health values."""
 
     kind = "response"
 
+    request_digest: str | None = None  # None in a response from version 0.1
+
+    @classmethod
+    def to(cls, request: Request, ciphertexts: list[list[bytes]]) -> Response:
+        ids = request.parameter_hash, request.key_id, request.model_id
+        return cls(*ids, ciphertexts, request.inputs, request.turn, request.digest)
+
     @classmethod
     def write(
-        cls, path: PathLike, request: Request, sizes: list[list[int]], blobs: Iterable[bytes]
+        cls, path: PathLike, request: RequestFile, sizes: list[list[int]], blobs: Iterable[bytes]
     ) -> None:
         """Save the response to `request` as its ciphertexts come. `sizes` are theirs, by batch."""
-        ids = request.parameter_hash, request.key_id, request.model_id
-        header = cls(*ids, [], request.inputs)._header(list(map(len, sizes)))
+        response = replace(cls.to(request.outline, []), request_digest=request.digest)
+        header = response._header(list(map(len, sizes)))
         container.write(path, header, list(chain.from_iterable(sizes)), blobs)
+
+    def require_answer_to(self, request: Request | RequestFile) -> None:
+        """This catches a mix-up. A server that lies can name any request."""
+        if not isinstance(request, Request | RequestFile):
+            raise FormatError(f"expected a Request, but got {type(request).__name__}")
+        if self.request_digest is None:
+            raise FormatError(
+                "the response comes from fheformer 0.1, and does not say which request it answers: "
+                "upgrade the server and evaluate again, or decrypt it without the request"
+            )
+        asked = request.outline if isinstance(request, RequestFile) else request
+        same_shape = (self.inputs, self.turn) == (asked.inputs, asked.turn)
+        if not (same_shape and self.request_digest == request.digest):
+            raise FormatError(
+                "the response answers another request: give the response to this one, or evaluate "
+                "it again"
+            )
+
+    def _header(self, counts: list[int]) -> Header:
+        header = super()._header(counts)
+        if self.request_digest is not None:
+            header.fields["request"] = self.request_digest
+        return header
+
+    @classmethod
+    def _empty(cls, header: Header) -> Response:
+        digest = header.fields.get("request")
+        if digest is not None and not is_id(digest):
+            raise ValueError("its request's digest is malformed")
+        return replace(super()._empty(header), request_digest=digest)
 
 
 class RequestFile:
@@ -156,8 +200,19 @@ class RequestFile:
             if sum(found.header.fields["counts"]) != len(found.sizes):
                 raise ValueError("it misstates its number of ciphertexts")
 
+    @property
+    def digest(self) -> str:
+        return _digest(self.batches())
+
     def batches(self) -> Iterator[list[bytes]]:
         with container.read(self._path, Request.kind) as (header, blobs):
             if header != self._header:
                 raise ValueError("it changed while it was read")
             yield from (list(islice(blobs, count)) for count in header.fields["counts"])
+
+
+def _digest(batches: Iterable[list[bytes]]) -> str:
+    digest = hashlib.sha256()
+    for blob in chain.from_iterable(batches):
+        digest.update(blob)
+    return digest.hexdigest()[:ID_DIGITS]
