@@ -234,7 +234,7 @@ def test_other_refusals(toy_model, folder, tmp_path):
         FHEModel.from_pretrained(folder, output_type="logits", embeddings="client", **TOY)
     plan = Plan(toy_model._server.program, toy_model._client.wiring, toy_model.info.forecast)
     with pytest.raises(ConversionError, match="make --tolerance over twice that"):
-        with_decision(plan, None, 1e-7)
+        with_decision(plan, vars(toy_model.info), None, 1e-7)
 
 
 def test_a_secret_key_without_its_part_for_tfhe_is_named(folder, tmp_path):

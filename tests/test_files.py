@@ -64,8 +64,8 @@ def test_an_id_that_is_not_a_short_text_is_refused(stored, tmp_path, name, value
 def test_a_file_of_another_kind_or_version_is_named(stored, tmp_path, name):
     folder = shutil.copytree(stored, tmp_path / "copy")
     whole = (folder / name).read_bytes()
-    (folder / name).write_bytes(whole[:8] + b"\2" + whole[9:])
-    with pytest.raises(FormatError, match=r"format version 2.*upgrade"):
+    (folder / name).write_bytes(whole[:8] + b"\x63" + whole[9:])
+    with pytest.raises(FormatError, match=r"format version 99.*upgrade"):
         load(folder, name)
     shutil.copy(stored / FILES[FILES.index(name) - 1], folder / name)
     with pytest.raises(FormatError, match="holds the"):

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.checkpoint.description import text_rules
+from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.convert.corpus import builtin_texts
 from fheformer.convert.decoder.texts import as_prompts
 from fheformer.convert.trace import GraphModule

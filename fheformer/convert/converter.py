@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
@@ -14,7 +13,6 @@ from fheformer.convert.approximate import Approximation, approximate, with_built
 from fheformer.convert.blame import blame
 from fheformer.convert.calibration import Calibration, calibrate
 from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.checkpoint.description import text_rules
 from fheformer.convert.decoder import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
@@ -64,9 +62,8 @@ def convert(
     if checkpoint.task == GENERATION and batching and not batching.allows(1):
         raise InputError("a decoder takes one prompt at a time: leave --batch-size out")
     ends = ends or Ends()
-    ends.require_fit(
-        checkpoint.task, len(checkpoint.labels), batching or Batching(), not large_requests
-    )
+    meaning = checkpoint.info_fields()
+    ends.require_fit(meaning, batching or Batching(), not large_requests)
     if ends.decides or ends.looks_up:
         batching = None
     methods = with_built_in(approximations, tables := activation == "lut")
@@ -128,30 +125,20 @@ def convert(
         raise _failure(_summary(errors, data, tolerance), cause)
 
     plan, errors, noted = passable
-    plan = with_decision(plan, ends.threshold, tolerance) if ends.decides else plan
+    plan = with_decision(plan, meaning, ends.threshold, tolerance) if ends.decides else plan
     embedder = embedder.emptied() if ends.looks_up else embedder
-    local = os.path.isdir(checkpoint.source)
     info = ModelInfo(
         model_id=model_id(embedder, plan.wiring, plan.program, plan.wirings, plan.programs),
-        source=os.path.abspath(checkpoint.source) if local else checkpoint.source,
-        revision=checkpoint.revision,
-        task=checkpoint.task,
-        labels=checkpoint.labels,
-        score_function=checkpoint.score_function,
         max_length=embedder.max_length,
         parameters=plan.program.parameters,
         forecast=plan.forecast,
         self_check=_summary(errors, data, tolerance),
-        pooling=checkpoint.pooling,
-        normalize=checkpoint.normalize,
-        in_memory=checkpoint.in_memory,
-        given_tokenizer=checkpoint.given_tokenizer,
         batch_size=plan.wiring.batch,
         activation=activation,
         output_type=ends.output_type or "logits",
         threshold=None if ends.threshold is None else float(ends.threshold),
         embeddings=ends.embeddings or "client",
-        **(text_rules(checkpoint.model, checkpoint.tokenizer) if generates else {}),
+        **meaning,
     )
     client = ClientModel(info, embedder, plan.wiring, plan.wirings)
     return client, ServerModel(info, plan.program, plan.programs, noted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 from numbers import Real
@@ -53,7 +54,9 @@ class Ends:
     def looks_up(self) -> bool:
         return self.embeddings == "server"
 
-    def require_fit(self, task: str, labels: int, batching: Batching, packets: bool) -> None:
+    def require_fit(self, meaning: Mapping[str, Any], batching: Batching, packets: bool) -> None:
+        """`meaning` has the checkpoint's fields of ModelInfo."""
+        task, labels = meaning["task"], len(meaning["labels"])
         classifies, scores = task == "text-classification", self.threshold is not None
         faults = {
             f"--output-type label is for text-classification, not {task}: leave it out": (
@@ -126,7 +129,9 @@ def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
     return _replanned(plan, steps, plan.program.outputs, wiring)
 
 
-def with_decision(plan: Plan, threshold: float | None, tolerance: float | None) -> Plan:
+def with_decision(
+    plan: Plan, meaning: Mapping[str, Any], threshold: float | None, tolerance: float | None
+) -> Plan:
     """One DECIDE takes the place of every SHRINK."""
     program, wiring = plan.program, plan.wiring
     numbers = dict(enumerate(range(len(program.input_levels))))

@@ -39,20 +39,6 @@ def score_function(task: str, config: Any, outputs: int) -> str:
     return "sigmoid" if problem == "multi_label_classification" or outputs == 1 else "softmax"
 
 
-def text_rules(model: torch.nn.Module, tokenizer: Any) -> dict[str, Any]:
-    """Return a decoder's fields of ModelInfo."""
-    stops = getattr(getattr(backbone(model), "generation_config", None), "eos_token_id", None)
-    stops = tokenizer.eos_token_id if stops is None else stops
-    if isinstance(template := tokenizer.chat_template, dict):
-        template = template.get("default")
-    named = tokenizer.special_tokens_map.items()
-    return {
-        "stop_ids": [i for i in (stops if isinstance(stops, list) else [stops]) if i is not None],
-        "chat_template": template or "",
-        "special_tokens": {name: token for name, token in named if isinstance(token, str)},
-    }
-
-
 def backbone(model: torch.nn.Module) -> Any:
     """Return the outermost Transformers model in `model`, or None."""
     return next((m for m in model.modules() if isinstance(m, transformers.PreTrainedModel)), None)

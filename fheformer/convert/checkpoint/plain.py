@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import torch
 
 from fheformer.convert.checkpoint.description import backbone
 from fheformer.convert.checkpoint.hub import quiet_transformers, some
+from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.errors import (
     CheckpointError,
     FHEFormerError,
@@ -58,6 +60,21 @@ class Checkpoint:
     def input_names(self) -> list[str]:
         """The fields of `Tokens` that the model is given."""
         return list(self._parameters)
+
+    def info_fields(self) -> dict[str, Any]:
+        """Return the fields of ModelInfo that say what this model is, and what its outputs mean."""
+        return {
+            "source": os.path.abspath(self.source) if os.path.isdir(self.source) else self.source,
+            "revision": self.revision,
+            "task": self.task,
+            "labels": self.labels,
+            "score_function": self.score_function,
+            "pooling": self.pooling,
+            "normalize": self.normalize,
+            "in_memory": self.in_memory,
+            "given_tokenizer": self.given_tokenizer,
+            **(text_rules(self.model, self.tokenizer) if self.task == GENERATION else {}),
+        }
 
     @cached_property
     def _parameters(self) -> dict[str, inspect.Parameter]:

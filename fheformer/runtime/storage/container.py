@@ -22,7 +22,9 @@ from fheformer.errors import FHEFormerError, FormatError, InputError
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Only a model has fields that format 1 lacks. The other kinds stay readable by its release.
+_FIRST_VERSION = 1
 _MAGIC = b"\x89FHEFRM\n"
 _PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length and its CRC-32
 SECRET_KIND = "secret key"
@@ -131,7 +133,8 @@ def write(
 def encode(header: Header, sizes: Sequence[int], blobs: Iterable[bytes]) -> Iterator[bytes]:
     """Yield a file in parts, of which the last is its checksum."""
     text = json.dumps({**asdict(header), "sizes": list(sizes)}, allow_nan=False).encode()
-    start = _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(text), zlib.crc32(text)) + text
+    version = FORMAT_VERSION if header.kind.endswith("model") else _FIRST_VERSION
+    start = _PREFIX.pack(_MAGIC, version, len(text), zlib.crc32(text)) + text
     digest = hashlib.sha256(start)
     yield start
     for size, blob in zip(sizes, blobs, strict=True):
@@ -206,9 +209,9 @@ def _read_header(stream: BinaryIO, path: PathLike, kind: str) -> tuple[Header, l
     if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
         raise FormatError(f"{path} is not a fheformer file: give the path of the {kind}")
     _, version, length, crc = _PREFIX.unpack(prefix)
-    if version != FORMAT_VERSION:
+    if not _FIRST_VERSION <= version <= FORMAT_VERSION:
         raise FormatError(
-            f"{path} has format version {version}, and this fheformer reads version "
+            f"{path} has format version {version}, and this fheformer reads up to "
             f"{FORMAT_VERSION}: upgrade fheformer"
         )
     longest = _MAX_PROGRAM_HEADER if kind.endswith("model") else MAX_HEADER

@@ -88,6 +88,7 @@ class ModelInfo:
     stop_ids: list[int] = field(default_factory=list, repr=False)
     chat_template: str = field(default="", repr=False)
     special_tokens: dict[str, str] = field(default_factory=dict, repr=False)
+    sampling: dict[str, Any] = field(default_factory=dict, repr=False)  # its generation_config's
 
     @property
     def parameter_hash(self) -> str:
