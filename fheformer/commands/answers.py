@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
-from fheformer.runtime.outputs import label_of, unit_length
+from fheformer.runtime.outputs import label_of, output_of, status_of, unit_length
 from fheformer.runtime.pieces import Piece
 from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.runtime.tasks import FEATURES
 from fheformer.runtime.texts import Text
 
 
@@ -20,24 +21,29 @@ def beside_plain(
     pieces: list[Piece],
     ours: np.ndarray | None,
     plain: np.ndarray | None,
+    spoiled: bool = False,
 ) -> dict[str, Any]:
-    """`ours` is None for an input out of range, and `plain` where there is no reference."""
-    theirs = read_answer(replace(info, output_type="logits"), plain, text, pieces)
+    """`ours` is None for an input with no answer, and `plain` where there is no reference."""
+    theirs = read_answer(_as_plain(info), plain, text, pieces)
     result = {
-        **read_answer(info, ours, text, pieces),
+        **read_answer(info, ours, text, pieces, spoiled),
         **{f"reference_{key}": value for key, value in theirs.items() if key != "status"},
     }
-    if info.task == "feature-extraction":
+    if info.task in FEATURES:
         result["cosine"] = None if ours is None or plain is None else _least_cosine(ours, plain)
     return result
 
 
 def read_answer(
-    info: ModelInfo, logits: np.ndarray | None, text: Text = "", pieces: list[Piece] | None = None
+    info: ModelInfo,
+    logits: np.ndarray | None,
+    text: Text = "",
+    pieces: list[Piece] | None = None,
+    spoiled: bool = False,
 ) -> dict[str, Any]:
     """Without the text and its `pieces`, a question's answer is only its logits."""
     asks = info.task == "question-answering" and pieces is not None
-    fields: dict[str, Any] = {"status": "out_of_range" if logits is None else "ok"}
+    fields: dict[str, Any] = {"status": status_of(logits, spoiled)}
     fields.update(dict.fromkeys(("label", *(ANSWER_KEYS if asks else ()), "logits")))
     if logits is None:
         return fields
@@ -45,7 +51,17 @@ def read_answer(
         fields.update(best_answers(logits, pieces or [], text[1])[0])
     elif info.task.endswith("classification"):
         fields["label"] = label_of(info, logits)
-    return fields if info.output_type == "label" else {**fields, "logits": logits.tolist()}
+    if info.output_type != "label":
+        fields["logits"] = output_of(info, logits).tolist()
+    return fields
+
+
+def _as_plain(info: ModelInfo) -> ModelInfo:
+    """Describe the plain model's outputs, which have been through its last function."""
+    threshold = info.threshold
+    if threshold is None and info.multi_label:
+        threshold = float(output_of(info, np.zeros(1))[0])
+    return replace(info, output_type="logits", output_function="none", threshold=threshold)
 
 
 def _least_cosine(ours: np.ndarray, plain: np.ndarray) -> float:

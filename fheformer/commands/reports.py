@@ -37,6 +37,8 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         "activation": info.activation,
         "output_type": info.output_type,
         "threshold": info.threshold,
+        "multi_label": info.multi_label,
+        "output_function": info.output_function,
         "embeddings": info.embeddings,
         "look_ups": forecast.look_ups,
         "bytes": {

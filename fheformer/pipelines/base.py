@@ -79,10 +79,6 @@ def require_count(name: str, value: Any) -> None:
         raise InputError(f"{name} must be a whole number from 1 up, but is {value!r}")
 
 
-def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=axis, keepdims=True))
-
-
 def _renamed(options: Mapping[str, Any]) -> dict[str, Any]:
     """`truncation` is Transformers' name for `truncate`."""
     named = {"truncate" if name == "truncation" else name: value for name, value in options.items()}

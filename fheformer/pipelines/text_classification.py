@@ -9,15 +9,10 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count, softmax
-from fheformer.runtime.outputs import label_of
+from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
+from fheformer.runtime.outputs import label_of, output_of
+from fheformer.runtime.scores import FUNCTIONS
 from fheformer.runtime.texts import Texts
-
-_FUNCTIONS = {
-    "softmax": softmax,
-    "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
-    "none": lambda logits: logits,
-}
 
 
 @dataclass
@@ -29,7 +24,7 @@ class _Settings(Settings):
         if self.top_k is not None:
             require_count("top_k", self.top_k)
         function = self.function_to_apply
-        if function is not None and str(function).lower() not in _FUNCTIONS:
+        if function is not None and str(function).lower() not in FUNCTIONS:
             raise InputError(f"function_to_apply is softmax, sigmoid or none, not {function!r}")
 
 
@@ -41,23 +36,31 @@ class TextClassificationPipeline(Pipeline):
 
         With `top_k`, each input has a list of its best labels; None lists all. As in Transformers,
         a lone mapping gives its own entry and not a list of one, and so does a lone string when
-        `top_k` is passed to the call. A model that returns only its label has None for a score.
+        `top_k` is passed to the call. A model that returns only its label has None for a score,
+        and if it is multi-label, always a list of all the labels that apply.
         """
         settings = self.settings(options, self._defaults)
-        function = (settings.function_to_apply or self.model.info.score_function).lower()
+        function = settings.function_to_apply
         results = self._run(self.model.tokenize(texts, text_pair, truncate=settings.truncate))
         entries: list[Any] = [self._rank(logits, function)[: settings.top_k] for logits in results]
-        if "top_k" not in {**self._defaults, **options}:
+        if self.model.info.multi_label and self.model.info.output_type == "label":
+            entries = [self._rank(flags, function) for flags in results]
+        elif "top_k" not in {**self._defaults, **options}:
             entries = [ranked[0] for ranked in entries]
         unwrap = isinstance(texts, Mapping) or (isinstance(texts, str) and "top_k" in options)
         return entries[0] if unwrap else entries
 
-    def _rank(self, logits: np.ndarray | None, function: str) -> list[dict[str, Any]]:
+    def _rank(self, logits: np.ndarray | None, function: str | None) -> list[dict[str, Any]]:
         if logits is None:
             return [flagged("label", "score")]
         info = self.model.info
         if info.output_type == "label":
-            return [{"label": label_of(info, logits), "score": None}]
-        labels = info.labels if info.threshold is None else [label_of(info, logits)]
-        scores = _FUNCTIONS[function](logits)
+            chosen = label_of(info, logits) if info.multi_label else [label_of(info, logits)]
+            return [{"label": label, "score": None} for label in chosen]
+        is_verdict = info.threshold is not None and not info.multi_label
+        labels = [label_of(info, logits)] if is_verdict else info.labels
+        if function is None:
+            scores = FUNCTIONS[info.score_function](logits)
+        else:
+            scores = FUNCTIONS[function.lower()](output_of(info, logits))
         return [{"label": labels[i], "score": float(scores[i])} for i in np.argsort(-scores)]

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.pipelines.base import Pipeline, Settings, flagged, softmax
+from fheformer.pipelines.base import Pipeline, Settings, flagged
 from fheformer.runtime.pieces import Piece
+from fheformer.runtime.scores import softmax
 from fheformer.runtime.texts import Texts, as_list, is_single
 
 # From the probabilities of a word's tokens, [tokens, labels], to the word's.

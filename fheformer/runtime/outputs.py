@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fheformer.errors import InputError, OutOfRangeError
+from fheformer.runtime.scores import FUNCTIONS, logit_threshold
 from fheformer.runtime.storage.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
@@ -17,8 +18,9 @@ OUT_OF_RANGE_REMEDY = (
     "--calibration"
 )
 SPOILED_REMEDY = (
-    "an input of its batch was out of range, and spoiled them all; send them again in smaller "
-    "groups to find which, or convert again with texts like them in --calibration"
+    "an input of its batch was out of range, and spoiled them all; pass --retry-spoiled "
+    "(retry_spoiled=True) to send them again, which shows the server that a batch was spoiled, or "
+    "convert again with texts like them in --calibration"
 )
 
 
@@ -39,19 +41,34 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
-def label_of(info: ModelInfo, values: np.ndarray) -> Any:
-    """From logits or a decision's flags: a name, one for each token, or a threshold's verdict."""
+def status_of(result: np.ndarray | None, spoiled: bool = False) -> str:
+    return "ok" if result is not None else "spoiled" if spoiled else "out_of_range"
+
+
+def output_of(info: ModelInfo | None, result: np.ndarray) -> np.ndarray:
+    """Apply the sigmoid or softmax that the model ends in, which the server leaves out."""
+    return result if info is None else FUNCTIONS[info.output_function](result)
+
+
+def label_of(info: ModelInfo, result: np.ndarray) -> Any:
+    """From logits or a decision's flags: a name, one for each token, a threshold's verdict, or
+    the list of a multi-label model's names that apply.
+    """
+    names, decided = np.array(info.labels), info.output_type == "label"
+    limit = 0 if info.threshold is None else logit_threshold(info.threshold, info.output_function)
+    if info.multi_label:
+        return names[result.astype(bool) if decided else result > limit].tolist()
     if info.threshold is not None:
-        return bool(values[0] > info.threshold if len(values) == 1 else values.argmax())
-    return np.array(info.labels)[values.argmax(axis=-1)].tolist()
+        return bool(result.argmax() if decided else result[0] > limit)
+    return names[result.argmax(axis=-1)].tolist()
 
 
 class Outputs:
-    """`results` has each input's values, or None where the input was out of range.
-    With `output_type="label"` they are flags, of which the winning label's is set.
+    """`results` has each input's values before any final sigmoid or softmax, or None where there
+    is no answer. With `output_type="label"` they are flags, set for the labels that apply.
 
-    `spoiled` is true for every input of a batch that one of them has ruined. They all count as out
-    of range, though most would have an answer in another batch.
+    `spoiled` is true for every input of a batch that one of them has ruined, though most would
+    have an answer in another batch.
     """
 
     def __init__(
@@ -71,13 +88,13 @@ class Outputs:
 
     @property
     def status(self) -> list[str]:
-        """For each input, "ok" or "out_of_range"."""
-        return ["out_of_range" if result is None else "ok" for result in self.results]
+        """For each input, "ok", "out_of_range" or "spoiled"."""
+        return list(map(status_of, self.results, self.spoiled))
 
     @property
     def labels(self) -> list[Any]:
-        """Each input's best label, or whether it passes the threshold. Flagged inputs are as in
-        `logits`, but with None.
+        """Each input's best label, or whether it passes the threshold. A multi-label model gives
+        a list of all that pass it. Flagged inputs are as in `logits`, but with None.
         """
         if self._info is None or not self._info.task.endswith("classification"):
             raise InputError("only a classifier's outputs have labels: read the logits")
@@ -97,7 +114,7 @@ class Outputs:
             require_answers(self.results, self.spoiled)
         per_token = self._shape[0] > 1
         missing = np.full((1, self._shape[1]) if per_token else self._shape[1], np.nan)
-        values = [missing if result is None else result for result in self.results]
+        values = [missing if x is None else output_of(self._info, x) for x in self.results]
         return values if per_token else np.stack(values)
 
     def __repr__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fheformer.errors import InputError
 
-GENERATION = "text-generation"
+GENERATION, EMBEDDING = "text-generation", "sentence-embedding"
 
 # Each task's head, as it ends the names of Transformers' classes.
 TASKS = {
@@ -14,7 +14,8 @@ TASKS = {
     GENERATION: "ForCausalLM",
     "feature-extraction": "",
 }
-UNLABELLED = ("feature-extraction", GENERATION)
+FEATURES = ("feature-extraction", EMBEDDING)
+UNLABELLED = (*FEATURES, GENERATION)
 _ALIASES = {"sentiment-analysis": "text-classification", "ner": "token-classification"}
 
 POOLINGS = ("mean", "cls", "pooler")

@@ -18,6 +18,10 @@ def _answer(result: Report, side: str = "") -> str:
         return f"{answer!r}  score {score:.4f}, characters {start} to {end}"
     label, logits = result[side + "label"], result[side + "logits"]
     names = "" if label is None else first_few(list(map(str, np.ravel(label))))
+    if label == []:
+        names = "(no label applies)"
+    elif isinstance(label, list) and np.ndim(logits) < 2:  # a multi-label model's, so none is cut
+        names = ", ".join(label)
     if logits is None:
         return names
     return f"[{first_few([f'{value:.4f}' for value in np.ravel(logits)])}]  {names}".rstrip()
@@ -29,8 +33,8 @@ def show_results(report: Report) -> Iterator[str]:
         logits, plain = result["logits"], result.get("reference_logits")
         yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
         if result["status"] != "ok":
-            remedy = SPOILED_REMEDY if result.get("spoiled") else OUT_OF_RANGE_REMEDY
-            yield f"  {ours:<11}out_of_range: {remedy}"
+            remedy = SPOILED_REMEDY if result["status"] == "spoiled" else OUT_OF_RANGE_REMEDY
+            yield f"  {ours:<11}{result['status']}: {remedy}"
         else:
             yield f"  {ours:<11}{_answer(result)}"
         if plain is not None:

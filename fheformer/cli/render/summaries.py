@@ -62,6 +62,7 @@ def show_inspect(report: Report) -> Iterator[str]:
     traits = [report["task"], f"{report['max_length']} tokens"]
     traits += [f"{report.get('pooling')} pooling"] * bool(report.get("pooling"))
     traits += ["normalized"] * report.get("normalize", False)
+    traits += ["multi-label"] * report.get("multi_label", False)
     traits += ["label only"] * (report.get("output_type") == "label")
     traits += [f"threshold {report.get('threshold')}"] * (report.get("threshold") is not None)
     traits += ["embeddings on the server"] * (report.get("embeddings") == "server")

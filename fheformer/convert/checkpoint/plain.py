@@ -69,6 +69,7 @@ class Checkpoint:
             "task": self.task,
             "labels": self.labels,
             "score_function": self.score_function,
+            "multi_label": self.score_function == "sigmoid" and len(self.labels) > 1,
             "pooling": self.pooling,
             "normalize": self.normalize,
             "in_memory": self.in_memory,

@@ -10,6 +10,7 @@ from typing import Any
 from fheformer.errors import FormatError
 from fheformer.ir.program import KeySpec, ParameterSet
 from fheformer.runtime.native import native_parameters
+from fheformer.runtime.scores import FUNCTIONS
 from fheformer.runtime.storage.schema import require_types
 
 
@@ -70,7 +71,7 @@ class ModelInfo:
     revision: str | None
     task: str
     labels: list[str]
-    score_function: str
+    score_function: str  # from the server's logits to a pipeline's scores
     max_length: int
     parameters: ParameterSet = field(repr=False)
     forecast: Forecast = field(repr=False)
@@ -82,7 +83,9 @@ class ModelInfo:
     batch_size: int = 1  # inputs to an evaluation, which is what `forecast` describes
     activation: str = "poly"  # or "lut"
     output_type: str = "logits"  # or "label"
-    threshold: float | None = None  # over which a lone output has the label True
+    threshold: float | None = None  # over which an output's label applies, or is True
+    multi_label: bool = False  # any number of labels can apply to one input
+    output_function: str = "none"  # the model's last step, which the client applies
     embeddings: str = "client"  # or "server"
     # Of a decoder: the tokens that end a text, and what turns a chat into one.
     stop_ids: list[int] = field(default_factory=list, repr=False)
@@ -110,8 +113,13 @@ class ModelInfo:
             "forecast": Forecast(**{**entries["forecast"], "key_specs": specs}),
             "self_check": SelfCheck(**entries["self_check"]),
         }
-        info = cls(**{**entries, **nested})
+        # Format 1 tells a multi-label model by its scores, and its servers pick a single label.
+        several = entries["score_function"] == "sigmoid" and len(entries["labels"]) > 1
+        implied = {"multi_label": several and entries.get("output_type") != "label"}
+        info = cls(**{**implied, **entries, **nested})
         require_types(info)
+        if not FUNCTIONS.keys() >= {info.score_function, info.output_function}:
+            raise ValueError("it names an unknown function")
         chain, forecast = native_parameters(info.parameters), info.forecast
         limbs = sum(map(chain.key_limbs, forecast.key_specs))
         if len({spec[:3] for spec in forecast.key_specs}) < len(forecast.key_specs):
