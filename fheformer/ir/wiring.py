@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fheformer import _native
 from fheformer.ir.program import ParameterSet
+from fheformer.ir.rounding import least_spacing, round_to, spacing_for
 
 # A health value under this many limits has not wrapped around, and its polynomial has hardly
 # strayed, so the input's errors stay in its own slots.
 _HARMLESS = 2**10
+OUTPUT_ROOM = 64.0  # an output's bound, over its peak in calibration
+NOMINAL_TOLERANCE = 0.05  # what to aim for when there is no tolerance to meet
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Wiring:
     tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
     steps: bool = False
     decides: bool = False
+    spacing: float = 0.0  # of the grid that results are rounded to, once `rounded` has set it
 
     @property
     def batch(self) -> int:
@@ -74,9 +78,28 @@ class Wiring:
             not self.decides or self.batch == len(self.results) == 1,
             *(smallest <= bound <= largest for bound in self.packet_bounds),
             *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
+            *(bound > 0 for _, bound in self.shapes),
         ]
         if not all(rules):
             raise ValueError("the wiring does not fit the model")
+
+    def rounded(
+        self, parameters: ParameterSet, tolerance: float | None, embeddings: bool = False
+    ) -> Wiring:
+        """Return this wiring with the grid for its results, which depends on no query.
+
+        `embeddings` may be scaled to length 1, so short ones get a grid relative to their size.
+        """
+        blocks = np.unique(np.add.outer(self.results, [0, self.lanes[0].max()]) // self.slots)
+        shapes, shown = [self.shapes[i] for i in blocks], self.results.size * self.batch
+        period, bound = map(max, zip(*shapes, strict=True))
+        size = min(bound / OUTPUT_ROOM, 1) if embeddings else 1
+        wanted = spacing_for(size * (tolerance or NOMINAL_TOLERANCE))
+        least = least_spacing(parameters.low[0] / (2 * bound), period, shown / len(blocks))
+        return replace(self, spacing=max(wanted, least))
+
+    def on_grid(self, values: np.ndarray) -> np.ndarray:
+        return round_to(values, self.spacing) if self.spacing else values
 
     @staticmethod
     def mask_source(token: np.ndarray) -> np.ndarray:
@@ -103,7 +126,7 @@ class Wiring:
         return slots.reshape(len(inputs), len(self.sources), self.slots)
 
     def gather(self, slots: np.ndarray) -> list[np.ndarray | None]:
-        """From [batches, output ciphertexts, slots] to each input's result, or None.
+        """From [batches, output ciphertexts, slots] to each input's rounded result, or None.
 
         A decision comes as one flag for each label, or for failing and passing a threshold.
         """
@@ -139,7 +162,7 @@ class Wiring:
 
     def _result(self, batch: np.ndarray, lane: int) -> np.ndarray | None:
         offset = self.lanes[0, lane]
-        values = batch.reshape(-1)[self.results + offset]
+        values = self.on_grid(batch.reshape(-1)[self.results + offset])
         if not np.isfinite(values).all():
             return None
         if len(values) == 1:

@@ -16,6 +16,7 @@ from fheformer.runtime.memory import require_memory
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.reading import with_rounding
 from fheformer.runtime.remote.protocol import is_id
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import SECRET_KIND, Header, PathLike
@@ -42,7 +43,7 @@ class Client:
     ) -> None:
         model.info.require_secure(allow_insecure)
         self.info = model.info
-        self._model = model
+        self._model = with_rounding(model)
         self._context = make_context(model.info.parameters, threads)
         if key is None:
             self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)
@@ -141,7 +142,10 @@ class Client:
         request: Request | RequestFile | None = None,
         on_out_of_range: OnOutOfRange = "raise",
     ) -> Outputs:
-        """Return the answers. With `request`, a response to any other is refused."""
+        """Return the answers, rounded far under the tolerance lest they give the key away.
+
+        With `request`, a response to any other is refused.
+        """
         Response.require(response, self.info.model_id, self.key_id)
         if request is not None:
             response.require_answer_to(request)

@@ -14,7 +14,11 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import InputError
+from fheformer.ir.rounding import round_to
 from fheformer.runtime.native import choose_kernel, choose_threads
+
+# In a product's integers. It is far under the error of fixed point, and far over LWE's noise.
+_SPACING = 2.0**16
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class ProductClient:
     def decrypt(self, product: bytes) -> np.ndarray:
         with _checked("the product"):
             whole = self._party.decrypt(product).reshape(self.terms.rows, -1)
-        return whole / (self.terms.input_scale * self.terms.weight_scale)
+        return round_to(whole, _SPACING) / (self.terms.input_scale * self.terms.weight_scale)
 
 
 def _party(terms: Terms, threads: int | None) -> _native.OfflineProduct:

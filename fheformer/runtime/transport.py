@@ -7,6 +7,7 @@ import struct
 import numpy as np
 
 from fheformer import _native
+from fheformer.ir.rounding import least_spacing, round_to
 from fheformer.ir.wiring import Wiring
 
 _DECRYPTED_PRIMES = 2  # as in csrc/ckks/serialization.hpp
@@ -22,7 +23,10 @@ def seal(secret: _native.SecretKey, wiring: Wiring, slots: np.ndarray, degree: i
 
 
 def unseal(secret: _native.SecretKey, wiring: Wiring, blobs: list[bytes]) -> np.ndarray:
-    """Return [output ciphertexts, slots]. Raises ValueError for blobs of the wrong form."""
+    """Return [output ciphertexts, slots]. Raises ValueError for blobs of the wrong form.
+
+    The slots still have their noise and the health values, so only `Wiring.gather` may pass any on.
+    """
     if wiring.decides:
         (blob,) = blobs
         return np.array([[secret.decrypt_label(blob)]])
@@ -39,4 +43,5 @@ def open_register(
     (scale,), polys = struct.unpack_from("<d", saved), saved[8:]
     size, middle = parameters.ciphertext_bytes(_DECRYPTED_PRIMES, False) // 2, len(polys) // 2
     lowest = polys[:size] + polys[middle : middle + size]
-    return np.asarray(secret.decrypt(lowest, 0, slots) * (parameters.scale(0) / scale))
+    values = secret.decrypt(lowest, 0, slots) * (parameters.scale(0) / scale)
+    return round_to(values, least_spacing(scale, slots, slots))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 # A second token that weighs more than this has blurred the embedding that the server goes on with.
-_BLUR = 1e-3
+BLUR = 1e-3
 
 
 def index_code(vocabulary: int) -> np.ndarray:
@@ -19,7 +19,7 @@ def read_pick(values: np.ndarray, vocabulary: int) -> int | None:
     code = values[: 1 + _bits(vocabulary)]
     bits = code > 0.5
     token = sum(int(bit) << place for place, bit in enumerate(bits[1:]))
-    return token if bits[0] and token < vocabulary and np.abs(code - bits).max() < _BLUR else None
+    return token if bits[0] and token < vocabulary and np.abs(code - bits).max() < BLUR else None
 
 
 def _bits(vocabulary: int) -> int:

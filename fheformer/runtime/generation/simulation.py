@@ -58,4 +58,5 @@ def logits_at_every_position(
             yield None
             continue
         blocks = second.run(outputs[:, rows])[0].reshape(len(shrinks), wiring.rows, -1)
-        yield np.hstack(list(blocks[:, : keep.sum()]), dtype=np.float32)[:, : wiring.results.size]
+        logits = np.hstack(list(blocks[:, : keep.sum()]), dtype=np.float32)
+        yield wiring.on_grid(logits[:, : wiring.results.size])
