@@ -1,7 +1,7 @@
 """Files that an earlier version wrote. Never rewrite them: for a new format, add a folder.
 
 Each folder is a toy conversion with its keys, a request for TEXT, the response, and the logits
-or the label.
+or the label. test_stored_release.py has the other kinds.
 """
 
 import json
