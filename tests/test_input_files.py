@@ -60,13 +60,13 @@ def test_single_texts_keep_their_punctuation(tmp_path, name, content, expected):
     ("name", "content", "message"),
     [
         ("a.txt", b"\n \n", "holds no text"),
-        ("a.txt", b"fine\ncaf\xe9\n", "line 2 .* not UTF-8"),
+        ("a.txt", "déjà\ncaf".encode() + b"\xe9\n", "line 2 .* not UTF-8"),
         ("a.txt", b"PK\0\0", "not a text file"),
         ("a.csv", b"review,stars\ngood,5\n", "add a column called text"),
         ("a.csv", b"text,label\ngood, very,1\n", "line 2 .* has 3 columns"),
         ("a.csv", b"text,text_pair\na,b\nTotal\n", "line 3 .* has 1 columns"),
         ("a.csv", b"text,label\na,1\nTotal\n", "line 3 .* has 1 columns"),
-        ("a.csv", b"text,label\na,1\nby Ann,\n", "line 3 .* a total or a note"),
+        ("a.csv", b"id,text\n1,a\nby Ann,\n", "line 3 .* a total or a note"),
         ("a.csv", b"text,label\na,1\nTotal,1\n", "line 3 .* a total or a note"),
         ("a.csv", b"text,label\na,1\ntext,label\nb,0\n", "line 3 .* repeats the header"),
         ("a.csv", b"text,Text\na,b\n", "two columns called text"),
@@ -104,7 +104,7 @@ def test_labels_come_as_written(tmp_path, name, content, labels):
         ("a.csv", "text,label\na,\nb,1\n", "line 2 .* no label"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2 .* no label"),
         ("a.jsonl", '{"text": "a", "label": [1]}\n{"text": "b", "label": 1}', "line 1 .* no label"),
-        ("a.csv", "text,label\n,(stars)\nb,1\n", "line 2 .* no text"),
+        ("a.csv", "text,label\n,0\nb,1\n", "line 2 .* no text"),
     ],
 )
 def test_half_an_example_is_refused_only_where_labels_matter(tmp_path, name, content, message):

@@ -9,7 +9,8 @@ from typing import Any
 from fheformer.errors import InputError
 from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
 from fheformer.pipelines.spans import ANSWER_KEYS, MAX_ANSWER_TOKENS, best_answers, require_contexts
-from fheformer.runtime.texts import is_single
+from fheformer.runtime.frames import as_python
+from fheformer.runtime.texts import Text, as_list, is_single
 
 
 @dataclass
@@ -31,7 +32,8 @@ class QuestionAnsweringPipeline(Pipeline):
         """Return `answer`, `score`, `start` and `end`, or a list with each question's.
 
         The input is `question` and `context`, each a string or a list; or a mapping with those
-        keys; or a list of such mappings. With `top_k` above 1, a question has a list of answers.
+        keys; or a list of such mappings, or a table with those columns. With `top_k` above 1, a
+        question has a list of answers.
         """
         settings, pairs = self.settings(options, self._defaults), _pairs(question, context)
         tokens = self.model.tokenize(pairs, truncate=settings.truncate)
@@ -56,8 +58,8 @@ class QuestionAnsweringPipeline(Pipeline):
 
 def _pairs(question: Any, context: Any) -> list[tuple[str, str]]:
     if context is None:
-        return list(map(_pair, [question] if is_single(question) else question))
-    lists = [list(x) for x in (question, context) if _is_several(x)]
+        return list(map(_pair, as_list(question)))
+    lists = [as_python(x) for x in (question, context) if _is_several(x)]
     if len({len(x) for x in lists}) > 1:
         raise InputError(
             f"there are {len(lists[0])} questions and {len(lists[1])} contexts: give as many of "
@@ -73,9 +75,7 @@ def _is_several(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
-def _pair(item: Any) -> tuple[str, str]:
-    if isinstance(item, Mapping) and "question" in item and "context" in item:
-        return item["question"], item["context"]
+def _pair(item: Text) -> tuple[str, str]:
     if isinstance(item, tuple) and len(item) == 2:
         return item
     raise InputError(

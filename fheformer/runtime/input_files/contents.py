@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import codecs
 import io
+from contextlib import suppress
 from pathlib import Path
+
+import chardetng_py
 
 from fheformer.errors import InputError
 
 _BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# The detector takes a region as a top-level domain. Without one, it reads a lone £ as Polish Ł.
+_WESTERN = b"uk"
+# It gives the web's names, under which Python has narrower encodings or none.
+_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "windows-874": "cp874"}
+_RESAVE = "save it as UTF-8 text (in Excel, CSV UTF-8), or as .xlsx"
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -28,20 +37,41 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def split_lines(path: Path, data: bytes) -> list[str]:
     """Each line ends in LF, whatever it ended in. Unicode's other separators stay in the text."""
-    encoding = next(
-        (name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig"
-    )
+    text = _decode(path, data).removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+    lines = list(io.StringIO(text, newline=None))
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise InputError(
+                f"{path} is not a text file, since line {number} holds a NUL: {_RESAVE}"
+            )
+    return lines
+
+
+def without_fence(lines: list[str]) -> list[str]:
+    """Blank the lines of backticks that come with a file copied from a chat or a README."""
+    fences = [n for n, line in enumerate(lines) if line.startswith("```")]
+    if len(fences) != 2 or any(map(str.strip, lines[: fences[0]] + lines[fences[1] + 1 :])):
+        return lines
+    return ["\n" if n in fences else line for n, line in enumerate(lines)]
+
+
+def _decode(path: Path, data: bytes) -> str:
+    marked = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
     try:
-        data.decode(encoding)  # all at once, so that an error has its place in the file
+        return data.decode(marked or "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} of {path} is not UTF-8: save it as UTF-8 text") from error
-    lines = list(io.TextIOWrapper(io.BytesIO(data), encoding, newline=None))
-    for number, text in enumerate(lines, 1):
-        if "\0" in text:
-            raise InputError(
-                f"{path} is not a text file, since line {number} holds a NUL: save it as UTF-8 text"
-            )
-    if lines:
-        lines[-1] = lines[-1].removesuffix("\x1a")  # the end-of-file mark of old Windows tools
-    return lines
+    if not marked and not _is_mostly_utf8(data):
+        guess = chardetng_py.detect(data, tld=_WESTERN)
+        with suppress(UnicodeDecodeError):
+            return data.decode(_CODECS.get(guess, guess))
+    raise InputError(
+        f"line {line} of {path} is not UTF-8, and no other encoding fits the file: {_RESAVE}"
+    )
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Read in a code page because of one stray byte, all of its other accents would be garbled."""
+    whole = len(data.decode("utf-8", "ignore"))
+    broken = len(data.decode("utf-8", "replace")) - whole
+    return whole - len(data.decode("ascii", "ignore")) >= broken
