@@ -56,6 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
     convert = command("convert", "convert a checkpoint into a client and a server folder")
     convert.add_argument("model", metavar="MODEL", help=_MODEL)
     convert.add_argument("-o", "--output", metavar="DIR", required=True, help="where to write")
+    _add_columns(convert)
     _add_conversion(convert)
 
     _add_inspect(command)
@@ -72,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--predictions", metavar="FILE", help="write each example: .csv, .tsv, .jsonl or .json")
     add("--resume", metavar="FILE", help="keep progress here, and continue from it")
     add("--truncate", action="store_true", help="always on: both models get the same cut text")
+    _add_columns(glue)
     _add_comparison(glue, backend="simulate")
     _add_conversion(glue)
 
@@ -91,6 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--learning-rate", type=float, metavar="X", help="default: 1e-4 at BERT-base's width")
     add("--seed", type=int, metavar="N", default=0, help="default: %(default)s")
     add("--keep", type=float, metavar="X", default=1.0, help="the share of heads and FFN features")
+    _add_columns(distill)
     _add_hub(distill)
 
     bench = command("bench", "time primitives or whole models, beside other libraries")
@@ -133,6 +136,7 @@ def _add_generate(command: _Command) -> None:
     add("--top-p", type=float, metavar="X", help="among the likeliest that add up to X")
     add("--seed", type=int, metavar="N", help="repeats a sample")
     _add_comparison(generate, backend="native", ray=False)
+    _add_columns(generate)
     _add_conversion(generate, decoder=True)
     _add_connection(generate.add_argument_group("with a URL"), required=False)
 
@@ -199,9 +203,18 @@ def _add_connection(parser: argparse._ActionsContainer, required: bool) -> None:
 def _add_texts(parser: argparse.ArgumentParser) -> None:
     source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
     source.add_argument("--text", help="the input, or the question")
-    source.add_argument("--input", metavar="FILE", help="a table with a text column, or one a line")
+    source.add_argument("--input", metavar="FILE", help="a table, JSON, or one text a line")
     add("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
     add("--truncate", action="store_true", help="cut texts that are too long")
+    _add_columns(parser)
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("columns of your files (default: found by their names)")
+    add = partial(group.add_argument, metavar="NAME", default=argparse.SUPPRESS)
+    add("--text-column", help="the texts, or the first of each pair")
+    add("--pair-column", help="the second of each pair, or the contexts")
+    add("--label-column", help="the true labels")
 
 
 def _add_client(parser: argparse.ArgumentParser) -> None:

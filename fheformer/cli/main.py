@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import errno
+import io
 import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
-from typing import Any
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+from typing import Any, TextIO
 
 from fheformer import commands
 from fheformer.cli.arguments import make_parser
 from fheformer.cli.render import render
-from fheformer.errors import FHEFormerError, InputError
-from fheformer.runtime.input_files import read_texts
+from fheformer.errors import FHEFormerError, InputError, first_line
 from fheformer.runtime.storage.container import check_writable
 from fheformer.runtime.texts import as_list
 
@@ -21,25 +23,33 @@ _FAILED, _OUT_OF_RANGE, _INTERRUPTED = 1, 3, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(make_parser().parse_args(argv))
-    command, as_json = options.pop("command"), options.pop("json")
     try:
-        with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
-            report = _call(command, options)
-        text = json.dumps(report) if as_json else render(command, report)
-        encoding = sys.stdout.encoding or "ascii"
-        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+        return _run(argv)
     except FHEFormerError as error:
         return _fail(str(error))
     except MemoryError:
         return _fail("out of memory: close other programs, or use a smaller model or --max-length")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails too
-        return _FAILED
+    except OSError as error:
+        return _fail(_explain(error))
     except KeyboardInterrupt:
-        print("\nfheformer: interrupted", file=sys.stderr, flush=True)
+        _say("\nfheformer: interrupted")
         # Half-written files are already gone, and an orderly exit with torch takes two seconds.
         os._exit(_INTERRUPTED)
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    try:
+        with redirect_stdout(io.StringIO()) as shown:  # argparse hides a failure to write
+            options = vars(make_parser().parse_args(argv))
+    except SystemExit:
+        if not _write(shown.getvalue()):
+            return _FAILED
+        raise
+    command, as_json = options.pop("command"), options.pop("json")
+    with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+        report = _call(command, options)
+    if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
+        return _FAILED
     flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))
     return _OUT_OF_RANGE if flagged else 0
 
@@ -48,16 +58,56 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
     if "text" in options:
         text, pair, path = (options.pop(name) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
-            raise InputError("--text-pair goes with --text: in a file, use a text_pair column")
+            raise InputError(
+                "--text-pair goes with --text: in a file, use a text_pair column or --pair-column"
+            )
         if path is not None and options.get("profile") is not None:
             check_writable(options["profile"], [path], "--profile")
-        options["texts"] = as_list(text, pair) if path is None else read_texts(path)
+        options["texts"] = as_list(text, pair) if path is None else Path(path)
     if command == "glue":
         del options["truncate"]
     report: dict[str, Any] = getattr(commands, command)(**options)
     return report
 
 
+def _write(text: str) -> bool:
+    """Return False if the reader has gone, as `head` does, which needs no message."""
+    if sys.stdout is None or not text:  # a daemon's may be closed
+        return True
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), end="", flush=True)
+    except OSError as error:
+        _discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise InputError(
+            f"cannot write to standard output: {error.strerror or error}; free some space, or send "
+            "it elsewhere"
+        ) from error
+    return True
+
+
+def _explain(error: OSError) -> str:
+    place = "" if error.filename is None else f" ({error.filename})"
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    remedy = "free some space" if is_full else "check the paths, their permissions and the limits"
+    return f"{error.strerror or first_line(error)}{place}: {remedy}, and run the command again"
+
+
 def _fail(message: str) -> int:
-    print(f"fheformer: error: {message}", file=sys.stderr)
+    _say(f"fheformer: error: {message}")
     return _FAILED
+
+
+def _say(line: str) -> None:
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python writes what is left in the buffer as it exits, and would fail again."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

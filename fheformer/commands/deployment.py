@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from fheformer.commands.answers import read_answer
+from fheformer.commands.columns import take_texts
 from fheformer.commands.continuation import NO_REFERENCE, continued
 from fheformer.commands.reports import describe
 from fheformer.errors import InputError
@@ -30,7 +31,7 @@ from fheformer.runtime.storage.keys import KeyFile
 from fheformer.runtime.storage.messages import Request, RequestFile, Response
 from fheformer.runtime.storage.model_files import ServerModel
 from fheformer.runtime.storage.model_info import ModelInfo
-from fheformer.runtime.texts import Texts, as_list
+from fheformer.runtime.texts import Texts
 
 CONNECTION_OPTIONS = frozenset(("key_dir", "token_file", "ca_file", "wait", "allow_insecure"))
 
@@ -57,7 +58,7 @@ def keygen(
 
 def encrypt(
     folder: PathLike,
-    texts: Texts,
+    texts: Texts | os.PathLike[str],
     *,
     key: PathLike,
     output: PathLike,
@@ -65,9 +66,10 @@ def encrypt(
     **opening: Any,
 ) -> dict[str, Any]:
     """Write one request for all of `texts`."""
-    check_writable(output)
+    check_writable(output, inputs=[texts] if isinstance(texts, os.PathLike) else [])
+    items = take_texts(texts, opening)
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
-    tokens = client.tokenize(texts, truncate=truncate)
+    tokens = client.tokenize(items, truncate=truncate)
     with watch.timed("encrypt"):
         client.encrypt(tokens).save(output)
     counts = {"inputs": len(tokens.truncated), "truncated": int(tokens.truncated.sum())}
@@ -165,7 +167,7 @@ def serve(
 
 def query(
     url: str,
-    texts: Texts,
+    texts: Texts | os.PathLike[str],
     *,
     key_dir: PathLike,
     token_file: PathLike | None = None,
@@ -176,7 +178,7 @@ def query(
     **opening: Any,
 ) -> dict[str, Any]:
     """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN."""
-    items, watch, outputs, spoiled = as_list(texts), Stopwatch(), [], []
+    items, watch, outputs, spoiled = take_texts(texts, opening), Stopwatch(), [], []
     network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait}
     client = Client.from_url(url, key_dir, progress=progress, **network, **opening)
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.commands.answers import beside_plain
+from fheformer.commands.columns import take_columns, take_source, take_texts
 from fheformer.commands.continuation import (
     NO_REFERENCE,
     as_prompt,
@@ -33,7 +34,7 @@ from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.storage.container import PathLike, check_writable
 from fheformer.runtime.storage.model_folders import check_destination, is_converted
 from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text, Texts, as_list
+from fheformer.runtime.texts import Text, Texts
 
 _NO_BATCH = (None, 1, "1")
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
@@ -42,7 +43,7 @@ _NOTHING_TO_COMPARE = "Nothing to compare with; pass --reference MODEL. Cause: {
 
 def run(
     model: Source,
-    texts: Texts,
+    texts: Texts | Path,
     *,
     backend: str = "native",
     threads: int | None = None,
@@ -59,8 +60,10 @@ def run(
     `profile` is a file for the last input's trace, and adds its times to the report.
     `compare` adds each layer's error, for a single input.
     `conversion` goes to `FHEModel.from_pretrained`.
+    `texts` may be a table or a file's `Path`. Here and in every command that reads one,
+    `text_column`, `pair_column` and `label_column` name its columns, and the calibration's.
     """
-    items = as_list(texts)
+    items = take_texts(texts, conversion)
     if compare and (len(items) != 1 or backend == "openfhe" or ray is not None):
         raise InputError(
             "--compare follows one input through this process: give one text, no --ray, and "
@@ -110,6 +113,7 @@ def generate(
     the URL of `fheformer serve`, those of `query` replace the latter.
     """
     prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
+    take_columns(options)
     remote = is_url(model)
     given = {*options, *["backend"] * (backend != "native"), *["reference"] * bool(reference)}
     if misplaced := sorted(given - CONNECTION_OPTIONS if remote else given & CONNECTION_OPTIONS):
@@ -156,7 +160,7 @@ def glue(
     `conversion` goes to `FHEModel.from_pretrained`.
     """
     with closing(_runner(backend, threads, progress, ray, conversion)) as runner:
-        task = find_task(glue_task)
+        task, data_dir = find_task(glue_task), take_source(data_dir, conversion)
         evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
         options = evaluation.conversion_options(model)
         with runner.timed("convert"):
@@ -172,6 +176,7 @@ def convert(
 ) -> dict[str, Any]:
     """Convert `model` into the folder `output`, and return what `inspect` says of it."""
     check_destination(output)
+    take_columns(conversion)
     _open(model, progress, conversion).save_pretrained(output)
     return inspect(Path(output))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fheformer.commands.columns import take_source
 from fheformer.errors import InputError
 from fheformer.glue.data import load_split
 from fheformer.glue.labels import match_labels
@@ -39,25 +40,26 @@ def distill(
 ) -> dict[str, Any]:
     """Distil `model` into the folder `output`, on a GLUE task or on the file `train`.
 
-    `loading` has `task`, `pooling` and the hub's options.
+    `loading` has `task`, `pooling`, the hub's options, and the names of the data's columns.
     """
     if (glue is None) == (train is None) or (data_dir is not None and glue is None):
         raise InputError("give either --glue TASK, with or without --data-dir, or --train FILE")
     check_destination(output)
+    source = take_source(data_dir if train is None else train, loading)
     import fheformer.distill as students  # these import torch
     from fheformer.convert.trace import trace
 
     settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed, keep)
     hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}
     if train is not None:
-        examples = read_examples(train)
+        examples = read_examples(source or train)
         data = examples.texts, *_targets(examples.labels, train)
         report = students.distill(model, output, *data, settings, progress=progress, **loading)
         return {**report, "scores": None, "notes": _notes(report)}
 
     task = find_task(str(glue))
-    texts, targets = load_split(task, "train", data_dir, **hub)
-    validation = load_split(task, "validation", data_dir, **hub)
+    texts, targets = load_split(task, "train", source, **hub)
+    validation = load_split(task, "validation", source, **hub)
     teacher = load_plain(model, **loading)
     if teacher.task != "feature-extraction":
         match_labels(task, teacher.labels)  # before training, and not after it
@@ -108,7 +110,7 @@ def _score(
 
 
 def _notes(report: dict[str, Any]) -> list[str]:
-    notes = ["The student's folder holds a sample of the training texts, in calibration.jsonl."]
+    notes = []
     if report["held_out_exploded"]:
         notes.append(
             f"The student's features explode on {report['held_out_exploded']} of "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,7 +11,8 @@ from fheformer.errors import InputError
 from fheformer.glue.folders import find_files, task_folder
 from fheformer.glue.labels import parse_target
 from fheformer.glue.tasks import GlueTask
-from fheformer.runtime.input_files import read_examples
+from fheformer.runtime.columns import UNNAMED
+from fheformer.runtime.input_files import NamedSource, read_examples
 from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.texts import Text
 
@@ -33,14 +33,15 @@ def load_split(
     if data_dir is None:
         texts, targets = _from_hub(task, split, **hub)
     elif files := find_files(task, split, data_dir):
-        parts = [_from_file(task, path) for path in files]
+        named = data_dir.named if isinstance(data_dir, NamedSource) else UNNAMED
+        parts = [_from_file(task, NamedSource(path, named)) for path in files]
         texts = [text for part, _ in parts for text in part]
         targets = [target for _, part in parts for target in part]
     else:
         raise InputError(
             f"{task_folder(task, data_dir)} has no {split} split of {task.name}: give --data-dir "
-            f"a folder with {split}.tsv or {task.name}/{split}.tsv (or .csv, .jsonl or .parquet), "
-            "or the GLUE download"
+            f"a folder with {split}.tsv or {task.name}/{split}.tsv (or .csv, .jsonl, .parquet or "
+            ".xlsx), or the GLUE download"
         )
     return texts, np.array(targets, dtype=np.int64 if task.labels else np.float64)
 
@@ -51,17 +52,17 @@ def has_split(task: GlueTask, split: Split, data_dir: PathLike | None) -> bool:
     return data_dir is None or bool(find_files(task, split, data_dir))
 
 
-def _from_file(task: GlueTask, path: Path) -> tuple[list[Text], list[float]]:
+def _from_file(task: GlueTask, path: PathLike) -> tuple[list[Text], list[float]]:
     examples = read_examples(path, max_bytes=_MAX_BYTES)
     if examples.labels is None:
-        raise InputError(f"{path} has no labels: add a column called label")
+        raise InputError(f"{path} has no labels: add a column called label, or give --label-column")
     texts, takes_pairs = examples.texts, len(task.columns) == 2
     if any(isinstance(text, tuple) for text in texts) != takes_pairs:
         raise InputError(
             f"{path} holds {'single texts' if takes_pairs else 'pairs'}, unlike {task.name}: "
-            f"check the task, or name the columns {', '.join(task.columns)} and label"
+            "check the task, or name its columns with --text-column and --pair-column"
         )
-    if takes_pairs:  # as on the hub, an empty second text still makes a pair
+    if takes_pairs:  # as on the hub, each example has both texts, though one may be empty
         texts = [(text, "") if isinstance(text, str) else text for text in texts]
     labelled = zip(examples.labels, examples.places, strict=True)
     return texts, [parse_target(task, label, f"{place} of {path}") for label, place in labelled]

@@ -14,7 +14,7 @@ _STEMS = {
     "validation": "(validation|valid|val|dev)([_-]matched)?",
     "validation_mismatched": "(validation|valid|val|dev)[_-]mismatched",
 }
-_SHARD_AND_SUFFIX = r"(-\d+-of-(?P<shards>\d+))?\.(tsv|csv|txt|jsonl|ndjson|json|parquet)"
+_SHARD_AND_SUFFIX = r"(-\d+-of-(?P<shards>\d+))?\.(tsv|csv|txt|jsonl|ndjson|json|parquet|xlsx)"
 
 
 def find_files(task: GlueTask, split: str, data_dir: PathLike) -> list[Path]:

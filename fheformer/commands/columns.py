@@ -1,0 +1,77 @@
+"""The options `text_column`, `pair_column` and `label_column`, which any input file takes.
+
+Each function takes them out of a command's `options`, and passes them on to its calibration.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from fheformer.errors import InputError
+from fheformer.runtime.columns import UNNAMED, ColumnError, ColumnNames
+from fheformer.runtime.input_files import NamedSource, read_texts
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.texts import Text, Texts, as_list
+
+
+def take_texts(texts: Texts | os.PathLike[str], options: dict[str, Any]) -> list[Text]:
+    """Return a command's inputs. A `Path` is a file of them, and a string is a text."""
+    named = _take_names(options)
+    try:
+        items = _read(texts, named)
+    except ColumnError as error:
+        if named == UNNAMED or options.get("calibration") is None:
+            raise
+        try:  # the names may be meant for the calibration alone
+            items = _read(texts, UNNAMED)
+        except InputError:
+            raise error from None
+        _name_calibration(options, named, is_optional=False)
+        return items
+    _name_calibration(options, named, is_optional=True)
+    return items
+
+
+def take_source(path: PathLike | None, options: dict[str, Any]) -> PathLike | None:
+    """Return a file or a GLUE folder, if there is one, with the names of its columns."""
+    if path is None:
+        take_columns(options)
+        return None
+    named = _take_names(options)
+    _name_calibration(options, named, is_optional=True)
+    return path if named == UNNAMED else NamedSource(path, named)
+
+
+def take_columns(options: dict[str, Any]) -> None:
+    """For a command that reads no file but its calibration."""
+    named = _take_names(options)
+    if named != UNNAMED and options.get("calibration") is None:
+        raise InputError(
+            "--text-column, --pair-column and --label-column go with a file of yours, and none is "
+            "given: leave them out"
+        )
+    _name_calibration(options, named, is_optional=False)
+
+
+def _take_names(options: dict[str, Any]) -> ColumnNames:
+    return ColumnNames(*(options.pop(name, None) for name in ColumnNames._fields))
+
+
+def _read(texts: Texts | os.PathLike[str], named: ColumnNames) -> list[Text]:
+    if isinstance(texts, os.PathLike):
+        return read_texts(NamedSource(texts, named))
+    return as_list(texts, named=named)
+
+
+def _name_calibration(options: dict[str, Any], named: ColumnNames, is_optional: bool) -> None:
+    if named == UNNAMED or (calibration := options.get("calibration")) is None:
+        return
+    if isinstance(calibration, str | os.PathLike):
+        options["calibration"] = NamedSource(calibration, named, is_optional)
+        return
+    try:
+        options["calibration"] = as_list(calibration, named=named)
+    except ColumnError:
+        if not is_optional:
+            raise
