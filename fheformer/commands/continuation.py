@@ -14,6 +14,7 @@ import numpy as np
 from fheformer.errors import CheckpointError, InputError, OutOfRangeError
 from fheformer.model import FHEModel, Source
 from fheformer.runtime.generation.conversation import Conversation, continuation
+from fheformer.runtime.generation.picks import NearTieError
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.storage.model_files import ClientModel
@@ -45,7 +46,7 @@ def as_prompt(prompt: Prompt, chat: bool, system: str | None) -> Prompt:
 def continued(
     model: ClientModel, conversation: Conversation, ids: list[int], decoding: Decoding, show: bool
 ) -> dict[str, Any]:
-    """The tokens before one that is out of range still stand."""
+    """The tokens before one that is out of range or tied still stand."""
     new: list[int] = []
     status, counted = "ok", _Timed(conversation)
     try:
@@ -56,6 +57,8 @@ def continued(
                 print(f"Token {len(new)}: {text!r}", file=sys.stderr, flush=True)
     except OutOfRangeError:
         status = "out_of_range"
+    except NearTieError:
+        status = "near_tie"
     return {
         "status": status,
         "prompt_token_ids": ids,
@@ -75,7 +78,9 @@ def beside_reference(
     plain = _PlainConversation(model, reference)
     settings = replace(decoding, non_interactive=False)
     theirs = list(continuation(model._client, plain, prompt, settings))
-    rows = (plain.logits([*prompt, *new[:count]]) for count in range(len(new)))
+    rules, stops = decoding.rules(model.info.sampling), model.info.stop_ids
+    starts = (new[:count] for count in range(len(new)))
+    rows = (rules.penalised(plain.logits(prompt + each), prompt, each, stops) for each in starts)
     return {
         "reference_token_ids": theirs,
         "reference_text": model._client.embedder.decode_after(prompt, theirs),
@@ -85,7 +90,7 @@ def beside_reference(
 
 class _Timed:
     def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
+        self._conversation, self.watched = conversation, conversation.watched
         self.seconds: list[float] = []
 
     def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
@@ -96,6 +101,8 @@ class _Timed:
 
 
 class _PlainConversation:
+    watched = False
+
     def __init__(self, model: FHEModel, reference: Source | None) -> None:
         self._embedder, self._checkpoint = model._client.embedder, model._plain(reference)
 

@@ -9,21 +9,18 @@ from typing import Any
 from fheformer.errors import InputError, OutOfRangeError
 from fheformer.pipelines.base import Pipeline, flagged
 from fheformer.runtime.generation.conversation import continuation
-from fheformer.runtime.generation.prompts import Prompt, prompt_ids
+from fheformer.runtime.generation.prompts import Prompt, continues_message, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 
 
 @dataclass
 class _Settings(Decoding):
-    do_sample: bool | None = None
+    default_temperature = 0.7  # as in Transformers' pipeline
+
     return_full_text: bool = True
     on_text: Callable[[str], object] | None = None  # hears the new text so far, after each token
 
     def __post_init__(self) -> None:
-        if self.do_sample is not None and not self.do_sample:
-            self.temperature = 0
-        elif self.do_sample and self.temperature is None:
-            self.temperature = 1
         if not (self.on_text is None or callable(self.on_text)):
             raise InputError(f"on_text must be a function of a text, but is {self.on_text!r:.60}")
         super().__post_init__()
@@ -58,4 +55,7 @@ class TextGenerationPipeline(Pipeline):
             return {"generated_text": text}
         if isinstance(prompt, str):
             return {"generated_text": prompt + text}
+        if continues_message(prompt, settings):
+            *earlier, last = prompt
+            return {"generated_text": [*earlier, {**last, "content": last["content"] + text}]}
         return {"generated_text": [*prompt, {"role": "assistant", "content": text}]}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from fheformer.errors import OutOfRangeError
-from fheformer.runtime.generation.picks import read_pick
+from fheformer.errors import FHEFormerError, OutOfRangeError
+from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY, NearTieError, read_pick
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
 from fheformer.runtime.storage.messages import Request, Response, Turn
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Conversation(Protocol):
+    watched: bool  # by a server outside this process
+
     def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
         """One round trip, for the logits after `ids`, or else the codes of so many `picks`.
 
@@ -28,8 +32,10 @@ class Conversation(Protocol):
 
 
 class EncryptedConversation:
-    def __init__(self, client: Client, evaluate: Callable[[Request], Response]) -> None:
-        self._client, self._evaluate = client, evaluate
+    def __init__(
+        self, client: Client, evaluate: Callable[[Request], Response], *, watched: bool = True
+    ) -> None:
+        self._client, self._evaluate, self.watched = client, evaluate, watched
         self.id, self._turns = secrets.token_hex(16), 0
 
     def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
@@ -41,25 +47,56 @@ class EncryptedConversation:
 
 def continuation(
     model: ClientModel, conversation: Conversation, prompt: Sequence[int], decoding: Decoding
-) -> Iterator[int]:
+) -> Generator[int, None, None]:
     """Yield the new tokens, up to and with one that ends the text.
 
-    After a near tie the server's later picks are void. The client then settles that token from
-    its logits, and asks for the rest again.
+    Unless `decoding.stop_early` is set, a watching server gets the same rounds whatever is
+    decrypted: they go on past the text's end, a failed token and the closing of this generator.
     """
-    ids, end, choose = list(prompt), len(prompt) + decoding.max_new_tokens, decoding.chooser()
+    hides = conversation.watched and not decoding.stop_early
+    outcomes, failure = _outcomes(model, conversation, prompt, decoding, hides), None
+    with suppress(GeneratorExit):  # a caller may stop because of what it has read
+        for outcome in outcomes:
+            if not isinstance(outcome, int):
+                failure = outcome
+                break
+            yield outcome
+            if outcome in model.info.stop_ids:
+                break
+    if hides:
+        with suppress(FHEFormerError):  # the answer is whole without these rounds
+            deque(outcomes, maxlen=0)
+    if failure is not None:
+        raise failure
+
+
+def _outcomes(
+    model: ClientModel,
+    conversation: Conversation,
+    prompt: Sequence[int],
+    decoding: Decoding,
+    hides: bool,
+) -> Iterator[int | FHEFormerError]:
+    """Yield each of the new tokens or why there is none, with no regard to the text's end.
+
+    After a near tie the server's later picks are void. Unless the client `hides` the tie, it then
+    settles that token from its logits, and asks for the rest again.
+    """
+    ids, end = list(prompt), len(prompt) + decoding.max_new_tokens
+    choose = decoding.chooser(model.info.sampling, model.info.stop_ids, prompt)
     vocabulary, first, tied = model.wiring.results.size, True, False
     while len(ids) < end:
         picks = end - len(ids) if decoding.non_interactive and not tied else 0
         for values in conversation.turn(ids, first, picks):
+            token, lacking = None, f"new token {len(ids) - len(prompt) + 1} has no answer"
             if values is None:
-                number = len(ids) - len(prompt) + 1
-                raise OutOfRangeError(f"new token {number} has no answer: {OUT_OF_RANGE_REMEDY}")
-            token = read_pick(values, vocabulary) if picks else choose(values)
-            first = tied = token is None
-            if token is None:
+                yield OutOfRangeError(f"{lacking}: {OUT_OF_RANGE_REMEDY}")
+            elif (token := read_pick(values, vocabulary) if picks else choose(values)) is not None:
+                yield token
+            elif hides:
+                yield NearTieError(f"{lacking}: {NEAR_TIE_REMEDY}")
+            else:
+                first = tied = True
                 break
-            ids.append(token)
-            yield token
-            if token in model.info.stop_ids:
-                return
+            ids.append(ids[-1] if token is None else token)
+            first = tied = False

@@ -12,9 +12,12 @@ from fheformer.errors import InputError
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.storage.model_files import ClientModel
 
-Prompt: TypeAlias = "str | Sequence[Mapping[str, str]]"  # a text, or a chat's messages
+_Messages: TypeAlias = Sequence[Mapping[str, str]]
+Prompt: TypeAlias = "str | _Messages"  # a text, or a chat
 
 _TRAINING_MARKS = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
+# Transformers' own, since a template might treat another differently. Its space shows a trim.
+_GO_ON = "CONTINUE_FINAL_MESSAGE_TAG "
 
 
 def check_prompt(prompt: object) -> None:
@@ -33,14 +36,24 @@ def check_prompt(prompt: object) -> None:
         )
 
 
+def continues_message(prompt: Prompt, decoding: Decoding) -> bool:
+    """Say whether the new text goes on with a chat's last message, and starts no new one."""
+    if isinstance(prompt, str):
+        return False
+    asked = decoding.continue_final_message
+    return prompt[-1]["role"] == "assistant" if asked is None else asked
+
+
 def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[int]:
     """The last new token is never fed back, and so needs no position."""
     check_prompt(prompt)
     if not model.stages:
         raise InputError(f"{model.info.source} is for {model.info.task}: generate needs a decoder")
+    decoding.rules(model.info.sampling)  # a refusal comes before any keys are made
     is_chat, count = not isinstance(prompt, str), decoding.max_new_tokens
     template = model.info.chat_template, model.info.special_tokens
-    text = prompt if isinstance(prompt, str) else chat_text(*template, prompt)
+    render = _unfinished_chat if continues_message(prompt, decoding) else chat_text
+    text = prompt if isinstance(prompt, str) else render(*template, prompt)
     room = model.info.max_length - count + 1
     ids = model.embedder.prompt_ids(text, not is_chat, room if decoding.truncate else None)
     if len(ids) > room:
@@ -53,8 +66,9 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[i
 
 
 def chat_text(
-    template: str, special_tokens: Mapping[str, str], messages: Sequence[Mapping[str, str]]
+    template: str, special_tokens: Mapping[str, str], messages: _Messages, reply: bool = True
 ) -> str:
+    """With `reply`, the text ends in the start of the assistant's next message."""
     from jinja2.sandbox import ImmutableSandboxedEnvironment  # the template is a stranger's
 
     if not template:
@@ -72,7 +86,12 @@ def chat_text(
     source = _TRAINING_MARKS.sub(
         lambda mark: f"{mark[1]}{'endif' if mark[2] else 'if true'}{mark[3]}", template
     )
-    values = {"messages": messages, "add_generation_prompt": True, "tools": None, "documents": None}
+    values = {
+        "messages": messages,
+        "add_generation_prompt": reply,
+        "tools": None,
+        "documents": None,
+    }
     try:
         return jinja.from_string(source).render({**special_tokens, **values})
     except Exception as error:  # a template may raise anything
@@ -81,3 +100,18 @@ def chat_text(
             f"the chat template fails on these messages ({cause}): change them, or give a plain "
             "prompt"
         ) from error
+
+
+def _unfinished_chat(template: str, special_tokens: Mapping[str, str], messages: _Messages) -> str:
+    """Return the text up to the end of the last message's content, without what closes it."""
+    *earlier, last = messages
+    marked = [*earlier, {**last, "content": last["content"] + _GO_ON}]
+    text, found, rest = chat_text(template, special_tokens, marked, False).rpartition(
+        _GO_ON.strip()
+    )
+    if not found or last["content"].strip() not in text:
+        raise InputError(
+            "the chat template changes or drops the last message, so it cannot be continued: end "
+            "the chat with the user's message"
+        )
+    return text if rest.startswith(" ") else text.rstrip()

@@ -16,6 +16,8 @@ from fheformer.runtime.storage.model_files import ClientModel
 
 
 class SimulatedConversation:
+    watched = False
+
     def __init__(self, model: ClientModel, programs: Mapping[str, Program], seed: int = 0) -> None:
         self._model, self._programs = model, programs
         self._simulators = {name: Simulator(each, seed=seed) for name, each in programs.items()}

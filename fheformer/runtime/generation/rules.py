@@ -1,0 +1,87 @@
+"""A checkpoint's generation config, as far as it changes which token comes next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from fheformer.errors import FormatError, InputError
+from fheformer.runtime.storage.schema import require_types
+
+# Transformers applies these only when it samples.
+_OTHER_SAMPLING = {"top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The names and the defaults are those of Transformers' GenerationConfig."""
+
+    temperature: float | None = None  # whose default is not the same for a pipeline
+    top_k: int = 50  # or 0 for all
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    bad_words_ids: list[list[int]] = field(default_factory=list)
+    min_length: int = 0
+    min_new_tokens: int | None = None
+    suppress_tokens: list[int] = field(default_factory=list)
+    begin_suppress_tokens: list[int] = field(default_factory=list)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], samples: bool, server_picks: bool) -> Rules:
+        """Raises InputError for a setting that would apply here, and that cannot be followed."""
+        known = {each.name for each in fields(cls)}
+        for name in sorted(config.keys() - known):
+            if samples or name not in _OTHER_SAMPLING:
+                raise InputError(
+                    f"the checkpoint sets {name!r:.40}, which generate cannot follow: remove that "
+                    "from its generation_config.json, and convert it again"
+                )
+        rules = cls(**{name: config[name] for name in known & config.keys()})
+        rules._validate()
+        for name in sorted(known - {"temperature", "top_k", "top_p", "min_p"}):
+            if server_picks and (getattr(rules, name) or 0) != (getattr(cls(), name) or 0):
+                raise InputError(
+                    f"the checkpoint sets {name!r}, which the server's pick of a token cannot "
+                    "follow: leave --non-interactive out"
+                )
+        return rules
+
+    def penalised(
+        self, logits: np.ndarray, prompt: Sequence[int], new: Sequence[int], stops: Sequence[int]
+    ) -> np.ndarray:
+        """Return the logits after `prompt` and `new`, with -inf for each token that is banned."""
+        ids, tokens, penalty = [*prompt, *new], np.arange(len(logits)), self.repetition_penalty
+        lowered = logits.astype(float) * np.where(logits < 0, penalty, 1 / penalty)
+        scores = np.where(np.isin(tokens, ids), lowered, logits)
+
+        size = self.no_repeat_ngram_size
+        phrases = [ids[start : start + size] for start in range(len(ids) - size + 1) if size]
+        phrases += [
+            words for words in self.bad_words_ids if len(words) > 1 or words[0] not in stops
+        ]
+        banned = [last for *start, last in phrases if not start or ids[-len(start) :] == start]
+        banned += self.suppress_tokens + ([] if new else self.begin_suppress_tokens)
+        fewest = (
+            self.min_length - len(prompt) if self.min_new_tokens is None else self.min_new_tokens
+        )
+        banned += stops if len(new) < fewest else []
+        return np.where(np.isin(tokens, banned), -math.inf, scores)
+
+    def _validate(self) -> None:
+        try:
+            require_types(self)
+            shares = 0 <= self.top_p <= 1 and 0 <= self.min_p <= 1
+            factors = self.repetition_penalty > 0 and (self.temperature or 0) >= 0
+            if not (shares and factors and all(self.bad_words_ids)):
+                raise ValueError("a setting is out of range")
+        except ValueError as error:
+            raise FormatError(
+                f"the checkpoint's generation config is damaged ({error}): correct its "
+                "generation_config.json, and convert it again"
+            ) from error
