@@ -129,7 +129,9 @@ class Link(threading.Thread):
             self._load(evaluation)
             self._turn += 1
             work = self._turn, evaluation.keys.name, evaluation.batches[batch]
-            answer, evaluation.measurement = self._call("evaluate", *work, meanwhile=poll)
+            response, evaluation.measurement = self._call("evaluate", *work, meanwhile=poll)
+            response.require_answer_to(evaluation.batches[batch])
+            (answer,) = response.ciphertexts
             self._board.answer(evaluation, batch, answer)
         except self._ray.exceptions.RayError:
             raise

@@ -11,7 +11,7 @@ from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.native import choose_kernel
 from fheformer.runtime.server import Server
 from fheformer.runtime.storage.keys import ArrivingKeys, EvaluationKeys, KeyFile
-from fheformer.runtime.storage.messages import Request
+from fheformer.runtime.storage.messages import Request, Response
 from fheformer.runtime.storage.model_files import ServerModel
 
 
@@ -75,7 +75,7 @@ class Worker:
 
     def evaluate(
         self, turn: int, name: Hashable, request: Request
-    ) -> tuple[list[bytes], Measurement | None]:
+    ) -> tuple[Response, Measurement | None]:
         def report(share: float) -> None:
             self._progress = turn, share
             if self._stopped == turn:
@@ -91,5 +91,4 @@ class Worker:
                 memory_limit=self._memory_limit,
             )
         server = self._servers[name]
-        (answer,) = server.evaluate(request, progress=report).ciphertexts
-        return answer, server.last_measurement
+        return server.evaluate(request, progress=report), server.last_measurement

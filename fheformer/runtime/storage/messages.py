@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain, islice
@@ -54,7 +54,7 @@ class Message:
 
     def encode(self) -> Iterator[bytes]:
         """Yield its file in parts, of which the last is the checksum."""
-        header = self._header([len(group) for group in self.ciphertexts])
+        header = self.header([len(group) for group in self.ciphertexts])
         blobs = [blob for group in self.ciphertexts for blob in group]
         return container.encode(header, [len(blob) for blob in blobs], blobs)
 
@@ -89,7 +89,7 @@ class Message:
                 "one conversion"
             )
 
-    def _header(self, counts: list[int]) -> Header:
+    def header(self, counts: list[int]) -> Header:
         fields: dict[str, object] = {"counts": counts, "inputs": self.inputs}
         if self.turn is not None:
             fields["turn"] = asdict(self.turn)
@@ -119,8 +119,11 @@ class Request(Message):
 
     @property
     def digest(self) -> str:
-        """What its response names it by. Encryption is randomised, so no two requests share one."""
-        return _digest(self.ciphertexts)
+        """What its job and its response name it by: the start of its file's checksum.
+
+        Encryption is randomised, so no two requests share one.
+        """
+        return _digest(self.encode())
 
     def require_batches(self, batch_size: int) -> None:
         count = len(self.ciphertexts)
@@ -156,7 +159,7 @@ class Response(Message):
     ) -> None:
         """Save the response to `request` as its ciphertexts come. `sizes` are theirs, by batch."""
         response = replace(cls.to(request.outline, []), request_digest=request.digest)
-        header = response._header(list(map(len, sizes)))
+        header = response.header(list(map(len, sizes)))
         container.write(path, header, list(chain.from_iterable(sizes)), blobs)
 
     def require_answer_to(self, request: Request | RequestFile) -> None:
@@ -176,8 +179,8 @@ class Response(Message):
                 "it again"
             )
 
-    def _header(self, counts: list[int]) -> Header:
-        header = super()._header(counts)
+    def header(self, counts: list[int]) -> Header:
+        header = super().header(counts)
         if self.request_digest is not None:
             header.fields["request"] = self.request_digest
         return header
@@ -197,12 +200,14 @@ class RequestFile:
         with container.outline(path, Request.kind, verify=True) as found:
             self._path, self._header = path, found.header
             self.outline = Request._empty(found.header)  # without the ciphertexts
+            self._sizes = found.sizes
             if sum(found.header.fields["counts"]) != len(found.sizes):
                 raise ValueError("it misstates its number of ciphertexts")
 
     @property
     def digest(self) -> str:
-        return _digest(self.batches())
+        header = self.outline.header(self._header.fields["counts"])  # as `encode` writes it
+        return _digest(container.encode(header, self._sizes, chain.from_iterable(self.batches())))
 
     def batches(self) -> Iterator[list[bytes]]:
         with container.read(self._path, Request.kind) as (header, blobs):
@@ -211,8 +216,6 @@ class RequestFile:
             yield from (list(islice(blobs, count)) for count in header.fields["counts"])
 
 
-def _digest(batches: Iterable[list[bytes]]) -> str:
-    digest = hashlib.sha256()
-    for blob in chain.from_iterable(batches):
-        digest.update(blob)
-    return digest.hexdigest()[:ID_DIGITS]
+def _digest(parts: Iterable[bytes]) -> str:
+    (checksum,) = deque(parts, maxlen=1)
+    return checksum.hex()[:ID_DIGITS]
