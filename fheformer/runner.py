@@ -21,7 +21,7 @@ from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.library import load as load_openfhe
 from fheformer.runtime.outputs import Outputs
-from fheformer.runtime.recovery import recover
+from fheformer.runtime.recovery import Answer, answers_by_batch, recover
 from fheformer.runtime.server import Server, Taps
 from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.storage.container import PathLike
@@ -53,6 +53,7 @@ class Runner(Stopwatch):
         progress: bool,
         memory_limit: int | str | None = None,
         ray: str | None = None,
+        retry_spoiled: bool = False,
     ) -> None:
         if backend not in BACKENDS:
             raise InputError(f"unknown --backend {backend!r}: choose one of {', '.join(BACKENDS)}")
@@ -65,6 +66,8 @@ class Runner(Stopwatch):
             load_openfhe(self.threads)  # before any minutes of conversion
         self.facts: dict[str, Any] = {}  # of a run, where they differ from the forecast
         self.notes: list[str] = []
+        self.recovers = ray is None or retry_spoiled  # a cluster would see what was flagged
+        self.spoiled_rows: set[int] = set()  # of the last `run`
         self._progress = progress
         self._memory_limit = memory_limit
         if memory_limit is not None:
@@ -81,21 +84,23 @@ class Runner(Stopwatch):
             self._cluster.close()
 
     def run(self, model: FHEModel, tokens: Tokens) -> list[np.ndarray | None]:
-        """Return each input's outputs, or None where it is out of range."""
+        """Return each input's outputs, or None where it is out of range or spoiled."""
         if self.backend == "simulate":
             with self.timed("evaluate"):
                 return model.simulate(tokens, threads=self.threads).results
         if self.backend == "openfhe":
             return list(self._on_openfhe(model, tokens, self._progress))
         batches = _REQUEST_BYTES // model.info.forecast.request_bytes
-        return list(self._encrypted(model, tokens, batches, self._progress))
+        answers = list(self._encrypted(model, tokens, batches, self._progress))
+        self.spoiled_rows = {row for row, answer in enumerate(answers) if answer.spoiled}
+        return [answer.values for answer in answers]
 
-    def stream(self, model: FHEModel, tokens: Tokens) -> Iterator[np.ndarray | None]:
-        """Yield what `run` returns as soon as each is known. The caller shows the progress."""
+    def stream(self, model: FHEModel, tokens: Tokens) -> Iterator[Answer]:
+        """Yield each input's answer as soon as it is known. The caller shows the progress."""
         if self.backend == "simulate":
-            return self._simulated(model, tokens)
+            return map(Answer, self._simulated(model, tokens))
         if self.backend == "openfhe":
-            return self._on_openfhe(model, tokens, progress=False)
+            return map(Answer, self._on_openfhe(model, tokens, progress=False))
         self._connect(model)  # whose bar comes before the caller's
         return self._encrypted(model, tokens, 1, self._progress and model.info.batch_size > 1)
 
@@ -151,18 +156,18 @@ class Runner(Stopwatch):
 
     def _encrypted(
         self, model: FHEModel, tokens: Tokens, batches: int, progress: bool
-    ) -> Iterator[np.ndarray | None]:
+    ) -> Iterator[Answer]:
         """In requests of so many batches, or of one for each worker if that is more."""
         size, workers = model.info.batch_size, 1 if self._cluster is None else self._cluster.workers
         answer = partial(self._answer, model, progress)
+
+        def recovered(batch: Tokens) -> list[np.ndarray | None]:
+            self.notes = [_RECOVERED]
+            return recover(batch, answer, model.simulate)
+
+        recovery = recovered if self.recovers else None
         for part in tokens.batches(min(max(batches, workers, 1) * size, MOST_INPUTS)):
-            outputs = answer(part)
-            for number, batch in enumerate(part.batches(size)):
-                if not outputs.spoiled[number * size]:
-                    yield from outputs.results[number * size :][:size]
-                    continue
-                self.notes = [_RECOVERED]
-                yield from recover(batch, answer, model.simulate)
+            yield from answers_by_batch(part, answer(part), size, recovery)
 
     def _answer(self, model: FHEModel, progress: bool, tokens: Tokens) -> Outputs:
         client, server = self._connect(model)

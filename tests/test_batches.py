@@ -113,7 +113,7 @@ def test_a_spoiled_batch_is_reported_for_every_input_and_recovered(one_layer, tm
     culprit = TRIO[1]
     request = client.encrypt([*TRIO, culprit, culprit])
     outputs = client.decrypt(server.evaluate(request, progress=False))
-    assert outputs.status == ["out_of_range"] * 5
+    assert outputs.status == ["spoiled"] * 4 + ["out_of_range"]
     assert outputs.spoiled == [True] * 4 + [False]  # the last was alone in its batch
     with pytest.raises(OutOfRangeError, match="spoiled"):
         _ = outputs.logits

@@ -6,7 +6,8 @@ import logging
 import os
 import sys
 from contextlib import closing
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from fheformer.commands.answers import read_answer
 from fheformer.commands.columns import take_texts
@@ -33,7 +34,12 @@ from fheformer.runtime.storage.model_files import ServerModel
 from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.texts import Texts
 
-CONNECTION_OPTIONS = frozenset(("key_dir", "token_file", "ca_file", "wait", "allow_insecure"))
+if TYPE_CHECKING:
+    from fheformer.runtime.remote.client import RemoteClient
+
+CONNECTION_OPTIONS = frozenset(
+    ("key_dir", "model_id", "token_file", "ca_file", "wait", "allow_insecure")
+)
 
 
 def keygen(
@@ -122,7 +128,7 @@ def decrypt(
         asked = None if request is None else RequestFile(request)
         outputs = client.decrypt(Response.load(response), request=asked)
     results = [
-        {**read_answer(client.info, one), "spoiled": spoiled}
+        {**read_answer(client.info, one, spoiled=spoiled), "spoiled": spoiled}
         for one, spoiled in zip(outputs.results, outputs.spoiled, strict=True)
     ]
     return {"results": results, **_report(client.info, watch)}
@@ -157,7 +163,8 @@ def serve(
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        listener.serve(service, lambda url: log.info("Listening on %s", url))
+        greeting = "Serving the model %s. Listening on %s"
+        listener.serve(service, partial(log.info, greeting, service.checked_id))
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
@@ -170,6 +177,8 @@ def query(
     texts: Texts | os.PathLike[str],
     *,
     key_dir: PathLike,
+    model_id: str | None = None,
+    retry_spoiled: bool = False,
     token_file: PathLike | None = None,
     ca_file: PathLike | None = None,
     wait: float = DEFAULT_WAIT,
@@ -177,35 +186,26 @@ def query(
     progress: bool = True,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN."""
-    items, watch, outputs, spoiled = take_texts(texts, opening), Stopwatch(), [], []
-    network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait}
-    client = Client.from_url(url, key_dir, progress=progress, **network, **opening)
-    try:
+    """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN.
+
+    `model_id` refuses any other model. `retry_spoiled` sends a spoiled batch again, which shows the
+    server which of its inputs were flagged.
+    """
+    items = take_texts(texts, opening)
+    network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait, "model_id": model_id}
+    with closing(Client.from_url(url, key_dir, progress=progress, **network, **opening)) as client:
         tokens = client.tokenize(items, truncate=truncate)
         if client.info.task == "question-answering":
             require_contexts(tokens)
-        with watch.timed("keygen"):
+        with client.watch.timed("keygen"):
             client.upload_keys()
-        for part in client.split(tokens):
-            with watch.timed("encrypt"):
-                request = client.encrypt(part)
-            with watch.timed("evaluate"):
-                response = client.evaluate(request)
-            with watch.timed("decrypt"):
-                opened = client.decrypt(response)
-            outputs += opened.results
-            spoiled += opened.spoiled
-    finally:
-        client.close()
+        outputs = client.query(tokens, retry_spoiled=retry_spoiled)
+    answers = zip(outputs.results, items, tokens.pieces, outputs.spoiled, strict=True)
     results = [
         {**read_answer(client.info, *answer), "spoiled": lost, "truncated": bool(cut)}
-        for answer, lost, cut in zip(
-            zip(outputs, items, tokens.pieces, strict=True), spoiled, tokens.truncated, strict=True
-        )
+        for answer, lost, cut in zip(answers, outputs.spoiled, tokens.truncated, strict=True)
     ]
-    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
-    return {"results": results, **machine, **_report(client.info, watch)}
+    return {"results": results, **_remote_report(client, client.watch)}
 
 
 def is_url(model: object) -> bool:
@@ -236,8 +236,7 @@ def generate_at(
             client.upload_keys()
         with watch.timed("evaluate"), client.conversation() as conversation:
             answer = continued(client._model, conversation, ids, decoding, progress)
-    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
-    return {**answer, **NO_REFERENCE, **machine, **_report(client.info, watch)}
+    return {**answer, **NO_REFERENCE, **_remote_report(client, watch)}
 
 
 def _token(path: PathLike | None) -> str | None:
@@ -247,6 +246,14 @@ def _token(path: PathLike | None) -> str | None:
     if others:
         raise InputError(f"{path} holds several tokens: keep only your own in it")
     return token
+
+
+def _remote_report(client: RemoteClient, watch: Stopwatch) -> dict[str, Any]:
+    report = _report(client.info, watch)
+    if client.model_change is not None:
+        report["notes"].insert(0, client.model_change)
+    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
+    return {**machine, **report, "model_id": client.model_id}
 
 
 def _report(info: ModelInfo, watch: Stopwatch) -> dict[str, Any]:

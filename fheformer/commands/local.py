@@ -48,6 +48,7 @@ def run(
     backend: str = "native",
     threads: int | None = None,
     ray: str | None = None,
+    retry_spoiled: bool = False,
     truncate: bool = False,
     reference: Source | None = None,
     profile: PathLike | None = None,
@@ -58,6 +59,7 @@ def run(
     """Convert or open `model`, answer `texts`, and compare with the plain model.
 
     `profile` is a file for the last input's trace, and adds its times to the report.
+    `retry_spoiled` sends a spoiled batch to the cluster again, which shows it what was flagged.
     `compare` adds each layer's error, for a single input.
     `conversion` goes to `FHEModel.from_pretrained`.
     `texts` may be a table or a file's `Path`. Here and in every command that reads one,
@@ -79,7 +81,7 @@ def run(
         calibration = conversion.get("calibration")
         inputs = [calibration] if isinstance(calibration, str | os.PathLike) else []
         check_writable(profile, inputs, "--profile")
-    with closing(_runner(backend, threads, progress, ray, conversion)) as runner:
+    with closing(_runner(backend, threads, progress, ray, conversion, retry_spoiled)) as runner:
         with runner.timed("convert"):
             converted = _open(model, progress, {"expected_inputs": len(items), **conversion})
         report = describe(converted.info)
@@ -148,6 +150,7 @@ def glue(
     backend: str = "simulate",
     threads: int | None = None,
     ray: str | None = None,
+    retry_spoiled: bool = False,
     reference: Source | None = None,
     predictions: PathLike | None = None,
     resume: PathLike | None = None,
@@ -159,7 +162,7 @@ def glue(
     `predictions` is a file to write each example to, and `resume` one to keep progress in.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
-    with closing(_runner(backend, threads, progress, ray, conversion)) as runner:
+    with closing(_runner(backend, threads, progress, ray, conversion, retry_spoiled)) as runner:
         task, data_dir = find_task(glue_task), take_source(data_dir, conversion)
         evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
         options = evaluation.conversion_options(model)
@@ -182,7 +185,12 @@ def convert(
 
 
 def _runner(
-    backend: str, threads: int | None, progress: bool, ray: str | None, conversion: dict[str, Any]
+    backend: str,
+    threads: int | None,
+    progress: bool,
+    ray: str | None,
+    conversion: dict[str, Any],
+    retry_spoiled: bool = False,
 ) -> Runner:
     if backend == "openfhe" and conversion.get("batch_size") not in _NO_BATCH:
         raise InputError(ONE_AT_A_TIME)  # before any minutes of conversion
@@ -191,7 +199,7 @@ def _runner(
     ends = conversion.get("output_type"), conversion.get("embeddings")
     if backend == "openfhe" and (ends[0] == "label" or ends[1] == "server"):
         raise InputError(NO_TFHE)
-    return Runner(backend, threads, progress, conversion.get("memory_limit"), ray)
+    return Runner(backend, threads, progress, conversion.get("memory_limit"), ray, retry_spoiled)
 
 
 def _compared(
@@ -216,8 +224,8 @@ def _compared(
     expected = finite_only(expected)  # JSON has no other numbers
     answers = zip(items, tokens.pieces, runner.run(model, tokens), expected, strict=True)
     return [
-        {**beside_plain(model.info, *answer), "truncated": bool(cut)}
-        for answer, cut in zip(answers, tokens.truncated, strict=True)
+        {**beside_plain(model.info, *answer, row in runner.spoiled_rows), "truncated": bool(cut)}
+        for row, (answer, cut) in enumerate(zip(answers, tokens.truncated, strict=True))
     ]
 
 

@@ -22,7 +22,9 @@ from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
 from fheformer.runner import Runner
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.input_files import read_texts
+from fheformer.runtime.outputs import SPOILED_REMEDY
 from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.recovery import Answer
 from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.storage.model_folders import is_converted
 from fheformer.runtime.tasks import canonical_task
@@ -90,15 +92,25 @@ class Evaluation:
         labels = self._labels(model)
         classes = match_labels(task, labels)
         journal = self._open_journal(model, runner)
-        resumed = sum(number in journal.answers for number in scored.numbers) if journal else 0
+        settled = _settled(journal, runner.recovers)
         tokens = model.tokenize(scored.texts, truncate=True)  # once, for both models
         plain = self._plain(model, tokens, reference, labels)
-        outputs = self._run(model, tokens, runner, journal, progress)
+        answers = self._run(model, tokens, runner, journal, settled, progress)
+        outputs = [answer.values for answer in answers]
+        if spoiled := sum(answer.spoiled for answer in answers):
+            self.notes.append(
+                f"{spoiled} examples are spoiled, and count as wrong: {SPOILED_REMEDY}."
+            )
         ours = Answers.read(task, classes, outputs, model.info.output_type == "label")
 
         if self._predictions is not None:
             records = scoring.records(task, scored, tokens.truncated, ours, plain)
-            write_predictions(self._predictions, list(records))
+            marked = [
+                {**record, "status": "spoiled"} if answer.spoiled else record
+                for record, answer in zip(records, answers, strict=True)
+            ]
+            write_predictions(self._predictions, marked)
+        # Even with spoiled rows: if it stayed for them, the next run would betray them by its size.
         if journal is not None and self._resume is None:
             journal.path.unlink(missing_ok=True)
         tolerance = model.info.self_check.tolerance or DEFAULT_TOLERANCE
@@ -109,9 +121,10 @@ class Evaluation:
             "converted": scoring.scores(task, scored, ours),
             "agreement": plain and scoring.agreement(task, ours, plain, tolerance),
             "output_error": plain and scoring.output_error(ours, plain),
-            "flagged": int(np.isnan(ours.predictions).sum()),
+            "flagged": int(np.isnan(ours.predictions).sum()) - spoiled,
+            "spoiled": spoiled,
             "truncated": int(tokens.truncated.sum()),
-            "resumed": resumed,
+            "resumed": sum(number in settled for number in scored.numbers),
         }
 
     def _require_scores(self, output_type: str | None) -> None:
@@ -165,10 +178,10 @@ class Evaluation:
         tokens: Tokens,
         runner: Runner,
         journal: Journal | None,
+        settled: dict[int, Answer],
         progress: bool,
-    ) -> list[np.ndarray | None]:
-        numbers = self._scored.numbers
-        answers = dict(journal.answers) if journal else {}
+    ) -> list[Answer]:
+        numbers, answers = self._scored.numbers, dict(settled)
         rows = [row for row, number in enumerate(numbers) if number not in answers]
         if progress and journal is not None:
             print(
@@ -179,12 +192,23 @@ class Evaluation:
         if rows:
             results = runner.stream(model, tokens.take(rows))
             with progress_bar("Scoring", [1] * len(rows), progress) as advance:
-                for done, (row, outputs) in enumerate(zip(rows, results, strict=True), 1):
-                    answers[numbers[row]] = outputs
+                for done, (row, answer) in enumerate(zip(rows, results, strict=True), 1):
+                    answers[numbers[row]] = answer
                     if journal is not None:
-                        journal.add(numbers[row], outputs)
+                        journal.add(numbers[row], answer)
                     advance(done)
         return [answers[number] for number in numbers]
+
+
+def _settled(journal: Journal | None, recovers: bool) -> dict[int, Answer]:
+    """Return what is not to run again. To send the spoiled rows would show which they are."""
+    if journal is None:
+        return {}
+    return {
+        number: Answer(values, number in journal.spoiled)
+        for number, values in journal.answers.items()
+        if not (recovers and number in journal.spoiled)
+    }
 
 
 def _require_classifier(task: str) -> None:

@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import FormatError, InputError
+from fheformer.runtime.recovery import Answer
 from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
 
 _KIND = "fheformer glue progress, version 1"
+_SPOILED = "spoiled"  # in place of an example's outputs
 
 
 class Journal:
-    """Keeps each example's outputs, or None if it was flagged, by its number.
+    """Keeps each example's outputs, or None if it was flagged or spoiled, by its number.
 
     `identity` is what the answers depend on, under names that a message can use.
     """
@@ -27,6 +29,7 @@ class Journal:
     def __init__(self, path: PathLike, identity: dict[str, str]) -> None:
         self.path = user_path(path)
         self.answers: dict[int, np.ndarray | None] = {}
+        self.spoiled: set[int] = set()
         try:
             data = self.path.read_bytes() if os.path.lexists(self.path) else b""
             if data:
@@ -37,15 +40,23 @@ class Journal:
         except OSError as error:
             raise self._unusable(error) from error
 
-    def add(self, number: int, outputs: np.ndarray | None) -> None:
+    def add(self, number: int, answer: Answer) -> None:
+        outputs = None if answer.values is None else answer.values.tolist()
         try:
             with open(self.path, "ab") as stream:
-                stream.write(_encode([number, None if outputs is None else outputs.tolist()]))
+                stream.write(_encode([number, _SPOILED if answer.spoiled else outputs]))
                 stream.flush()
                 os.fsync(stream.fileno())
         except OSError as error:
             raise self._unusable(error) from error
-        self.answers[number] = outputs
+        self._keep(number, answer)
+
+    def _keep(self, number: int, answer: Answer) -> None:
+        self.answers[number] = answer.values
+        if answer.spoiled:
+            self.spoiled.add(number)
+        else:
+            self.spoiled.discard(number)
 
     def _load(self, data: bytes, identity: dict[str, str]) -> None:
         *lines, unfinished = data.split(b"\n")
@@ -60,8 +71,8 @@ class Journal:
         for line_number, line in enumerate(lines[1:], 2):
             try:
                 number, outputs = _decode(line)
-                values = None if outputs is None else np.array([*outputs], dtype=np.float64)
-                self.answers[operator.index(number)] = values
+                values = None if outputs in (None, _SPOILED) else np.array([*outputs], np.float64)
+                self._keep(operator.index(number), Answer(values, outputs == _SPOILED))
             except (TypeError, ValueError, OverflowError) as error:
                 raise FormatError(
                     f"line {line_number} of {self.path} is damaged: delete that line, and its "

@@ -1,25 +1,54 @@
-"""Getting the other answers out of a batch that one input has spoiled."""
+"""Getting the other answers out of a batch that one input has spoiled.
+
+The requests that this takes show a server which inputs were flagged. So it is done only within one
+process, or when the user asks for it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.outputs import Outputs
 
+Evaluate = Callable[[Tokens], Outputs]
+
+
+class Answer(NamedTuple):
+    values: np.ndarray | None  # None for an input that is out of range, or spoiled
+    spoiled: bool = False
+
+
+def answers_by_batch(
+    tokens: Tokens,
+    outputs: Outputs,
+    batch_size: int,
+    recovery: Callable[[Tokens], list[np.ndarray | None]] | None,
+) -> Iterator[Answer]:
+    """Yield each input's answer from `outputs`. Without a `recovery`, a batch stays spoiled."""
+    for number, batch in enumerate(tokens.batches(batch_size)):
+        rows = slice(number * batch_size, (number + 1) * batch_size)
+        if recovery is not None and any(outputs.spoiled[rows]):
+            yield from map(Answer, recovery(batch))
+        else:
+            yield from map(Answer, outputs.results[rows], outputs.spoiled[rows])
+
 
 def recover(
-    batch: Tokens, encrypted: Callable[[Tokens], Outputs], simulated: Callable[[Tokens], Outputs]
+    batch: Tokens, encrypted: Evaluate, simulated: Evaluate | None = None
 ) -> list[np.ndarray | None]:
     """Return each input's result. Every answer comes from an encrypted run.
 
-    An overflow does not say whose it was, and each try costs a whole batch. So a simulation names
-    the inputs at fault, and the rest are halved only if they spoil their batch again.
+    An overflow does not say whose it was, and each try costs a whole batch. So a simulation, where
+    the weights are at hand, names the inputs at fault. The rest are halved while they are spoiled.
     """
     results: list[np.ndarray | None] = [None] * len(batch.input_ids)
-    rest = np.flatnonzero([result is not None for result in simulated(batch).results])
+    rest = np.arange(len(results))
+    if simulated is not None:
+        rest = np.flatnonzero([result is not None for result in simulated(batch).results])
     parts = np.array_split(rest, 2) if len(rest) == len(results) else [rest]
     while parts:
         if not len(rows := parts.pop()):

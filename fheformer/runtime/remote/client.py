@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fheformer.errors import FHEFormerError, InputError, ServiceError
+from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError
 from fheformer.runtime.client import Client
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.conversation import EncryptedConversation, continuation
@@ -17,18 +20,21 @@ from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
 from fheformer.runtime.progress import progress_bar
+from fheformer.runtime.recovery import Answer, answers_by_batch, recover
 from fheformer.runtime.remote.connection import Connection, printable
-from fheformer.runtime.remote.protocol import DEFAULT_WAIT, ID_DIGITS, MODEL_FILES, State, is_id
+from fheformer.runtime.remote.protocol import DEFAULT_WAIT, ID_DIGITS, State, is_id
+from fheformer.runtime.remote.served_model import ServedModel
+from fheformer.runtime.stopwatch import Stopwatch
 from fheformer.runtime.storage.container import MAX_HEADER, PathLike, file_size
 from fheformer.runtime.storage.key_folder import KeyFolder
 from fheformer.runtime.storage.keys import KeyFile
 from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response
-from fheformer.runtime.storage.model_files import ClientModel
 from fheformer.runtime.texts import Texts, as_tokens
 
-_UPLOAD_CHUNK, _MOST_MODEL_BYTES, _REQUEST_BYTES = 1 << 25, 1 << 32, 1 << 28
+_UPLOAD_CHUNK, _REQUEST_BYTES = 1 << 25, 1 << 28
 _MOST_CONFLICTS = 90  # a second apart, which outlasts the server's patience with a dead upload
 _FIRST_POLL, _LONGEST_POLL, _BAR_STEPS = 0.05, 1.0, 1000
+_log = logging.getLogger("fheformer.client")
 
 
 class RemoteClient(Client):
@@ -39,6 +45,8 @@ class RemoteClient(Client):
         url: str,
         key_dir: PathLike,
         *,
+        model_id: str | None = None,
+        retry_spoiled: bool = False,
         token: str | None = None,
         ca_file: PathLike | None = None,
         wait: float = DEFAULT_WAIT,
@@ -46,17 +54,23 @@ class RemoteClient(Client):
         progress: bool = True,
         allow_insecure: bool = False,
     ) -> None:
-        """`wait` is how many seconds to keep trying a server that has gone away or is busy."""
+        """`model_id` refuses any other model, and `retry_spoiled` applies to every `query`.
+
+        `wait` is how many seconds to keep trying a server that has gone away or is busy.
+        """
         self._server, self._keys = Connection(url, token, ca_file, wait), KeyFolder(key_dir)
-        self._progress, self.served = progress, self._server.call("GET", "/v1/model")
-        if not is_id(self.served.get("model_id")):
-            raise self._server.stranger()
+        self._progress, self._retry_spoiled, self.watch = progress, retry_spoiled, Stopwatch()
+        served = ServedModel(self._server, self._keys.path, model_id)
         with self._keys.locked():
+            model = served.fetch()
+            self.served, self.model_id, self.model_change = served.offer, served.id, served.change()
+            if self.model_change is not None:
+                _log.warning("%s", self.model_change)
             secret = self._keys.secret if self._keys.secret.exists() else None
-            model = self._fetch_model(self.served["model_id"])
             super().__init__(model, secret, threads=threads, allow_insecure=allow_insecure)
             if secret is None:
                 self.save_secret_key(self._keys.secret)
+            served.remember()
 
     def query(
         self,
@@ -64,15 +78,21 @@ class RemoteClient(Client):
         text_pair: str | None = None,
         *,
         truncate: bool = False,
+        retry_spoiled: bool = False,
         on_out_of_range: OnOutOfRange = "raise",
     ) -> Outputs:
-        """Encrypt, have the server evaluate, and decrypt."""
+        """Encrypt, have the server evaluate, and decrypt.
+
+        `retry_spoiled` sends a spoiled batch again in halves, which shows the server which of its
+        inputs were flagged.
+        """
         check_policy(on_out_of_range)
-        results, spoiled = [], []
+        retries = retry_spoiled or self._retry_spoiled
+        recovery = partial(recover, encrypted=self._ask) if retries else None
+        answers: list[Answer] = []
         for part in self.split(as_tokens(self._model.embedder, texts, text_pair, truncate)):
-            outputs = self.decrypt(self.evaluate(self.encrypt(part)))
-            results += outputs.results
-            spoiled += outputs.spoiled
+            answers += answers_by_batch(part, self._ask(part), self.info.batch_size, recovery)
+        results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
         return Outputs(
             results, self._model.wiring.results.shape, on_out_of_range, self.info, spoiled
         )
@@ -128,13 +148,19 @@ class RemoteClient(Client):
         return self._server.call("GET", _job_route(job))
 
     def result(self, job: str) -> Response:
-        """Wait for a job, and fetch its response."""
+        """Wait for a job, and fetch its response. One to any other request is refused."""
         with progress_bar("Evaluating", [1] * _BAR_STEPS, self._progress) as advance:
             self._follow(job, lambda share: advance(int(min(share, 1) * _BAR_STEPS)))
         most = MOST_INPUTS * self.info.forecast.response_bytes + MAX_HEADER
         with tempfile.TemporaryDirectory() as folder:
             self._server.download(f"{_job_route(job)}/result", path := Path(folder, job), most)
-            return Response.load(path, "the server's response")
+            response = Response.load(path, "the server's response")
+        # A job's id is its request's digest. Version 0.1 tied a result to it only by its file name.
+        if response.request_digest not in (None, job):
+            raise FormatError(
+                "the server's response answers another request: delete the job, and submit it again"
+            )
+        return replace(response, request_digest=job)
 
     def delete(self, job: str) -> None:
         """Cancel a job, or remove its result from the server."""
@@ -164,14 +190,13 @@ class RemoteClient(Client):
     def close(self) -> None:
         self._server.close()
 
-    def _fetch_model(self, model_id: str) -> ClientModel:
-        folder = self._keys.path / "models" / model_id
-        with suppress(FHEFormerError):
-            if (model := ClientModel.load(folder)).info.model_id == model_id:
-                return model
-        for name in MODEL_FILES:
-            self._server.download(f"/v1/model/{name}", folder / name, _MOST_MODEL_BYTES)
-        return ClientModel.load(folder)
+    def _ask(self, tokens: Tokens) -> Outputs:
+        with self.watch.timed("encrypt"):
+            request = self.encrypt(tokens)
+        with self.watch.timed("evaluate"):
+            response = self.evaluate(request)
+        with self.watch.timed("decrypt"):
+            return self.decrypt(response)
 
     def _has_keys(self, verify: bool = False) -> bool:
         with suppress(FHEFormerError):

@@ -43,7 +43,7 @@ class Connection:
             )
         if not (isinstance(wait, int | float) and wait >= 0):
             raise InputError(f"--wait must be a number of seconds, but is {wait!r}")
-        self._url, self._wait, self._met = url, wait, False
+        self.url, self._wait, self._met = str(address).rstrip("/"), wait, False
         self._http = httpx2.Client(
             base_url=address,
             headers={"accept-encoding": "identity"}
@@ -76,7 +76,7 @@ class Connection:
         self._retried(attempt, patient=True)
 
     def stranger(self) -> ServiceError:
-        return ServiceError(f"{self._url} does not answer as `fheformer serve` does: check the URL")
+        return ServiceError(f"{self.url} does not answer as `fheformer serve` does: check the URL")
 
     def _retried(self, attempt: Callable[[], _Result], patient: bool) -> _Result:
         deadline, pause = time.monotonic() + self._wait, _FIRST_PAUSE
@@ -88,7 +88,7 @@ class Connection:
                 if "certificate" in str(error).lower():
                     remedy = "give its certificate, or its issuer's, with --ca-file"
                 cause = str(error) or type(error).__name__
-                failure = ServiceError(f"cannot reach {self._url} ({cause}): {remedy}")
+                failure = ServiceError(f"cannot reach {self.url} ({cause}): {remedy}")
             except ServiceError as error:
                 if error.status not in _PASSING:
                     raise
@@ -102,7 +102,7 @@ class Connection:
         if response.is_success:
             self._met = True
             return
-        message = f"{self._url} answered {response.status_code}: check the URL, or try again later"
+        message = f"{self.url} answered {response.status_code}: check the URL, or try again later"
         with suppress(ServiceError, KeyError):
             message = f"the server refused: {printable(self._json(response)['error'])}"
         raise ServiceError(message, response.status_code)

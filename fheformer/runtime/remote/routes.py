@@ -63,6 +63,7 @@ def metrics(service: Served) -> Response:
 def model(service: Served) -> dict[str, Any]:
     return {
         "model_id": service.info.model_id,
+        "checked_id": service.checked_id,
         "max_request_bytes": _largest_request(service),
         "kernel": service.kernel,
         "threads": service.threads,

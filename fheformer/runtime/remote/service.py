@@ -24,6 +24,7 @@ from fheformer.runtime.remote.worker import Worker
 from fheformer.runtime.storage.container import PathLike, user_path
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 from fheformer.runtime.storage.model_folders import find_half
+from fheformer.runtime.storage.model_identity import checked_id
 
 _SWEEP_SECONDS = 60.0
 
@@ -44,6 +45,7 @@ class Service:
         if ClientModel.load(folder).info.model_id != model.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info, self.limits, self.metrics = model.info, limits, Metrics()
+        self.checked_id = checked_id(folder)
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)
         self.state_dir = (
             _default_state(self.info.model_id) if state_dir is None else user_path(state_dir)

@@ -1,0 +1,33 @@
+"""The id of a model as a client can check it, from its own half alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from fheformer.runtime.remote.protocol import ID_DIGITS
+from fheformer.runtime.storage import container
+from fheformer.runtime.storage.container import PathLike
+from fheformer.runtime.storage.model_folders import find_half
+
+# Where a model came from changes no answer. Every other field counts, including any new one.
+_PROVENANCE = ("source", "revision", "in_memory", "given_tokenizer")
+
+
+def checked_id(folder: PathLike) -> str:
+    """Hash the client's half as it is stored, so that no later version finds another id."""
+    with container.read(find_half(folder, "client"), "client model") as (header, blobs):
+        return hash_client_half(header.fields["info"], header.fields["content"], blobs)
+
+
+def hash_client_half(info: dict[str, Any], content: Any, blobs: Iterable[bytes]) -> str:
+    """`content` has the tokenizer's hash, and `info` the labels and a hash of the server's half."""
+    bound = {name: value for name, value in info.items() if name not in _PROVENANCE}
+    stated = bound.pop("model_id")
+    bound["program_id"] = bound.get("program_id") or stated  # which is all that format 1's id is
+    bound["forecast"] = bound["forecast"]["key_specs"]  # the rest is predicted or measured
+    bound["self_check"] = bound["self_check"]["tolerance"]
+    hashes = [hashlib.sha256(blob).hexdigest() for blob in blobs]
+    return hashlib.sha256(json.dumps([bound, content, hashes]).encode()).hexdigest()[:ID_DIGITS]
