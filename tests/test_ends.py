@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from serving import Served
 from support import TEXTS, TOY_LOG_DEGREE
 from test_glue import SENTENCES, write_sst2
@@ -19,6 +21,7 @@ from fheformer.ir.embeddings import entry_count, looked_up
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.native import compile_program, describe
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.storage.model_files import ClientModel
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 BOTH = {"output_type": "label", "embeddings": "server"}
@@ -192,6 +195,45 @@ def test_a_threshold_labels_a_lone_output(output_type, tmp_path, capsys):
     assert result["label"] is result["reference_label"] is False
     assert main(["run", str(checkpoint), *options]) == 0
     assert capsys.readouterr().out.count("False") == 2
+
+
+@pytest.fixture(scope="module")
+def multi_label(tmp_path_factory):
+    settings = {"num_labels": 3, "problem_type": "multi_label_classification"}
+    return make_checkpoint(tmp_path_factory.mktemp("multi"), num_hidden_layers=1, **settings)
+
+
+@pytest.mark.parametrize(
+    ("bias", "threshold", "expected"),
+    [([5, -5, 6], None, [0, 2]), ([-5, -6, -7], None, []), ([5, 12, -5], 8, [1])],
+)
+def test_a_multi_label_model_gets_every_label_over_the_threshold(
+    multi_label, bias, threshold, expected, tmp_path
+):
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(multi_label)
+    plain.classifier.bias.data = torch.tensor(bias, dtype=torch.float32)
+    options = {"tokenizer": multi_label, "output_type": "label", "threshold": threshold}
+    model = FHEModel.from_pretrained(plain, **options, **TOY)
+    names = [f"LABEL_{index}" for index in expected]
+    assert model.simulate(TEXTS).labels == [names] * len(TEXTS)
+    if len(expected) < 2:
+        return
+
+    model.save_pretrained(tmp_path)
+    client, server = FHEModel.from_pretrained(tmp_path, **TOY).connect(progress=False)
+    response = server.evaluate(client.encrypt(TEXTS[0]), progress=False)
+    assert client.decrypt(response).labels == [names]
+    assert response.nbytes == model.info.forecast.response_bytes
+    with pytest.raises(FormatError, match="number of ciphertexts"):
+        client.decrypt(replace(response, ciphertexts=[response.ciphertexts[0][:2]]))
+    assert client._model.wiring.gather(np.array([[[2], [0], [1]]])) == [None]
+
+
+def test_a_multi_label_model_that_picks_one_label_is_refused(folder):
+    half = ClientModel.load(folder)
+    half.info = replace(half.info, score_function="sigmoid")
+    with pytest.raises(FormatError, match=r"best label alone.*convert it again"):
+        Client(half, allow_insecure=True)
 
 
 def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):

@@ -20,6 +20,7 @@ from fheformer.ir.program import Code, Instruction
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.embedder import Embedder
 from fheformer.runtime.native import native_parameters
+from fheformer.runtime.scores import logit_threshold
 from fheformer.runtime.tasks import GENERATION
 
 OUTPUT_TYPES, EMBEDDING_SIDES = ("logits", "label"), ("client", "server")
@@ -58,12 +59,13 @@ class Ends:
         """`meaning` has the checkpoint's fields of ModelInfo."""
         task, labels = meaning["task"], len(meaning["labels"])
         classifies, scores = task == "text-classification", self.threshold is not None
+        several = meaning["multi_label"]
         faults = {
             f"--output-type label is for text-classification, not {task}: leave it out": (
                 self.decides and not classifies
             ),
-            "--threshold is for a model with one output: leave it out": (
-                scores and not (classifies and labels == 1)
+            "--threshold is for a model with one output, or a multi-label one: leave it out": (
+                scores and not (classifies and (labels == 1 or several))
             ),
             "this model has one output, so --output-type label needs --threshold X": (
                 self.decides and labels == 1 and not scores
@@ -83,6 +85,7 @@ class Ends:
         for message, found in faults.items():
             if found:
                 raise InputError(message)
+        _logit_limit(meaning, self.threshold)
 
 
 def embedding_table(embedder: Embedder) -> dict[str, Any]:
@@ -132,7 +135,7 @@ def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
 def with_decision(
     plan: Plan, meaning: Mapping[str, Any], threshold: float | None, tolerance: float | None
 ) -> Plan:
-    """One DECIDE takes the place of every SHRINK."""
+    """One DECIDE takes the place of every SHRINK, or one for each label of a multi-label model."""
     program, wiring = plan.program, plan.wiring
     numbers = dict(enumerate(range(len(program.input_levels))))
     fresh, shrunk, steps = count(len(numbers)), {}, []
@@ -144,10 +147,12 @@ def with_decision(
             numbers.update({register: next(fresh) for register in step.outputs})
             steps.append(replace(step, inputs=inputs, outputs=[numbers[r] for r in step.outputs]))
 
+    several, threshold = meaning["multi_label"], _logit_limit(meaning, threshold)
     period, bound = wiring.shapes[0]
     bound = max(bound, 4 * abs(threshold or 0))
     blocks, slots = np.divmod(wiring.results[0].astype(np.int64), wiring.slots)
-    noise = 2 * bound * native_parameters(program.parameters).decision_noise(max(len(slots), 2))
+    rivals = 2 if several else max(len(slots), 2)
+    noise = 2 * bound * native_parameters(program.parameters).decision_noise(rivals)
     if tolerance is not None and _DEVIATIONS * noise > tolerance / 2:
         raise ConversionError(
             f"--output-type label tells this model's outputs apart to {_DEVIATIONS * noise:.2g}: "
@@ -156,13 +161,24 @@ def with_decision(
     attrs = {
         "period": period,
         "bound": bound,
-        "places": blocks * period + slots % period,
-        "threshold": None if threshold is None else float(threshold),
+        "threshold": threshold,
         "health_limit": wiring.health_limit,
     }
-    inputs, outputs = [shrunk[register] for register in program.outputs], [next(fresh)]
-    steps.append(Instruction(Code.DECIDE, inputs, outputs, attrs, path="label"))
-    return _replanned(plan, steps, outputs, replace(wiring, decides=True))
+    inputs, places = [shrunk[r] for r in program.outputs], blocks * period + slots % period
+    decisions = [
+        Instruction(Code.DECIDE, inputs, [next(fresh)], {**attrs, "places": own}, path="label")
+        for own in np.split(places, len(places) if several else 1)
+    ]
+    outputs = [decision.outputs[0] for decision in decisions]
+    wiring = replace(wiring, decides=True, each_label=several)
+    return _replanned(plan, steps + decisions, outputs, wiring)
+
+
+def _logit_limit(meaning: Mapping[str, Any], threshold: float | None) -> float | None:
+    """Return the logit over which a label applies, or None if the largest wins."""
+    if threshold is None:
+        return 0.0 if meaning["multi_label"] else None
+    return float(logit_threshold(threshold, meaning.get("output_function", "none")))
 
 
 def _replanned(plan: Plan, steps: list[Instruction], outputs: list[int], wiring: Wiring) -> Plan:

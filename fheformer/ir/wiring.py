@@ -26,7 +26,7 @@ class Wiring:
 
     The program's last outputs hold the health values. With a result for each token, the output
     before them is the mask again, since nothing in the clear may tell the text's length. If the
-    server `decides`, they all stay with it, and one code comes back.
+    server `decides`, they all stay with it, and one code comes back, or one for `each_label`.
     """
 
     rows: int  # tokens, padded to a power of two
@@ -42,6 +42,7 @@ class Wiring:
     tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
     steps: bool = False
     decides: bool = False
+    each_label: bool = False
     spacing: float = 0.0  # of the grid that results are rounded to, once `rounded` has set it
 
     @property
@@ -51,6 +52,11 @@ class Wiring:
     @property
     def slots(self) -> int:
         return int(self.sources.shape[1]) * self.batch
+
+    @property
+    def codes(self) -> int:
+        """How many come back from a server that decides."""
+        return self.results.size if self.each_label else 1
 
     def validate(self, tokens: int, width: int, parameters: ParameterSet) -> None:
         """Raise ValueError unless every index points into its array, and the ring has room."""
@@ -76,6 +82,7 @@ class Wiring:
             self.results.max() + self.lanes[0].max() < limits[1],
             len(self.results) == 1 or self.lanes[0].max() < self.slots // self.rows,
             not self.decides or self.batch == len(self.results) == 1,
+            self.decides or not self.each_label,
             *(smallest <= bound <= largest for bound in self.packet_bounds),
             *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
             *(bound > 0 for _, bound in self.shapes),
@@ -131,10 +138,7 @@ class Wiring:
         A decision comes as one flag for each label, or for failing and passing a threshold.
         """
         if self.decides:
-            labels, codes = np.arange(1, max(self.results.size, 2) + 1), slots[:, 0, 0]
-            if codes.max() > labels[-1]:
-                raise ValueError("it names no label")
-            return [labels == code if code else None for code in codes]
+            return list(map(self._flags, slots[:, :, 0]))
         return [
             self._result(batch, lane) if healthy else None
             for batch in slots
@@ -154,6 +158,15 @@ class Wiring:
         hidden = np.take_along_axis(hidden, positions[..., None], axis=1)
         parts = 0 * lengths, mask, row == lengths - 1, hidden, self.tables[positions].swapaxes(1, 2)
         return np.hstack([part.reshape(count, -1) for part in parts])
+
+    def _flags(self, codes: np.ndarray) -> np.ndarray | None:
+        """A code is 0 out of range, and else counts from 1. A threshold comes before its logit."""
+        choices = 2 if self.each_label else max(self.results.size, 2)
+        if codes.max() > choices:
+            raise ValueError("it names no label")
+        if not codes.all():
+            return None
+        return np.asarray(codes == (2 if self.each_label else np.arange(1, choices + 1)))
 
     def _health(self, batch: np.ndarray) -> np.ndarray:
         """An overflow leaves noise far above the limit in every slot, so any slot may speak."""

@@ -16,7 +16,7 @@ from fheformer.runtime.memory import require_memory
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.progress import progress_bar
-from fheformer.runtime.reading import with_rounding
+from fheformer.runtime.reading import require_every_label, with_rounding
 from fheformer.runtime.remote.protocol import is_id
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import SECRET_KIND, Header, PathLike
@@ -42,6 +42,7 @@ class Client:
         allow_insecure: bool = False,
     ) -> None:
         model.info.require_secure(allow_insecure)
+        require_every_label(model)
         self.info = model.info
         self._model = with_rounding(model)
         self._context = make_context(model.info.parameters, threads)

@@ -27,11 +27,10 @@ def unseal(secret: _native.SecretKey, wiring: Wiring, blobs: list[bytes]) -> np.
 
     The slots still have their noise and the health values, so only `Wiring.gather` may pass any on.
     """
-    if wiring.decides:
-        (blob,) = blobs
-        return np.array([[secret.decrypt_label(blob)]])
-    if len(blobs) != len(wiring.shapes):
+    if len(blobs) != (wiring.codes if wiring.decides else len(wiring.shapes)):
         raise ValueError("the number of ciphertexts is wrong")
+    if wiring.decides:
+        return np.array([[secret.decrypt_label(blob)] for blob in blobs])
     periods = (secret.decrypt_shrunk(b, *s) for b, s in zip(blobs, wiring.shapes, strict=True))
     return np.stack([np.resize(period, wiring.slots) for period in periods])
 
