@@ -151,10 +151,7 @@ class FHEModel:
         # These import torch, which opening a converted folder does not need.
         from fheformer.convert.checkpoint import copy_module
         from fheformer.convert.converter import convert
-        from fheformer.distill.files import calibration_file
 
-        if calibration is None and _is_path(model):
-            calibration = calibration_file(model)
         if isinstance(calibration, str | os.PathLike):
             calibration = read_texts(calibration)
         texts = None if calibration is None else as_list(calibration)

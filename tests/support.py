@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 from fheformer import _native
 from fheformer.ir.program import Code
@@ -16,6 +17,11 @@ TEXTS = ["a gripping film", "", ("how do vaccines work", "vaccines train the imm
 def python(*arguments, **options):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
+
+
+def without_built_in_texts():
+    """Within this, a test's own texts set the ranges, so that it knows where they end."""
+    return mock.patch("fheformer.convert.calibration.builtin_texts", return_value=[])
 
 
 def run_encrypted(program, inputs):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import TEXTS, TOY_LOG_DEGREE
+from support import TEXTS, TOY_LOG_DEGREE, without_built_in_texts
 from tiny_models import make_checkpoint
 
 from fheformer import FHEModel, commands, pipeline
@@ -91,7 +91,8 @@ def narrowed(checkpoint, stretch):
         return x.approximate(np.tanh, (low - 1, low - 1 + 2 * radius), 1e-3)
 
     options = {"calibration": TRIO * 43, "approximations": {"tanh": tanh}, "tolerance": None}
-    model = FHEModel.from_pretrained(checkpoint, batch_size=4, **options, **TOY)
+    with without_built_in_texts():
+        model = FHEModel.from_pretrained(checkpoint, batch_size=4, **options, **TOY)
     status = model.simulate(TRIO).status
     assert status == ["ok", "out_of_range", "ok"]
     return model, status

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import transformers
-from support import TEXTS, TOY_LOG_DEGREE
-from tiny_models import make_checkpoint, make_tokenizer
+from support import TEXTS, TOY_LOG_DEGREE, without_built_in_texts
+from tiny_models import WORDS, make_checkpoint, make_tokenizer
 
 from fheformer import FHEFormerError, FHEModel, OutOfRangeError, pipeline
 from fheformer.errors import ConversionError, InputError
@@ -71,7 +71,8 @@ def test_a_failure_names_the_layer_whose_range_was_left(toy_checkpoint):
     order = np.argsort(np.random.default_rng(0).permutation(128))
     texts = ["a dull story" if place % 4 == 3 else "a gripping film" for place in order]
     options = {"approximations": {"tanh": narrow_tanh}, "calibration": texts, **TOY}
-    with pytest.raises(ConversionError, match=r"32 of 32 .* left its range was bert\.\S+"):
+    named = r"32 of 32 .* left its range was bert\.\S+"
+    with without_built_in_texts(), pytest.raises(ConversionError, match=named):
         FHEModel.from_pretrained(toy_checkpoint, **options)
 
 
@@ -91,7 +92,8 @@ def test_a_few_outlier_features_cost_only_their_own_ciphertext(tmp_path):
 
 
 def test_odd_inputs_are_answered_closely_or_flagged(toy_checkpoint):
-    model = FHEModel.from_pretrained(toy_checkpoint, calibration=["a gripping film"] * 128, **TOY)
+    with without_built_in_texts():
+        model = FHEModel.from_pretrained(toy_checkpoint, calibration=[TEXTS[0]] * 128, **TOY)
     tokens = model.tokenize(["good " * n for n in range(11)] * 30)
     inner = tokens.attention_mask > 0
     tokens.input_ids[inner] = np.random.default_rng(0).choice(tokens.input_ids.max(), inner.sum())
@@ -135,7 +137,8 @@ def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint,
 
         options = {"calibration": [text] * 128, "approximations": {"tanh": tanh}, **TOY}
         options["insecure_log_degree"] = ring
-        return FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
+        with without_built_in_texts():
+            return FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
 
     assert pipeline("text-classification", converted(0.99), progress=False)(text)[0]["score"] > 0
     model = converted(1.02)
@@ -152,13 +155,19 @@ def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint,
     assert flagging(text) == [{"label": None, "score": None, "status": "out_of_range"}]
 
 
-def test_a_few_calibration_texts_are_topped_up_with_built_in_ones(toy_checkpoint, tmp_path):
-    (tmp_path / "texts.txt").write_text("a good film\na dull story\n")
+def test_a_users_texts_narrow_no_range(toy_checkpoint, toy_model, tmp_path):
+    (tmp_path / "texts.txt").write_text("a good film\na dull story\n" * 100)
     model = FHEModel.from_pretrained(
         toy_checkpoint, calibration=tmp_path / "texts.txt", tolerance=None, **TOY
     )
     check = model.info.self_check
-    assert (check.user_texts, check.builtin_texts, check.held_out) == (2, 126, 32)
+    assert (check.user_texts, check.builtin_texts, check.held_out) == (200, 512, 178)
+    draw = np.random.default_rng(0)
+    others = [tuple(" ".join(draw.choice(WORDS.split(), 4)) for _ in "ab") for _ in range(200)]
+    flagged = (
+        set(np.flatnonzero(np.array(m.simulate(others).status) != "ok")) for m in (model, toy_model)
+    )
+    assert next(flagged) <= next(flagged)
 
 
 def approximately(answer):

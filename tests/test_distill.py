@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,6 +95,25 @@ def test_a_headless_checkpoint_is_fine_tuned_and_its_student_keeps_up(trained):
     assert trained["scores"]["student"]["accuracy"] > 0.9
     teacher = transformers.AutoModelForSequenceClassification.from_pretrained(trained["teacher"])
     assert teacher.config.id2label == {0: "negative", 1: "positive"}
+
+
+def test_a_students_folder_holds_no_text_and_no_local_path(trained):
+    folder = Path(trained["student"])
+    texts = {text for text, _ in reviews(400, seed=0) if len(text.split()) > 3}
+    for path in filter(Path.is_file, folder.rglob("*")):
+        contents = path.read_bytes()
+        assert not [text for text in (*texts, str(folder.parent)) if text.encode() in contents]
+
+
+def test_a_students_ranges_stand_in_for_its_training_texts(trained, monkeypatch):
+    monkeypatch.setattr("fheformer.convert.calibration.builtin_texts", lambda *_: ["a"] * 64)
+    texts = [text for text, _ in reviews(200, seed=5)]
+    model = FHEModel.from_pretrained(trained["student"], **TOY)
+    np.testing.assert_allclose(model.simulate(texts).logits, model.reference(texts), atol=0.05)
+    monkeypatch.setattr("fheformer.distill.files._read_ranges", lambda *_: {})
+    assert (
+        "out_of_range" in FHEModel.from_pretrained(trained["student"], **TOY).simulate(texts).status
+    )
 
 
 def test_transformers_does_not_mistake_a_student_for_its_teacher(trained):
@@ -255,7 +275,7 @@ def test_bad_options_are_named(trained, data, tmp_path, options, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda config: config.update(format_version=2), "upgrade fheformer"),
+        (lambda config: config.update(format_version=3), "upgrade fheformer"),
         (lambda config: config["structure"]["steps"].pop(), "cannot read the student"),
         (lambda config: config["structure"]["tables"].update(words=[1 << 40, 9]), "cannot read"),
     ],

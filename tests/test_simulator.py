@@ -66,6 +66,26 @@ def test_a_bootstrap_wraps_in_simulation_as_it_does_encrypted():
     np.testing.assert_allclose(Simulator(program).run(inputs)[0, 0], real, atol=0.01)
 
 
+@pytest.mark.parametrize("period", [1, 2, 64])
+def test_a_response_wraps_in_simulation_as_it_does_encrypted(period):
+    program = single_step("shrink", 1024)
+    program.instructions[0].attrs["period"] = period
+    inputs = np.tile(np.random.default_rng(0).uniform(2e3, 2e4, period), (1, 1, 1024 // period))
+    real = run_encrypted(program, inputs[0])[0]
+    assert np.abs(real - inputs).max() > 1000
+    np.testing.assert_allclose(Simulator(program).run(inputs)[0, 0], real, atol=0.01)
+
+
+def test_a_product_past_the_modulus_spoils_every_slot_in_simulation_too():
+    parameters = describe(_native.Parameters.choose(10, 5, 40, insecure=True))
+    squares = [Instruction(Code.MULTIPLY, [i, i], [i + 1], level=4 - i) for i in range(5)]
+    program = Program(parameters, 512, [5], squares, [5])
+    for first, spoils in ((1.1, False), (12.0, True)):
+        inputs = np.r_[first, np.ones(511)][None, None]
+        for found in (run_encrypted(program, inputs[0])[0], Simulator(program).run(inputs)[0, 0]):
+            assert (np.median(np.abs(found - 1)) > 1) == spoils
+
+
 def test_a_packet_clips_where_a_bootstrap_would_wrap():
     program = single_step("expand", 1024)
     inputs = np.linspace(-2000, 2000, 1024)[None, None]

@@ -7,11 +7,13 @@ from typing import Any
 
 from fheformer.runtime.storage.model_info import ModelInfo
 
+_ENOUGH_TEXTS = 128
+
 
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
     """`advise` adds notes for whoever can convert the model again."""
     forecast, check, notes = info.forecast, info.self_check, []
-    if advise and check.builtin_texts:
+    if advise and check.user_texts < _ENOUGH_TEXTS:
         own = f"your {check.user_texts} texts and " if check.user_texts else ""
         notes.append(
             f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "

@@ -18,10 +18,9 @@ from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
 _BUILTIN = 512
-# Fewer texts than this miss too much of the range, so built-in ones make up the number.
-_FEWEST = 128
-_MOST = 1024
+_FEWEST, _MOST = 128, 1024  # of either kind, however long or short the inputs
 _HELD_OUT_EVERY = 4
+_LEAST_FAMILIAR = 0.25  # the share of the built-in texts that a student takes in any case
 # Long inputs bring more rows each, so fewer of them do, and more would not fit in memory.
 _MOST_TOKENS, _MOST_HELD_OUT_TOKENS, _FEWEST_HELD_OUT = 1 << 16, 1 << 13, 32
 _MOST_HELD_OUT_PROMPTS = 1 << 11  # each with a logit for the whole vocabulary
@@ -45,21 +44,23 @@ class Calibration:
 
 
 def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | None) -> Calibration:
-    """Embed the user's texts, or built-in ones. Long texts are cut, since they only set ranges."""
-    random = np.random.default_rng(0)
+    """Embed the built-in texts and the user's, which can therefore only widen a range.
+
+    Long texts are cut, since they only set ranges.
+    """
     most = min(max(_MOST_TOKENS // embedder.max_length, _FEWEST), _MOST)
-    own = [texts[i] for i in random.permutation(len(texts))[:most]] if texts else []
-    extra = builtin_texts(embedder, max(_FEWEST - len(own), 0) if own else min(_BUILTIN, most))
+    own, extra = _shuffled(texts or [])[:most], builtin_texts(embedder, min(_BUILTIN, most))
+    most_held = max(_MOST_HELD_OUT_TOKENS // embedder.max_length, _FEWEST_HELD_OUT)
     if generates := checkpoint.task == GENERATION:
         extra = as_prompts(extra, text_rules(checkpoint.model, checkpoint.tokenizer))
-    # The built-in texts come in a cycle of kinds, which a fixed stride could fall in step with.
-    ordered = own + [extra[i] for i in random.permutation(len(extra))]
-    most_held = max(_MOST_HELD_OUT_TOKENS // embedder.max_length, _FEWEST_HELD_OUT)
-    if generates:
         most_held = min(most_held, max(_MOST_HELD_OUT_PROMPTS // embedder.max_length, 8))
-    every = max(_HELD_OUT_EVERY, len(ordered) // most_held)
-    held = [text for i, text in enumerate(ordered, 1) if i % every == 0]
-    kept = [text for i, text in enumerate(ordered, 1) if i % every != 0]
+    if isinstance(checkpoint.model, GraphModule):
+        # A student only holds on texts like those that it was trained on.
+        strays = checkpoint.model.strays(embedder.tokenize(extra, truncate=True))
+        extra = list(compress(extra, strays <= max(np.quantile(strays, _LEAST_FAMILIAR), 0)))
+    # The built-in texts come in a cycle of kinds, which a fixed stride could fall in step with.
+    parts = [_hold_out(part, most_held) for part in (own, _shuffled(extra))]
+    kept, held = (own_part + extra_part for own_part, extra_part in zip(*parts, strict=True))
 
     if isinstance(checkpoint.model, GraphModule):
         # No range could hold such a text. Among the held-out ones it still counts, as flagged.
@@ -84,3 +85,13 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
     else:
         expected, owners = checkpoint.unpadded_reference(unseen), np.arange(len(held))
     return Calibration(measured, held_out, expected, owners, len(own), len(extra))
+
+
+def _shuffled(texts: list[Text]) -> list[Text]:
+    return [texts[i] for i in np.random.default_rng(0).permutation(len(texts))]
+
+
+def _hold_out(texts: list[Text], most: int) -> tuple[list[Text], list[Text]]:
+    """Return the texts to measure, and about `most` others at the most."""
+    every = max(_HELD_OUT_EVERY, len(texts) // most)
+    return [text for i, text in enumerate(texts, 1) if i % every], texts[every - 1 :: every]

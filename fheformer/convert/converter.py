@@ -10,6 +10,7 @@ from numbers import Real
 import numpy as np
 
 from fheformer.convert.approximate import Approximation, approximate, with_built_in
+from fheformer.convert.approximate.overflow import embedding_limits
 from fheformer.convert.blame import blame
 from fheformer.convert.calibration import Calibration, calibrate
 from fheformer.convert.checkpoint import Checkpoint
@@ -94,11 +95,11 @@ def convert(
 
     error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
     errors: list[np.ndarray | None] = []
-    last_error = math.inf
+    last_error, limits = math.inf, embedding_limits(embedder)
     for _ in range(_ATTEMPTS):
         budgets = share_out(sensitivity, error, margin)
         try:
-            polynomial, sites = approximate(graph, hidden, mask, methods, budgets)
+            polynomial, sites = approximate(graph, hidden, mask, methods, budgets, limits)
             plan = plan_for(fold_constants(polynomial), insecure_log_degree=insecure_log_degree)
         except ConversionError:
             if not errors:  # otherwise an earlier attempt has more to say

@@ -1,4 +1,4 @@
-"""A student's folder: config.json, model.safetensors, calibration.jsonl and the tokenizer."""
+"""A student's folder: config.json, model.safetensors, ranges.safetensors and the tokenizer."""
 
 from __future__ import annotations
 
@@ -17,15 +17,17 @@ from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import require_finite
 from fheformer.convert.checkpoint.tokenizer import load_tokenizer
+from fheformer.convert.trace import trace
 from fheformer.distill.network import Network
 from fheformer.errors import CheckpointError, InputError
+from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.storage.container import PathLike, user_path
-from fheformer.runtime.texts import Text
 
 # Transformers refuses a type that it does not know, where it would misread a familiar one.
 MODEL_TYPE = "fheformer-student"
-FORMAT_VERSION = 1
-_CONFIG, _WEIGHTS, _CALIBRATION = "config.json", "model.safetensors", "calibration.jsonl"
+FORMAT_VERSION = 2
+_CONFIG, _WEIGHTS, _RANGES = "config.json", "model.safetensors", "ranges.safetensors"
+_FORMAT_1_TEXTS = "calibration.jsonl"  # training texts, where format 2 has their ranges
 _MEANING = ("task", "labels", "score_function", "pooling")
 
 
@@ -45,24 +47,20 @@ def load(folder: PathLike) -> Network:
             f"{folder} holds no student: give the folder that `fheformer distill -o` wrote"
         )
     config = _config(folder)
-    if config.get("format_version") != FORMAT_VERSION:
+    if config.get("format_version") not in (1, FORMAT_VERSION):
         raise CheckpointError(
             f"the student in {folder} has format {config.get('format_version')!r:.20}, and this "
-            f"fheformer reads {FORMAT_VERSION}: upgrade fheformer"
+            f"fheformer reads up to {FORMAT_VERSION}: upgrade fheformer"
         )
     with reading(str(folder), "student"):
         with torch.device("meta"):  # so that the configuration's sizes allocate nothing
             network = Network(config["structure"])
         weights = safetensors.torch.load_file(user_path(folder) / _WEIGHTS)
         network.load_state_dict(weights, assign=True)
+        if config["format_version"] > 1:
+            network.ranges = _read_ranges(network, user_path(folder) / _RANGES)
     require_finite(network, str(folder))
     return network.eval()
-
-
-def calibration_file(folder: PathLike) -> Path | None:
-    """Return the training texts that a student keeps, since it only holds on texts like those."""
-    path = user_path(folder) / _CALIBRATION
-    return path if is_student(folder) and path.is_file() else None
 
 
 def as_checkpoint(folder: PathLike) -> Checkpoint:
@@ -72,10 +70,14 @@ def as_checkpoint(folder: PathLike) -> Checkpoint:
     with reading(source, "configuration"):
         meaning = {name: _config(folder)[name] for name in _MEANING}
     limits = {"source": source, "revision": None, "max_positions": network.max_length}
-    return Checkpoint(network, tokenizer, **meaning, **limits, pools_itself=True)
+    student = Checkpoint(network, tokenizer, **meaning, **limits, pools_itself=True)
+    if not network.ranges and (texts := user_path(folder) / _FORMAT_1_TEXTS).is_file():
+        embedder, _ = trace(student, network.max_length)
+        network.note_ranges(embedder.tokenize(read_texts(texts), truncate=True))
+    return student
 
 
-def save(student: Network, teacher: Checkpoint, calibration: list[Text], folder: Path) -> None:
+def save(student: Network, teacher: Checkpoint, folder: Path) -> None:
     config = {
         "model_type": MODEL_TYPE,
         "format_version": FORMAT_VERSION,
@@ -86,10 +88,10 @@ def save(student: Network, teacher: Checkpoint, calibration: list[Text], folder:
         weights = {name: x.cpu().contiguous() for name, x in student.state_dict().items()}
         (draft / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
         teacher.tokenizer.save_pretrained(draft)
-        texts = ([text] if isinstance(text, str) else text for text in calibration)
-        records = (dict(zip(("text", "text_pair"), text, strict=False)) for text in texts)
-        (draft / _CALIBRATION).write_text("".join(json.dumps(one) + "\n" for one in records))
+        ranges = {str(number): seen for number, seen in student.ranges.items()}
+        (draft / _RANGES).write_bytes(safetensors.torch.save(ranges))
         (draft / _CONFIG).write_text(json.dumps(config, indent=1))
+    (folder / _FORMAT_1_TEXTS).unlink(missing_ok=True)  # of the student that this one replaced
 
 
 @contextmanager
@@ -110,6 +112,16 @@ def drafted(folder: Path) -> Iterator[Path]:
         ) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _read_ranges(network: Network, path: Path) -> dict[int, torch.Tensor]:
+    ranges = {int(name): seen.float() for name, seen in safetensors.torch.load_file(path).items()}
+    shapes = {number: tuple(seen.shape) for number, seen in ranges.items()}
+    if shapes not in ({}, network.range_shapes()) or not all(
+        seen.isfinite().all() for seen in ranges.values()
+    ):
+        raise ValueError(f"{_RANGES} does not fit the student")
+    return ranges
 
 
 def _config(folder: PathLike) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,13 +17,14 @@ from fheformer.distill.modules import BatchLayerNorm, BPMax
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.runtime.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
 
-# What the losses read, layer by layer: "embedding", "attention", "normalised", "hidden", and under
-# "activation" each one's input.
+# What the losses read, layer by layer: "embedding", "scores", "attention", "normalised", "hidden",
+# and under "activation" each one's input.
 States: TypeAlias = dict[str, list[torch.Tensor]]
 # A normalised row's length, over the teacher's: the most that training passes on, and the least
 # that counts as an explosion.
 _LONGEST, _EXPLODED = 1.5, 3.0
 _TOKENS_AT_ONCE = 4096
+_FURTHEST = 1e6  # in ranges' widths; it stands for an overflow too
 
 
 class Network(GraphModule):
@@ -37,6 +38,8 @@ class Network(GraphModule):
         self.structure = structure
         self.embeddings = _Embeddings(structure["embedder"], structure["tables"])
         self.steps = nn.ModuleList(Step(step, structure["student"]) for step in structure["steps"])
+        # By step: the least and the greatest score or input that the training texts gave it.
+        self.ranges: dict[int, torch.Tensor] = {}
         self.users: list[list[int]] = [[] for _ in self.steps]
         for number, step in enumerate(self.steps):
             for source in step.inputs:
@@ -134,15 +137,61 @@ class Network(GraphModule):
 
     @torch.no_grad()
     def explodes(self, tokens: Tokens) -> np.ndarray:
-        device, found = next(self.parameters()).device, []
+        found = []
+        for states in self._states(tokens):
+            tame = torch.ones(len(states["embedding"][0]), dtype=torch.bool)
+            for unit in states["normalised"]:
+                tame &= (unit.square().mean(dim=-1) < _EXPLODED**2).all(dim=1).cpu()
+            found.append(~tame.numpy())
+        return np.concatenate(found)
+
+    @torch.no_grad()
+    def strays(self, tokens: Tokens) -> np.ndarray:
+        found = []
+        for states in self._states(tokens):
+            worst = torch.zeros(len(states["embedding"][0]))
+            for number, (low, high) in self._extremes(states) if self.ranges else ():
+                least, most = self.ranges[number]
+                beyond = torch.maximum(least - low, high - most).flatten(1).amax(dim=1)
+                worst = torch.maximum(worst, beyond / ((most - least).median() + 1e-9))
+            found.append(worst.nan_to_num(_FURTHEST).clamp(max=_FURTHEST).numpy())
+        return np.where(self.explodes(tokens), 2 * _FURTHEST, np.concatenate(found))
+
+    @torch.no_grad()
+    def note_ranges(self, tokens: Tokens) -> None:
+        """Widen `ranges` to hold these inputs."""
+        for states in self._states(tokens):
+            for number, extremes in self._extremes(states):
+                if number in self.ranges:
+                    extremes = torch.cat([extremes, self.ranges[number][:, None]], dim=1)
+                self.ranges[number] = torch.stack([extremes[0].amin(0), extremes[1].amax(0)])
+
+    def range_shapes(self) -> dict[int, tuple[int, ...]]:
+        """Return the shape of each of `ranges`: by head for scores, or else by feature."""
+        return {
+            number: (2, step.settings["heads"], 1, 1)
+            if "heads" in step.settings
+            else (2, step.width)
+            for number, step in enumerate(self.steps)
+            if step.op in (Op.ATTENTION, Op.ACTIVATION)
+        }
+
+    def _extremes(self, states: States) -> Iterator[tuple[int, torch.Tensor]]:
+        """Yield the steps that have ranges, each with its [2, inputs, ...] extremes."""
+        scores, activations = iter(states["scores"]), iter(states["activation"])
+        for number in self.range_shapes():
+            if self.steps[number].op is Op.ATTENTION:
+                extremes = torch.stack(next(scores).flatten(2).aminmax(dim=2))[..., None, None]
+            else:
+                extremes = torch.stack(next(activations).aminmax(dim=1))
+            yield number, extremes.float().cpu()
+
+    def _states(self, tokens: Tokens) -> Iterator[States]:
+        device = next(self.parameters()).device
         for part in tokens.batches(max(1, _TOKENS_AT_ONCE // tokens.input_ids.shape[1])):
             longest = part.attention_mask.sum(axis=1).max()
             inputs = {n: torch.tensor(getattr(part, n)[:, :longest], device=device) for n in INPUTS}
-            tame = torch.ones(len(part.input_ids), dtype=torch.bool, device=device)
-            for unit in self.run(**inputs)[1]["normalised"]:
-                tame &= (unit.square().mean(dim=-1) < _EXPLODED**2).all(dim=1)
-            found.append(~tame.cpu().numpy())
-        return np.concatenate(found)
+            yield self.run(**inputs)[1]
 
     def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
         tables = {name: p.detach().numpy() for name, p in self.embeddings.named_parameters()}
@@ -152,6 +201,8 @@ class Network(GraphModule):
         nodes: list[Node] = []
         for step in self.steps:
             nodes.append(step.node(nodes, max_length))
+        for number, seen in self.ranges.items():
+            nodes[number].attrs["seen"] = seen.double().numpy()
         return Embedder.from_state(settings, tables, tokenizer_json), Graph(nodes[-1], max_length)
 
 
@@ -213,7 +264,8 @@ class Step(_Tables):
             states["activation"].append(inputs[0])
         if self.op is Op.ATTENTION:
             softmax = self.batch or torch_ops.masked_softmax
-            states["attention"].append(softmax(torch_ops.scores(attrs, *inputs[:2]), keep))
+            states["scores"].append(torch_ops.scores(attrs, *inputs[:2]))
+            states["attention"].append(softmax(states["scores"][-1], keep))
             return torch_ops.mix(states["attention"][-1], inputs[2])
         if self.op is not Op.NORMALIZE:
             return torch_ops.apply(self.op, attrs, inputs, keep)

@@ -119,7 +119,8 @@ def distill(
         strings = [run.strings[row] for row in chosen]
         return list(compress(strings, ~student.explodes(embedder.tokenize(strings, truncate=True))))
 
-    files.save(student, teacher, tame(rows[:_CALIBRATION_TEXTS]), root)
+    student.note_ranges(embedder.tokenize(tame(rows[:_CALIBRATION_TEXTS]), truncate=True))
+    files.save(student, teacher, root)
     rows, held_out = run.split(with_runs=False)
     run.clean_up()
     return {

@@ -46,7 +46,8 @@ class Op(str, Enum):
     # softmax(`scale` * q k^T + `bias`) v per head, over the keys that the padding mask keeps.
     # `heads` is an int; `bias` is None or a finite [heads, tokens, tokens]. With `denominators`
     # [heads], a student's BPMax takes softmax's place: (score + `offset`)^`power` over those.
-    # With `causal`, a query sees no key past its own position.
+    # With `causal`, a query sees no key past its own position. A student's attentions and
+    # activations have `seen`: the least and the greatest score or input on its training texts.
     ATTENTION = "attention"
 
     # (x): `scale` times the sum over the last axis, which keeps length 1.

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
 from fheformer.ir.embeddings import entry_count, looked_up
+from fheformer.ir.overflow import wrapped_slots
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
@@ -53,6 +54,9 @@ class Simulator:
         if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
             self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
         self._parameters, self._noisy = parameters, noise
+        self._health = _sums_of_guards(program)
+        bits = np.cumsum(np.log2(np.array(parameters.low, float)))[_native.BASE_PRIMES - 1 :]
+        self._capacities = 2 ** np.minimum(bits - 1, 200) / parameters.scale(0)  # by level
         self._entries: np.ndarray = np.zeros((0, 0), np.int64)
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
 
@@ -126,7 +130,8 @@ class Simulator:
                     inputs = list(map(np.add, inputs, self._embeddings(attrs)))
                 return list(map(self._expand, inputs, attrs["bounds"]))
             case Code.SHRINK:
-                return [self._shrink(x, attrs["period"], attrs["bound"])]
+                wraps = instruction.inputs[0] not in self._health
+                return [self._shrink(x, attrs["period"], attrs["bound"], wraps)]
             case Code.DECIDE:
                 return [self._decide(inputs, attrs)]
             case Code.ROTATE:
@@ -141,6 +146,7 @@ class Simulator:
                 exact = [x * inputs[1]]
                 for left, right in zip(inputs[2::2], inputs[3::2], strict=True):
                     exact[0] += left * right
+                self._overflow(exact[0], instruction.level)
             case Code.TRANSFORM:
                 exact = self._transform(inputs, attrs["terms"], attrs["diagonals"])
             case Code.DENSE:
@@ -162,6 +168,12 @@ class Simulator:
             noise = self._pool[self._random.integers(_NOISE_POOL // 2) :][: len(part)]
             part += noise if roundings == 1 else roundings * noise
         return value
+
+    def _overflow(self, x: np.ndarray, level: int) -> None:
+        """A product past the modulus leaves noise of that size in every slot."""
+        capacity, parts = self._capacities[level], x.view(np.float64)
+        if (lost := np.maximum(parts.max(axis=1), -parts.min(axis=1)) > capacity).any():
+            x[lost] = self._random.uniform(-capacity, capacity, x[lost].shape)
 
     def _transform(
         self, inputs: list[np.ndarray], terms: np.ndarray, diagonals: np.ndarray
@@ -220,6 +232,7 @@ class Simulator:
     def _decide(self, inputs: list[np.ndarray], attrs: dict[str, Any]) -> np.ndarray:
         *logits, health = inputs
         scores = np.hstack([_period_mean(x, attrs["period"]) for x in logits])[:, attrs["places"]]
+        scores = (scores + attrs["bound"]) % (2 * attrs["bound"]) - attrs["bound"]
         if attrs["threshold"] is not None:
             scores = np.insert(scores, 0, attrs["threshold"], axis=1)
         turns = self._parameters.decision_noise(scores.shape[1]) * self._noisy / math.sqrt(2)
@@ -228,10 +241,20 @@ class Simulator:
         healthy &= np.isfinite(scores).all(axis=1)
         return np.broadcast_to(((winners + 1) * healthy)[:, None], health.shape)
 
-    def _shrink(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
-        """Nothing wraps here: the guards flag an input long before an output gets that far."""
+    def _shrink(self, x: np.ndarray, period: int, bound: float, wraps: bool) -> np.ndarray:
         noisy = self._add_noise(_period_mean(x, period), bound * self._shrink_noise * period**0.5)
-        return np.tile(noisy, x.shape[1] // period)
+        return np.tile(wrapped_slots(noisy, bound) if wraps else noisy, x.shape[1] // period)
+
+
+def _sums_of_guards(program: Program) -> set[int]:
+    """Return the registers of the health value, which stays exact so that it names one input."""
+    found: set[int] = set()
+    for step in program.instructions:
+        if step.op is Code.POLYNOMIAL:
+            found.add(step.outputs[1])
+        elif found.issuperset(step.inputs):
+            found.update(step.outputs)
+    return found
 
 
 def _period_mean(x: np.ndarray, period: int) -> np.ndarray:

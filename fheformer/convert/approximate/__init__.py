@@ -16,6 +16,7 @@ from fheformer.convert.approximate.activation import activation
 from fheformer.convert.approximate.bpmax import bpmax
 from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.normalize import inverse_sqrt
+from fheformer.convert.approximate.overflow import OverflowGuard
 from fheformer.convert.approximate.softmax import softmax
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
@@ -76,14 +77,20 @@ def approximate(
     mask: np.ndarray,
     approximations: Mapping[str, Approximation],
     budgets: Mapping[Node, Budget],
+    embedding_limits: np.ndarray | None = None,
 ) -> tuple[Graph, list[Site]]:
-    """Replace every function that is not a polynomial. The graph's norms are already centred."""
+    """Replace every function that is not a polynomial. The graph's norms are already centred.
+
+    `embedding_limits` bound each feature of any input; by default, those in `hidden` do.
+    """
+    if embedding_limits is None:
+        embedding_limits = np.abs(hidden).max(axis=(0, 1))
     keep, nodes = mask != 0, graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
     generates = any(node.attrs.get("causal") for node in nodes)
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
-    probes = probe_names(graph)
+    probes, overflow = probe_names(graph), OverflowGuard(graph, budgets, embedding_limits)
     for node in nodes:
         inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
@@ -99,8 +106,11 @@ def approximate(
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
+        swamped = generates and _is_swamped(built[node], keep)
+        margin = budgets[node].margin if node in budgets else 0.0
+        built[node] = overflow.protect(node, built[node], inputs, margin)
         built[node].node.probe = probes.get(node, built[node].node.probe)
-        if generates and _is_swamped(built[node], keep):
+        if swamped:
             built[node].precise()
         for source in node.inputs:
             uses_left[source] -= 1
@@ -133,7 +143,7 @@ class _Layer:
         if "curve" in attrs:
             return by_table(attrs["curve"], x, self.budget)
         if self.node.op is Op.ACTIVATION:
-            return self._call(attrs["function"], x)
+            return x.with_extremes(attrs.get("seen"), partial(self._call, attrs["function"]))
         if self.node.op is Op.NORMALIZE:
             variance = (x * x).precise().sum() / x.shape[-1] + attrs["epsilon"]
             return x * self._call("inverse_sqrt", variance)
@@ -152,7 +162,9 @@ class _Layer:
         if "denominators" in attrs:
             # The values have levels to spare, and one mask for them serves every layer.
             values = v * _mask(v.shape, {}, keep, node.path)
-            return bpmax(scores, attrs, self.budget).derive(Op.MIX, (values,), node.shape)
+            powers = partial(bpmax, attrs=attrs, budget=self.budget)
+            weights = scores.with_extremes(attrs.get("seen"), powers)
+            return weights.derive(Op.MIX, (values,), node.shape)
         causal = {"causal": True} if attrs.get("causal") else {}
         visible = _mask(shape, heads | causal, keep, node.path)
         # A user's function need not ignore a shift of its rows.

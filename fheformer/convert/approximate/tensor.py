@@ -6,6 +6,7 @@ can ask for the range of anything that it has computed so far.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,6 +143,18 @@ class Tensor:
         inputs = (self, *others)
         node = Node(op, tuple(tensor.node for tensor in inputs), shape, attrs, self._path)
         return self._made(node, apply(node, [tensor.samples for tensor in inputs], self._keep))
+
+    def with_extremes(
+        self, seen: np.ndarray | None, function: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Apply an element-wise `function` as if calibration had also reached the two in `seen`."""
+        if seen is None:
+            return function(self)
+        extremes = np.stack([np.broadcast_to(end, self.shape) for end in seen])
+        samples = np.vstack([self.samples, extremes], dtype=np.float32)
+        self.node.peak = max(self.node.peak, float(np.abs(seen).max()))
+        result = function(Tensor(self.node, samples, self._keep, self._path))
+        return Tensor(result.node, result.samples[:-2], self._keep, self._path)
 
     def _fullest(self, low: np.ndarray, high: np.ndarray) -> list[float]:
         """Return the domain and the calibrated extremes, where those come closest to its ends."""

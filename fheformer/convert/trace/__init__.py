@@ -37,6 +37,10 @@ class GraphModule(torch.nn.Module):
         """Say for each input whether its features grow out of all proportion."""
         raise NotImplementedError
 
+    def strays(self, tokens: Tokens) -> np.ndarray:
+        """Return how far each input leaves the ranges seen in training, or 0 if it does not."""
+        raise NotImplementedError
+
 
 def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tuple[Embedder, Graph]:
     """Split a model into its two halves, for inputs padded to `max_length` tokens.
