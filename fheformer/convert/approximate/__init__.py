@@ -106,12 +106,11 @@ def approximate(
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
-        swamped = generates and _is_swamped(built[node], keep)
+        if generates and _is_swamped(built[node], keep):
+            built[node].precise()
         margin = budgets[node].margin if node in budgets else 0.0
         built[node] = overflow.protect(node, built[node], inputs, margin)
         built[node].node.probe = probes.get(node, built[node].node.probe)
-        if swamped:
-            built[node].precise()
         for source in node.inputs:
             uses_left[source] -= 1
             if not uses_left[source]:

@@ -21,9 +21,11 @@ from fheformer.ir.functions import function_of
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.runtime.embedder import Embedder
 
-# The most that a limit may be, in peaks. A request clips at 115 and a bootstrap wraps at 181, and
-# short of those a later guard still sees that the value is too large.
-_BEFORE_A_GUARD = 100.0
+# In bounds. A request clips at 115 and a bootstrap wraps at 181, and short of those a later guard
+# still sees that the value is too large.
+_UNWRAPPED = 100.0
+# The most that a limit may be, in peaks. A bound that is four times the peak costs two bits.
+_BEFORE_A_GUARD = 4 * _UNWRAPPED
 # With no guard to come, a bootstrap's bound must be the limit itself, and its noise grows with it.
 _AFTER_THE_LAST_GUARD = 32.0
 # The last linear steps are never bootstrapped, and a response has precision to spare.
@@ -74,7 +76,8 @@ class OverflowGuard:
         by_position = any(source.op is Op.POSITIONS for source in node.inputs)
         reach = inherited if node.op is Op.MULTIPLY and by_position else max(own, inherited)
         limits = limits * (reach / own)
-        if reach > self._most(node):
+        never_refreshed = not x.node.refreshable and node not in self._unwatched
+        if reach > self._most(node) and not never_refreshed:
             x, reach = _guarded(x, _GUARDED_PEAKS * peak), _GUARDED_PEAKS * _STRIP
             limits = np.minimum(limits, reach * peak)
         self._limits[node], self._reaches[node] = limits, reach
@@ -82,8 +85,9 @@ class OverflowGuard:
             x.node.peak = max(x.node.peak, _RESPONSE_WIDENING * reach * peak)
         elif node in self._ending:
             x.node.refreshable = False
-        elif node in self._unwatched:
-            x.node.peak = max(x.node.peak, reach * peak)
+        else:
+            room = 1 if node in self._unwatched else _UNWRAPPED
+            x.node.peak = max(x.node.peak, reach * peak / room)
         return x
 
     def _most(self, node: Node) -> float:
