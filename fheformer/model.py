@@ -20,6 +20,7 @@ from fheformer.runtime.generation.simulation import SimulatedConversation, logit
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
+from fheformer.runtime.reading import require_every_label, with_rounding
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.storage.container import PathLike, user_path
@@ -59,7 +60,7 @@ class FHEModel:
         if client.info.model_id != server.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info = client.info
-        self._client, self._server = client, server
+        self._client, self._server = with_rounding(client), server
         self._checkpoint, self._hub = checkpoint, dict(hub or {})
 
     @classmethod
@@ -205,6 +206,7 @@ class FHEModel:
         threads: int | None = None,
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
+        require_every_label(self._client)
         embedder, wiring = self._client.embedder, self._client.wiring
         tokens = as_tokens(embedder, texts, text_pair, truncate)
         if self._server.stages:

@@ -116,7 +116,7 @@ class Runner(Stopwatch):
             with self.timed("evaluate"):
                 return server.evaluate(request, progress=self._progress)
 
-        return EncryptedConversation(client, evaluate)
+        return EncryptedConversation(client, evaluate, watched=False)
 
     def tap(self, model: FHEModel, taps: Callable[[Client], Taps]) -> None:
         """Have the native back end show some of its registers as it runs."""

@@ -21,7 +21,7 @@ from fheformer.ir.embeddings import entry_count, looked_up
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.native import compile_program, describe
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 BOTH = {"output_type": "label", "embeddings": "server"}
@@ -216,11 +216,12 @@ def test_a_multi_label_model_gets_every_label_over_the_threshold(
     model = FHEModel.from_pretrained(plain, **options, **TOY)
     names = [f"LABEL_{index}" for index in expected]
     assert model.simulate(TEXTS).labels == [names] * len(TEXTS)
+    model.save_pretrained(tmp_path)
+    model = FHEModel.from_pretrained(tmp_path, **TOY)
     if len(expected) < 2:
         return
 
-    model.save_pretrained(tmp_path)
-    client, server = FHEModel.from_pretrained(tmp_path, **TOY).connect(progress=False)
+    client, server = model.connect(progress=False)
     response = server.evaluate(client.encrypt(TEXTS[0]), progress=False)
     assert client.decrypt(response).labels == [names]
     assert response.nbytes == model.info.forecast.response_bytes
@@ -234,6 +235,8 @@ def test_a_multi_label_model_that_picks_one_label_is_refused(folder):
     half.info = replace(half.info, score_function="sigmoid")
     with pytest.raises(FormatError, match=r"best label alone.*convert it again"):
         Client(half, allow_insecure=True)
+    with pytest.raises(FormatError, match="best label alone"):
+        FHEModel(half, ServerModel.load(folder)).simulate(TEXTS)
 
 
 def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):

@@ -105,6 +105,8 @@ def test_models_from_before_the_rounding_get_it_too(name):
     for tolerance in (half.info.self_check.tolerance, 1e-12):
         exact, shared = opened(with_tolerance(half, tolerance), folder / "secret.key", response)
         assert 0 < np.abs(shared - exact).max() < 1e-4
+    model = FHEModel.from_pretrained(folder, insecure_log_degree=TOY_LOG_DEGREE)
+    assert not (model.simulate("good").logits * 2**13 % 1).any()
 
 
 def test_a_model_file_cannot_choose_a_finer_grid(exchange):
@@ -116,8 +118,8 @@ def test_a_model_file_cannot_choose_a_finer_grid(exchange):
 def test_logits_lie_on_a_grid_and_a_zero_has_no_sign(toy_model, toy_sides):
     client, server = toy_sides
     logits = client.decrypt(server.evaluate(client.encrypt(TEXTS), progress=False)).logits
-    assert not (logits * 2**13 % 1).any()
-    wiring = toy_model._client.wiring.rounded(toy_model.info.parameters, 0.05)
+    assert not (np.vstack([logits, toy_model.simulate(TEXTS).logits]) * 2**13 % 1).any()
+    wiring = toy_model._client.wiring
     (zeros,) = wiring.gather(np.full((1, len(wiring.shapes), wiring.slots), -1e-9))
     assert zeros.tobytes() == bytes(zeros.nbytes)
 

@@ -117,7 +117,7 @@ def test_the_servers_picks_take_one_round_even_after_a_tie(server, client, seen)
 def test_the_command_pads_for_a_server_alone(server, tmp_path):
     (token := tmp_path / "token").write_text(TOKENS["first"])
     remote = {"key_dir": server.state.with_name("keys"), "token_file": token, **TOY}
-    local = {"backend": "simulate", "insecure_log_degree": TOY_LOG_DEGREE, "progress": False}
+    local = {"insecure_log_degree": TOY_LOG_DEGREE, "progress": False}
     folder = server.state.with_name("model")
     for model, options, count in ((server.url, remote, 2), (folder, local, 1)):
         report = commands.generate(model, SHORT, max_new_tokens=2, **options)

@@ -27,7 +27,7 @@ from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace import trace
 from fheformer.errors import ConversionError, InputError
-from fheformer.ir.wiring import pad_tokens
+from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.runtime.generation.simulation import logits_at_every_position
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel, model_id
@@ -35,7 +35,6 @@ from fheformer.runtime.storage.model_info import ModelInfo, SelfCheck
 from fheformer.runtime.tasks import GENERATION
 from fheformer.runtime.texts import Text
 
-_NOMINAL_TOLERANCE = 0.05  # what the budgets aim for when there is no tolerance to meet
 _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
@@ -77,7 +76,7 @@ def convert(
     data = calibrate(checkpoint, embedder, texts)
     embeddings = checkpoint.pooling is not None
     target = Target(
-        tolerance or _NOMINAL_TOLERANCE, data.expected, embeddings, graph.output.shape[0] > 1
+        tolerance or NOMINAL_TOLERANCE, data.expected, embeddings, graph.output.shape[0] > 1
     )
     hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
     if generates:
@@ -106,6 +105,8 @@ def convert(
                 raise
             break
         plan = plan if table is None else with_look_ups(plan, table)
+        features = embeddings or meaning["normalize"]
+        plan.wiring = plan.wiring.rounded(plan.program.parameters, tolerance, features)
         errors = _simulated_errors(plan, data)
         noted = record(graph, polynomial, sites, data.held_out.hidden, data.held_out.mask)
         if tolerance is None or target.met(errors, _SAFETY):

@@ -8,6 +8,7 @@ import numpy as np
 
 from fheformer.cli.render.shared import Report, first_few, plan, time_and_memory
 from fheformer.pipelines.spans import ANSWER_KEYS
+from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY, SPOILED_REMEDY
 from fheformer.runtime.storage.record import format_share
 
@@ -79,8 +80,9 @@ def _comparison(comparison: Report) -> Iterator[str]:
 def show_generate(report: Report) -> Iterator[str]:
     ours = "simulated" if report.get("simulated") else "encrypted"
     yield f"  {ours:<11}{report['text']!r}"
-    if report["status"] != "ok":
-        yield f"  {'then':<11}out_of_range: {OUT_OF_RANGE_REMEDY}"
+    if (status := report["status"]) != "ok":
+        remedy = NEAR_TIE_REMEDY if status == "near_tie" else OUT_OF_RANGE_REMEDY
+        yield f"  {'then':<11}{status}: {remedy}"
     if report["reference_text"] is not None:
         yield f"  {'plain':<11}{report['reference_text']!r}"
     yield ""

@@ -15,12 +15,12 @@ from fheformer.convert.pack.sources import Sources
 from fheformer.convert.rewrite import power_of_two
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code, Instruction
-from fheformer.ir.wiring import Wiring
+from fheformer.ir.wiring import OUTPUT_ROOM, Wiring
 
 # An output's bound over its calibrated peak, and the health value's over its limit. A health value
 # that wraps around then lands within its limit once in 2^28 times. A batch has one for each input,
 # which leaves less room above the noise, but they would all have to pass.
-_OUTPUT_ROOM, _HEALTH_ROOM, _BATCH_HEALTH_ROOM = 64.0, 2.0**28, 2.0**20
+_HEALTH_ROOM, _BATCH_HEALTH_ROOM = 2.0**28, 2.0**20
 # Features. A whole vocabulary in one product would take a baby step, and a key, for every column.
 _WIDEST_WHOLE = 1 << 14
 _RESHAPING = (Op.FIRST_TOKEN, Op.LAST_TOKEN, Op.TOKEN_MEAN, Op.MIX, Op.STACK, Op.UNSTACK)
@@ -145,12 +145,12 @@ class _Packer:
     def _answer(self, node: Node) -> tuple[list[tuple[int, int, float, Grid]], np.ndarray]:
         """Return each output's register, period, bound and grid, and each result's slot."""
         grid, own, packed = self.grid, self.layouts[node], self.packed[node]
-        bound = _OUTPUT_ROOM * min(max(node.peak, 1e-3), 1e9)
+        bound = OUTPUT_ROOM * min(max(node.peak, 1e-3), 1e9)
         outputs = [(register, packed.period, bound, own.grid) for register in packed.registers]
         if node.shape[0] > 1:
             token = self.sources.row if grid.batch > 1 else np.arange(grid.slots) % grid.rows
             (mask,) = self.sources.ask(Wiring.mask_source(token))
-            outputs.append((mask, grid.slots if grid.batch > 1 else grid.rows, _OUTPUT_ROOM, grid))
+            outputs.append((mask, grid.slots if grid.batch > 1 else grid.rows, OUTPUT_ROOM, grid))
         elements, firsts = np.unique(own.index, return_index=True)
         _, block, row, column = np.unravel_index(firsts[elements >= 0], own.index.shape)
         return outputs, (block * grid.slots + row * own.grid.stride + column).reshape(node.shape)

@@ -77,7 +77,8 @@ class ClientModel:
                 raise ValueError("it misstates its batch size")
             found = wiring.decides, not embedder.width, wiring.decides and len(info.labels) < 2
             stated = info.output_type == "label", info.embeddings == "server"
-            if found != (*stated, wiring.decides and info.threshold is not None):
+            lone = wiring.decides and info.threshold is not None and not wiring.each_label
+            if found != (*stated, lone):
                 raise ValueError("it misstates its output type or its embeddings")
             return cls(info, embedder, wiring, stages)
 
