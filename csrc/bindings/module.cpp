@@ -19,6 +19,8 @@ std::function<void(size_t)> reporter(const py::object& callback) {
 
 PYBIND11_MODULE(_native, module) {
   module.doc() = "The runtime: RNS-CKKS, BFV for look-up tables, and TFHE.";
+  // A fork while another thread initialised its static would leave the child waiting.
+  fheformer::fork_depth();
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);

@@ -31,9 +31,10 @@ class Context {
   const tfhe::Context& tfhe() const { return tfhe_; }
   // Built on first use.
   const bfv::Context& tables() const {
-    const std::scoped_lock lock(building_);
-    if (tables_) return *tables_;
-    return tables_.emplace(table_parameters(parameters), ring.kernels(), ring.shared_threads());
+    auto& [mutex, built] = tables_.here();
+    const std::scoped_lock lock(mutex);
+    if (built) return *built;
+    return built.emplace(table_parameters(parameters), ring.kernels(), ring.shared_threads());
   }
 
   Parameters parameters;
@@ -41,9 +42,13 @@ class Context {
   Encoder encoder;
 
  private:
+  struct Tables {
+    std::mutex mutex;
+    std::optional<bfv::Context> built;
+  };
+
   tfhe::Context tfhe_;
-  mutable std::mutex building_;
-  mutable std::optional<bfv::Context> tables_;
+  mutable Rebuildable<Tables> tables_;
 };
 
 struct Ciphertext {

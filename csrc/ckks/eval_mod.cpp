@@ -38,7 +38,7 @@ double eval_mod_input_scale(const Parameters& parameters, Basis basis) {
 }
 
 Ciphertext eval_mod(const Evaluator& evaluator, const Ciphertext& input, double scale) {
-  static const Series series = cosine_series();
+  const Series series = cosine_series();
   const Basis last = input.basis.below(kEvalModPrimes - 1);
   for (size_t i = 0; i < kDoublings; ++i) {
     scale = std::sqrt(2 * scale * evaluator.parameters().top_value({last.low, last.high + i}));

@@ -46,7 +46,7 @@ Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size
 }
 
 void Evaluation::run(size_t end, const std::function<void(size_t)>& progress) {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   if (end < done_ || end > program_->instructions().size())
     throw std::invalid_argument("the end is not among the instructions that are left");
   ThreadPool& threads = context_->ring.threads();
@@ -82,7 +82,7 @@ void Evaluation::step() {
 }
 
 std::vector<size_t> Evaluation::live() const {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   std::vector<size_t> ids;
   for (size_t id = 0; id < program_->registers().size(); ++id) {
     if (is_live(id)) ids.push_back(id);
@@ -97,7 +97,7 @@ size_t Evaluation::saved_size(size_t id) const {
 }
 
 void Evaluation::save(size_t id, Bytes out) const {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   require_size(out, saved_size(id));
   const Ciphertext& value = held(id);
   std::memcpy(out.data(), &value.scale, sizeof(double));
@@ -106,12 +106,12 @@ void Evaluation::save(size_t id, Bytes out) const {
 }
 
 void Evaluation::drop(size_t id) {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   registers_.erase(id);
 }
 
 void Evaluation::restore(size_t id, ConstBytes in) {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   require_size(in, saved_size(id));
   require_register(is_live(id), id, "is not live");
   registers_[id] = read_saved(id, in);
@@ -137,7 +137,7 @@ size_t Evaluation::output_size(size_t index) const {
 }
 
 void Evaluation::write_output(size_t index, Bytes out) const {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   require_size(out, output_size(index));
   const size_t id = program_->outputs()[index];
   if (const auto& shape = program_->registers()[id].shape) {
@@ -152,7 +152,7 @@ void Evaluation::write_output(size_t index, Bytes out) const {
 }
 
 Evaluation::Measurement Evaluation::measurement() const {
-  const std::scoped_lock lock(executor_->shared_->running);
+  const std::scoped_lock lock(executor_->running());
   return {measured_.seconds, evaluator_.key_switches(), measured_.loop_seconds};
 }
 

@@ -142,7 +142,7 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
     : context_(&context),
       program_(&program),
       keys_(&keys),
-      shared_(sibling != nullptr ? sibling->shared_ : std::make_shared<Shared>()) {
+      shared_(sibling != nullptr ? sibling->shared_ : std::make_shared<Rebuildable<Shared>>()) {
   if (sibling != nullptr && (sibling->context_ != context_ || sibling->keys_ != keys_))
     throw std::invalid_argument("the sibling has another context or other keys");
   if (program.parameters() != context.parameters || keys.parameters() != context.parameters ||
@@ -153,8 +153,9 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
 
 Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,
                           std::vector<const Ciphertext*> inputs, ConstBytes selectors) {
-  return std::visit(Step{evaluator, *keys_, *shared_, instruction, std::move(inputs), selectors},
-                    instruction.operation);
+  return std::visit(
+      Step{evaluator, *keys_, shared_->here(), instruction, std::move(inputs), selectors},
+      instruction.operation);
 }
 
 }  // namespace fheformer

@@ -22,13 +22,14 @@ class Executor {
   struct Step;
 
   struct Shared {
-    std::mutex running;
+    std::mutex mutex;
     std::map<BootstrapKind, Bootstrapper> bootstrappers;  // built on first use
     std::optional<bfv::LookUp> tables;                    // likewise, as are the rest
     std::optional<tfhe::TraceKey> trace;
     std::optional<tfhe::Decider> decider;
   };
 
+  std::mutex& running() const { return shared_->here().mutex; }
   // Call this while holding `running`.
   std::vector<Ciphertext> execute(const Evaluator& evaluator, const Instruction& instruction,
                                   std::vector<const Ciphertext*> inputs, ConstBytes selectors);
@@ -36,7 +37,7 @@ class Executor {
   const Context* context_;
   const Program* program_;
   const EvaluationKeys* keys_;
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<Rebuildable<Shared>> shared_;
 };
 
 }  // namespace fheformer

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "ring/forks.hpp"
 #include "simd/modulus.hpp"
 
 namespace fheformer {
@@ -31,7 +31,7 @@ class LimbPool : public std::enable_shared_from_this<LimbPool> {
   void grow();
 
   size_t degree_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   std::vector<void*> slabs_;
   std::vector<u64*> free_;
 };

@@ -86,7 +86,7 @@ class Ring {
     std::vector<std::uint32_t> firsts;
   };
   struct LazyNtt {
-    std::once_flag built;
+    std::once_flag built;  // glibc lets a forked child start this again
     std::unique_ptr<Ntt> ntt;
   };
 
@@ -96,7 +96,7 @@ class Ring {
   std::shared_ptr<LimbPool> pool_;
   std::shared_ptr<ThreadPool> threads_;
   mutable std::vector<LazyNtt> ntts_;  // by prime, then by log size
-  mutable std::mutex automorphisms_mutex_;
+  mutable BriefMutex automorphisms_mutex_;
   mutable std::map<u64, Automorphism> automorphisms_;
 };
 

@@ -85,9 +85,15 @@ void ThreadPool::drain() {
   try {
     for (size_t i = next_++; i < count_; i = next_++) {
       if (interrupt_poll) interrupt_poll();
+      // The poll runs signal handlers. In a child of theirs, the others' tasks would never end.
+      if (inherited()) throw std::runtime_error("a forked child cannot finish its parent's call");
       (*task_)(i);
     }
   } catch (...) {
+    if (inherited()) {
+      inside_task = false;
+      throw;
+    }
     next_ = count_;
     const std::scoped_lock lock(state_);
     if (!error_) error_ = std::current_exception();

@@ -1,8 +1,6 @@
 // Fork-join parallelism over limbs, and the hook that lets a long computation be interrupted.
 #pragma once
 
-#include <unistd.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <exception>
@@ -13,6 +11,7 @@
 #include <thread>
 #include <vector>
 
+#include "ring/forks.hpp"
 #include "simd/modulus.hpp"
 
 namespace fheformer {
@@ -39,12 +38,12 @@ class ThreadPool {
   std::map<size_t, double> take_loop_seconds();
 
  private:
-  bool inherited() const { return getpid() != process_; }
+  bool inherited() const { return fork_depth() != depth_; }
   void serve();
   void drain();
   void stop();
 
-  pid_t process_ = getpid();
+  size_t depth_ = fork_depth();
   std::vector<std::thread> workers_;
   std::mutex caller_;  // one loop at a time
   std::mutex state_;

@@ -1,10 +1,14 @@
 #include "ring/uniform.hpp"
 
 namespace fheformer {
+namespace {
+
+const CounterMode counter_mode = available_counter_modes().front();
+
+}  // namespace
 
 void UniformPoly::fill(u64* out, size_t start, size_t n, size_t prime, const Modulus& q,
                        Upcoming upcoming) const {
-  static const CounterMode counter_mode = available_counter_modes().front();
   const u64 stream = index_ << 16 | prime;
   if (!counter_mode(out, n, key_, start / 2, stream, q, upcoming)) return;
   // Rejection sampling in place: attempt k redraws the same position from a stream of its own.

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import FormatError, InputError
+from fheformer.runtime.forks import unshared
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import Header, PathLike
 from fheformer.runtime.storage.messages import Request
@@ -59,7 +60,7 @@ class ProgressFolder:
             try:
                 new = not folder.path.exists()
                 folder.path.mkdir(0o700, parents=True, exist_ok=True)
-                stack.callback(os.close, descriptor := os.open(folder.path, os.O_RDONLY))
+                descriptor = stack.enter_context(unshared(os.open(folder.path, os.O_RDONLY)))
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # The last owner may have removed the folder between the opening and the lock.
                 if not os.path.samestat(os.fstat(descriptor), folder.path.stat()):

@@ -1,0 +1,61 @@
+"""What a forked child must not share with its parent. csrc/ring/forks.hpp is the C++ half."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tqdm.std import TqdmDefaultWriteLock
+
+from fheformer.errors import BackendError
+
+_unshared: set[int] = set()
+
+
+class ProcessLock:
+    """A lock between threads, which a forked child finds free."""
+
+    def __init__(self) -> None:
+        self._locks: dict[int, threading.Lock] = {}
+
+    def here(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+
+def require_process(owner: int) -> None:
+    """Stop a child that has returned into its parent's evaluation, whose files it would spoil."""
+    if os.getpid() != owner:
+        raise BackendError(
+            "a forked child cannot finish its parent's evaluation: call evaluate in the child"
+        )
+
+
+@contextmanager
+def unshared(descriptor: int) -> Iterator[int]:
+    """Close `descriptor` at the end. A child forked meanwhile holds neither file nor lock."""
+    _unshared.add(descriptor)
+    try:
+        yield descriptor
+    finally:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # the child may not have run yet
+        _unshared.discard(descriptor)
+        os.close(descriptor)
+
+
+def _let_go() -> None:
+    # The numbers stay taken, since the thread that forked may yet close them.
+    for descriptor in _unshared:
+        os.dup2(nothing := os.open(os.devnull, os.O_RDWR), descriptor, inheritable=False)
+        os.close(nothing)
+
+
+os.register_at_fork(after_in_child=_let_go)
+# Every progress bar takes this lock, even a hidden one, and tqdm does not free it in a child.
+if (_bars := TqdmDefaultWriteLock.th_lock) is not None:
+    os.register_at_fork(
+        before=_bars.acquire, after_in_parent=_bars.release, after_in_child=_bars.release
+    )
