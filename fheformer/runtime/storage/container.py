@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import secrets
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from fheformer.errors import FHEFormerError, FormatError, InputError
+from fheformer.runtime.storage.drafts import drafted_file
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
@@ -73,24 +73,10 @@ def atomic_file(path: PathLike, mode: int = 0o666, force: bool = False) -> Itera
 
     A secret key cannot be made again, so only `force` replaces one.
     """
-    target = user_path(path)
-    draft = target.parent / f".{target.name}.{secrets.token_hex(4)}.part"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            if not force:
-                _spare_secret_key(target)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"cannot write {target}: {error.strerror}; choose another path, or free some space"
-        ) from error
+    with drafted_file(target := user_path(path), mode) as stream:
+        yield stream
+        if not force:
+            _spare_secret_key(target)
 
 
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), flag: str = "-o") -> None:
