@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 from fheformer.errors import InputError, MemoryLimitError
+from fheformer.runtime import cgroups
 
-_CGROUPS = Path("/sys/fs/cgroup")
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) *(?:([kmgt])(?:i?b)?|(b))?", re.ASCII)
 
 
@@ -69,18 +69,4 @@ def _headrooms() -> Iterator[int]:
     for kind, counted in ((resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data")):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             yield limit - getattr(used, counted, 0)
-    # A container's limit is invisible to the figures above. Its page cache can be reclaimed, so
-    # only this process counts against it.
-    for path in _cgroup_limits():
-        with suppress(OSError, ValueError):
-            yield int(path.read_text()) - used.rss
-
-
-def _cgroup_limits() -> Iterator[Path]:
-    with suppress(OSError, ValueError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
-                own = Path(group.lstrip("/"))
-                yield from (_CGROUPS / controllers / part / name for part in (own, *own.parents))
+    yield from cgroups.memory_headrooms(used.rss)

@@ -7,6 +7,7 @@ import os
 from fheformer import _native
 from fheformer.errors import InputError
 from fheformer.ir.program import ParameterSet, Program
+from fheformer.runtime import cgroups
 
 _MAX_THREADS = 1024
 
@@ -47,10 +48,11 @@ def choose_kernel() -> str:
 
 
 def choose_threads(threads: int | None) -> int:
-    """Return `threads`, or one for each core that this process may use."""
+    """Return `threads`, or one for each core that this process and its container may use."""
     if threads is None:
         usable = getattr(os, "sched_getaffinity", None)
-        return min(len(usable(0)) if usable else os.cpu_count() or 1, _MAX_THREADS)
+        cores = len(usable(0)) if usable else os.cpu_count() or 1
+        return min(cores, _MAX_THREADS, *cgroups.core_quotas())
     if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
         raise InputError(f"--threads must be from 1 to {_MAX_THREADS}, but is {threads!r}")
     return threads
