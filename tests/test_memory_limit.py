@@ -5,6 +5,7 @@ import os
 import re
 import resource
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,9 +15,11 @@ from wide_program import write_wide
 from fheformer import Request, Server
 from fheformer.errors import InputError, MemoryLimitError
 from fheformer.runtime.memory import parse_size
+from fheformer.runtime.server import require_room
 from fheformer.runtime.storage.model_files import ServerModel
 
 MIB = 2**20
+STORED = Path(__file__).with_name("stored_release")
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,47 @@ def test_a_limit_is_refused_before_the_keys_are_read(wide, tmp_path):
     (tmp_path / "keys").write_bytes(damaged)
     with pytest.raises(MemoryLimitError, match="give --memory-limit"):
         Server.from_pretrained(wide, tmp_path / "keys", memory_limit="1MiB")
+
+
+BEFORE_AND_AFTER_THE_KEYS = """
+import re, sys
+from fheformer import Client, Server
+from fheformer.errors import MemoryLimitError
+from fheformer.runtime.server import require_room
+from fheformer.runtime.storage.model_files import ServerModel
+
+folder, batches = sys.argv[1], int(sys.argv[2])
+model, limit, step = ServerModel.load(folder), 2**20, 2**20
+while True:  # to the least that is accepted
+    try:
+        require_room(model, threads=2, memory_limit=limit, client_batches=batches)
+        break
+    except MemoryLimitError as error:
+        advised = int(re.search(r"give --memory-limit (\\d+)MiB", str(error))[1]) * step
+        limit = max(limit + step, int(0.97 * advised) - 20 * step)
+client = Client.from_pretrained(folder, threads=2, allow_insecure=True)
+server = Server(model, client.generate_keys(), threads=2, memory_limit=limit)
+request = client.encrypt(["good"] * batches * model.info.batch_size)
+server.evaluate(request, progress=lambda share: sys.exit(0))
+"""
+
+
+@pytest.mark.parametrize(("name", "batches"), [("lut", 1), ("large-requests", 300), ("decoder", 1)])
+def test_a_limit_that_is_accepted_before_the_keys_is_not_refused_after_them(name, batches):
+    done = python("-c", BEFORE_AND_AFTER_THE_KEYS, STORED / name, batches)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("client_batches", [0, 1])
+def test_keys_that_do_not_exist_yet_count_against_the_limit(client_batches):
+    model = ServerModel.load(STORED / "bootstraps")
+    limit = psutil.Process().memory_info().rss + 512 * MIB
+    require_room(model, memory_limit=limit, client_batches=client_batches)
+    specs = model.info.forecast.key_specs
+    many = replace(model.info.forecast, key_specs=specs * (2**30 // model.info.forecast.key_bytes))
+    larger = ServerModel(replace(model.info, forecast=many), model.program)
+    with pytest.raises(MemoryLimitError, match="give --memory-limit"):
+        require_room(larger, memory_limit=limit, client_batches=client_batches)
 
 
 def test_with_no_limit_it_spills_what_is_not_free(wide, monkeypatch):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -10,15 +10,17 @@ from itertools import starmap
 
 from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
+from fheformer.runtime.execution.footprints import batch_bytes, client_bytes, loading_bytes
 from fheformer.runtime.execution.memory_budget import MemoryBudget
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
 from fheformer.runtime.execution.spill_file import SpillFile
 from fheformer.runtime.execution.spill_plan import SpillPlan, limb_bytes
 from fheformer.runtime.execution.stepper import Stepper, layer_ends
+from fheformer.runtime.forks import ProcessLock, require_process
 from fheformer.runtime.generation.evaluator import Caches, LatestCaches, TurnEvaluator
 from fheformer.runtime.memory import parse_size
-from fheformer.runtime.native import compile_program, make_context, native_parameters
+from fheformer.runtime.native import choose_threads, compile_program, make_context
 from fheformer.runtime.progress import Advance, Progress, progress_bar
 from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.storage.keys import EvaluationKeys, KeyFile
@@ -26,7 +28,6 @@ from fheformer.runtime.storage.messages import Request, RequestFile, Response
 from fheformer.runtime.storage.model_files import ServerModel
 
 Taps = Mapping[int, Mapping[int, Callable[[bytes], None]]]
-_MALLOC_KEEPS = 64 << 20  # at most, of the buffers through which keys are read
 
 
 class Server:
@@ -44,30 +45,22 @@ class Server:
         threads: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
-        limit = None if memory_limit is None else parse_size(memory_limit)
-        self.info, forecast = model.info, model.info.forecast
+        self.info = model.info
         self.last_measurement: Measurement | None = None
         self.last_resumed = 0.0  # the share of the last request's work that was found done
         self.last_spilled = 0  # the bytes that it moved to disk for want of memory
         # For `run --compare`: after so many instructions, a function gets its register, encrypted.
         self._taps: Taps = {}
         self._context = make_context(model.info.parameters, threads)
-        self._limb, self._turn = limb_bytes(model.info.parameters.log_degree), threading.Lock()
-        coming = self._batch_bytes = 2 * (forecast.request_bytes + forecast.response_bytes)
+        self._limb, self._turn = limb_bytes(model.info.parameters.log_degree), ProcessLock()
+        coming = self._batch_bytes = batch_bytes(model.info)
         if not isinstance(keys, EvaluationKeys):
             (described := KeyFile.read(keys)).require_fit(model.info)
-            chain, specs = native_parameters(described.parameters), described.specs
-            coming += self._limb * sum(map(chain.key_limbs, specs))
-            coming += min(2 * max(map(chain.key_bytes, specs), default=0), _MALLOC_KEEPS)
-        try:
-            programs = {name: compile_program(each) for name, each in model.programs.items()}
-        except ValueError as error:
-            raise FormatError(f"the model is damaged ({error}): convert it again") from error
+            coming += loading_bytes(described.parameters, described.specs)
+        programs = _compiled(model)
         self._work = [instruction.work for instruction in model.program.instructions]
         self._outputs, self._layer_ends = model.program.outputs, layer_ends(model.program)
-        self._plan = plan = SpillPlan(model.program, forecast, self._context.threads)
-        least = forecast.working_memory_bytes if model.stages else plan.least  # none of it spills
-        self._budget = MemoryBudget(limit, least, plan.buffers)
+        self._plan, self._budget = _planned(model, self._context.threads, memory_limit)
         self._budget.room(coming)
         keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
         self._key_id = keys.key_id
@@ -125,7 +118,7 @@ class Server:
         answers: list[list[bytes]] = []
         if self._decoder is not None:
             request.require_batches(1)
-            with self._turn:
+            with self._turn.here():
                 kept = self._caches if caches is None else caches
                 answers = self._decoder.answer(request, kept, progress)
                 self.last_measurement = self._decoder.measurements.get("prefill")
@@ -168,7 +161,7 @@ class Server:
         coming = self._batch_bytes if answers is None else count * forecast.response_bytes
         sizes, skipped = [], 0.0
         with (
-            self._turn,
+            self._turn.here(),
             self._budget.spending(coming, self._plan.peak) as room,
             progress_bar("Evaluating", self._work, progress, count) as advance,
         ):
@@ -196,18 +189,22 @@ class Server:
         advance: Advance,
     ) -> tuple[list[bytes], int]:
         """Return one batch's answer, and how many instructions were found done."""
-        steps = len(self._work)
-        before = batch.number * steps
+        steps, process = len(self._work), os.getpid()
+
+        def report(done: int, skipped: bool = False) -> None:
+            advance(batch.number * steps + done, skipped)
+            require_process(process)
+
         try:
             with (
                 closing(SpillFile(folder.path if folder else None, self._limb)) as spill,
                 closing(Stepper(self._executor, group, self._plan, room, spill)) as stepper,
             ):
                 if folder and stepper.resume(folder, batch):
-                    advance(before + stepper.start, skipped=True)
+                    report(stepper.start, skipped=True)
                 stops = [*self._layer_ends, steps] if folder else [steps]
                 stops = sorted({*stops, *self._taps})
-                for done in stepper.run(stops, lambda done: advance(before + done)):
+                for done in stepper.run(stops, report):
                     for register, tap in self._taps.get(done, {}).items():
                         tap(stepper.saved(register))
                     if folder and done < steps:
@@ -223,3 +220,44 @@ class Server:
         self.last_measurement = Measurement(seconds, key_switches, self._context.threads, loops)
         self.last_spilled += spill.written
         return answer, stepper.start
+
+
+def require_room(
+    model: ServerModel,
+    *,
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    client_batches: int = 0,
+) -> None:
+    """Raise the MemoryLimitError that a Server in this process would, before there are any keys.
+
+    With `client_batches`, a Client here makes the keys, and then requests of so many batches.
+    """
+    info = model.info
+    if client_batches:
+        coming = client_bytes(info, client_batches)
+    else:
+        coming = loading_bytes(info.parameters, info.forecast.key_specs)
+    programs = _compiled(model)  # held, as a Server holds them, while the process is measured
+    _, budget = _planned(model, choose_threads(threads), memory_limit)
+    budget.room(batch_bytes(info) + coming)
+    del programs
+
+
+def _compiled(model: ServerModel) -> dict[str, _native.Program]:
+    try:
+        return {name: compile_program(each) for name, each in model.programs.items()}
+    except ValueError as error:
+        raise FormatError(f"the model is damaged ({error}): convert it again") from error
+
+
+def _planned(
+    model: ServerModel, threads: int, memory_limit: int | str | None
+) -> tuple[SpillPlan, MemoryBudget]:
+    limit, forecast = (
+        None if memory_limit is None else parse_size(memory_limit),
+        model.info.forecast,
+    )
+    plan = SpillPlan(model.program, forecast, threads)
+    least = forecast.working_memory_bytes if model.stages else plan.least  # none of it spills
+    return plan, MemoryBudget(limit, least, plan.buffers)
