@@ -1,5 +1,6 @@
 """The commands, as a user runs them."""
 
+import errno
 import json
 import os
 import resource
@@ -14,6 +15,7 @@ from tiny_models import make_checkpoint
 
 from fheformer import FHEModel, _native
 from fheformer.cli.main import main
+from fheformer.errors import InputError
 
 TOY = ["--insecure-log-degree", TOY_LOG_DEGREE]
 RUN_KEYS = {"results", "backend", "kernel", "threads", "security_bits", "ring_degree", "log_qp"}
@@ -173,3 +175,57 @@ def test_ctrl_c_stops_a_stage_midway(secure_folder, stage):
     assert process.returncode == 130
     assert b"Traceback" not in rest
     assert stage + b": 100%" not in rest
+
+
+def test_columns_are_named_for_the_input_and_the_calibration(cli, tmp_path, monkeypatch):
+    calibrations = []
+
+    def convert(source, max_length, texts, *others, **options):
+        calibrations.append(texts)
+        raise InputError("far enough")
+
+    monkeypatch.setattr("fheformer.convert.converter.convert", convert)
+    source = make_checkpoint(tmp_path / "source", num_hidden_layers=1)
+    table, lines = tmp_path / "dev.csv", tmp_path / "lines.txt"
+    table.write_text("review,stars\ngood,1\ndull,0\n")
+    lines.write_text("a film\n")
+    (unlabelled := tmp_path / "more.csv").write_text("text,review\nno,yes\n")
+    for arguments, calibration, expected in (
+        (["run", source, "--input", table], table, ["good", "dull"]),
+        (["run", source, "--input", table], lines, ["a film"]),
+        (["run", source, "--input", table], unlabelled, ["yes"]),
+        (["run", source, "--input", lines], table, ["good", "dull"]),
+        (["run", source, "--text", "a"], table, ["good", "dull"]),
+        (["convert", source, "-o", tmp_path / "out"], table, ["good", "dull"]),
+        (["glue", "sst2", source, "--data-dir", tmp_path], lines, ["a film"]),
+    ):
+        arguments += ["--calibration", calibration, "--label-column", "stars", "--text-column"]
+        assert "far enough" in cli(*arguments, "review")[2]
+        assert calibrations.pop() == expected
+        assert "no column called 'body'" in cli(*arguments, "body")[2]
+    train = ("distill", source, "--train", table, "-o", tmp_path / "out", "--text-column", "review")
+    assert "no column called 'rank'" in cli(*train, "--label-column", "rank")[2]
+    assert "no columns" in cli("run", source, "--text", "a", "--text-column", "review")[2]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("arguments", [["env", "--json"], ["--version"]])
+def test_an_output_that_cannot_be_written_gives_no_traceback(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open("/dev/full", "w") as full, open(writer, "w") as closed:
+        for output, message in ((full, "No space left"), (closed, "")):
+            command = [sys.executable, "-m", "fheformer", *arguments]
+            done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
+            assert (done.returncode, done.stderr.count("\n")) == (1, bool(message)), done.stderr
+            assert message in done.stderr
+
+
+def test_any_failure_of_the_system_is_one_message(cli, monkeypatch):
+    def env():
+        raise OSError(errno.ENOSPC, "No space left on device", "cache/model")
+
+    monkeypatch.setattr("fheformer.commands.env", env)
+    code, out, err = cli("env", "--json")
+    assert (code, out) == (1, "")
+    assert all(words in err for words in ("No space left", "cache/model", "free some space"))

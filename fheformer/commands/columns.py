@@ -65,6 +65,8 @@ def _read(texts: Texts | os.PathLike[str], named: ColumnNames) -> list[Text]:
 
 
 def _name_calibration(options: dict[str, Any], named: ColumnNames, is_optional: bool) -> None:
+    if is_optional:
+        named = named._replace(label_column=None)  # a calibration needs no labels
     if named == UNNAMED or (calibration := options.get("calibration")) is None:
         return
     if isinstance(calibration, str | os.PathLike):

@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import shutil
+import zipfile
 import zlib
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from functools import cached_property
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import httpx2
 import numpy as np
+import openpyxl
 import pyarrow as pa
 from mutations import NUMBERS, alter, damage, forge
 from pyarrow import parquet
@@ -226,6 +228,10 @@ class Texts:
         self.root, table = root, io.BytesIO()
         rows = [{"text": "a, b", "text_pair": 'c "d"', "label": n} for n in (0, 1)]
         parquet.write_table(pa.Table.from_pylist(rows), table)
+        book, self.workbook = openpyxl.Workbook(), io.BytesIO()
+        for cells in (rows[0], *(row.values() for row in rows)):
+            book.active.append(list(cells))
+        book.save(self.workbook)
         self.entries = [{"kind": "fheformer glue progress, version 1"}, [0, [0.5, 1.0]], [1, None]]
         self.rows, self.samples = (
             rows,
@@ -234,6 +240,10 @@ class Texts:
                 "a.csv": b'Title\ntext,text_pair,label\n"a, b","c ""d""",0\ne,f,1\n',
                 "b.csv": "text;label\ngood;1\n".encode("utf-16"),
                 "a.tsv": b'index\tsentence1\tsentence2\tlabel\n0\t"a\tb\tentailment\n',
+                "c.csv": "text,label\r\n“naïve” café,1\r\n".encode("cp1252"),
+                "b.txt": b'id\ttext\tstars\n1\t"a, ""b"""\t5\n2\tc\t1\n',
+                "b.json": b'{"text": {"0": "a", "1": "b"}, "label": {"0": 0, "1": 1}}',
+                "a.xlsx": self.workbook.getvalue(),
                 "a.parquet": table.getvalue(),
                 "tokens": f"first {TOKEN} # mine\n{TOKEN}0\n".encode(),
             },
@@ -252,6 +262,12 @@ class Texts:
         path.write_bytes(
             damage(random, data) if name in self.samples or random.random() < 0.5 else data
         )
+        if name == "a.xlsx" and random.random() < 0.9:  # inside the archive, past its checksums
+            with zipfile.ZipFile(self.workbook) as old, zipfile.ZipFile(path, "w") as new:
+                chosen = random.choice([*old.namelist(), *["xl/worksheets/sheet1.xml"] * 8])
+                for part in old.namelist():
+                    content = old.read(part)
+                    new.writestr(part, damage(random, content) if part == chosen else content)
         with suppress(FHEFormerError):
             if name == "progress":
                 answers = Journal(path, {}).answers.values()

@@ -96,6 +96,11 @@ def _read(source: PathLike, named: ColumnNames, max_bytes: int) -> list[Row]:
         rows = _rows(path, data, UNNAMED, max_bytes)
     if not rows:
         raise InputError(f"{path} holds no text: give one text a line, or a column called text")
+    if not any(row.text for row in rows):
+        raise InputError(
+            f"the texts of {path} are all empty: check their column. If they are formulas, open "
+            "the file in a spreadsheet and save it, which stores their values"
+        )
     return rows
 
 

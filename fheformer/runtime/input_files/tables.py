@@ -22,8 +22,10 @@ Cells = list[str]
 
 TOP_ROWS = 20  # how far down a header may be, not counting blank rows
 NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)*\s*")
-_TOTAL = re.compile(r"(grand )?(totals?|sum) ?:?", re.IGNORECASE)
-_UNIT = re.compile(r"\(.*\)|\[.*\]")
+_TOTAL = re.compile(r"(Grand [Tt]otal|Totals?|TOTALS?|Sum) ?:?")
+_PREAMBLE = re.compile(
+    r"# |sep="
+)  # an export's details, or the line that tells Excel the delimiter
 _RULE = re.compile(r":?-{3,}:?")
 _HEADER_ADVICE = ". If those are not its header, put one in its first row, with nothing above it"
 
@@ -83,7 +85,9 @@ def table_rows(header: Header, body: Iterable[tuple[str, Cells]], source: str) -
             raise InputError(f"{place} of {source} repeats the header: delete it")
     if len(rows) > 1 and len(filled(header.names)) > 1:
         if _is_subheading(rows[0][1], columns):
-            raise InputError(f"{rows[0][0]} of {source} looks like a part of the header: delete it")
+            raise InputError(
+                f"{rows[0][0]} of {source} has no text, like a part of the header: delete it"
+            )
         if _is_note(rows[-1][1], columns):
             raise InputError(
                 f"{rows[-1][0]} of {source} looks like a total or a note: delete it or, if it is "
@@ -107,12 +111,15 @@ def _may_be_header(row: Candidate, named: ColumnNames) -> bool:
         len(filled(title)) < len(names)
         and (len(filled(title)) == 1 or len(title) < len(row.cells) or row.follows_gap)
         for title in row.above
+        if not _PREAMBLE.match(title[0])
     )
 
 
 def _is_subheading(cells: Cells, columns: Columns) -> bool:
-    has_text = bool(filled([cells[column] for column in columns.texts]))
-    return all(map((_RULE if has_text else _UNIT).fullmatch, filled(cells)))
+    """Say whether this is Markdown's rule, or units: no text, and no number such as an id."""
+    if filled([cells[column] for column in columns.texts]):
+        return all(map(_RULE.fullmatch, filled(cells)))
+    return not any(map(NUMBER.fullmatch, cells))
 
 
 def _is_note(cells: Cells, columns: Columns) -> bool:

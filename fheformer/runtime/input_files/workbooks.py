@@ -54,17 +54,12 @@ def _rows(path: Path, header: Header, sheet: _Sheet) -> list[Row]:
         if number > header.number
     ]
     for place, cells in body:
-        if broken := _ERRORS.intersection(cells[column] for column in header.columns.used):
+        if broken := _ERRORS.intersection(cells[column] for column in header.columns.texts):
             raise InputError(
                 f"{place} of {path} holds the error {min(broken)}: correct its formula"
             )
     rows = table_rows(header, body, str(path))
-    if rows and not any(row.text for row in rows):
-        raise InputError(
-            f"the texts of {path} are all empty: if they are formulas, open it in a spreadsheet "
-            "and save it, which stores their values"
-        )
-    return rows
+    return [row._replace(label="") if row.label in _ERRORS else row for row in rows]
 
 
 def _candidates(sheet: _Sheet) -> Iterator[Candidate]:
