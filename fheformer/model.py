@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -23,11 +24,12 @@ from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.reading import require_every_label, with_rounding
 from fheformer.runtime.server import Server
 from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.storage import origins
 from fheformer.runtime.storage.container import PathLike, user_path
 from fheformer.runtime.storage.hub import is_hub_id
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 from fheformer.runtime.storage.model_folders import check_destination, is_converted
-from fheformer.runtime.tasks import OWN_POOLING, canonical_task, check_pooling
+from fheformer.runtime.tasks import OWN_POOLING, canonical_task, check_pooling, serves
 from fheformer.runtime.texts import Texts, as_list, as_tokens
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ class FHEModel:
     ) -> None:
         if client.info.model_id != server.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
-        self.info = client.info
+        self.info = replace(client.info, source=origins.resolve(client.info.source))
         self._client, self._server = with_rounding(client), server
         self._checkpoint, self._hub = checkpoint, dict(hub or {})
 
@@ -71,6 +73,7 @@ class FHEModel:
         task: str | None = None,
         tokenizer: Any = None,
         labels: Sequence[str] | None = None,
+        problem_type: str | None = None,
         pooling: str | None = None,
         normalize: bool | None = None,
         max_length: int | None = None,
@@ -93,7 +96,8 @@ class FHEModel:
     ) -> FHEModel:
         """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted model.
 
-        A module is copied and never changed. It needs its `tokenizer`, and takes `labels`.
+        A module is copied and never changed. It needs its `tokenizer`, and takes `labels` and
+        Transformers' `problem_type`.
         `pooling` ("mean", "cls" or "pooler") makes one embedding of a text's features, and
         `normalize` scales features to length 1.
         `calibration` is a list of texts like the real inputs, or the path of a file of them.
@@ -125,7 +129,9 @@ class FHEModel:
                 tolerance is not DEFAULT_TOLERANCE and tolerance != opened.info.self_check.tolerance
             )
             conflicts = {
-                "--task": task is not None and canonical_task(task) != opened.info.task,
+                "--task": not serves(
+                    opened.info.task, opened.info.pooling, canonical_task(task or opened.info.task)
+                ),
                 "--pooling": pooling not in (None, opened.info.pooling),
                 "--normalize": normalize not in (None, opened.info.normalize),
                 "--max-length": max_length not in (None, opened.info.max_length),
@@ -140,6 +146,7 @@ class FHEModel:
                 "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
                 "tokenizer": tokenizer is not None,
+                "problem_type": problem_type is not None,
                 "labels": labels is not None and list(labels) != opened.info.labels,
             }
             if named := [name for name, conflict in conflicts.items() if conflict]:
@@ -156,23 +163,38 @@ class FHEModel:
         if isinstance(calibration, str | os.PathLike):
             calibration = read_texts(calibration)
         texts = None if calibration is None else as_list(calibration)
-        options = {"pooling": pooling, "normalize": normalize or False, **hub}
+        options = {"pooling": pooling, "normalize": normalize, **hub}
         if not _is_path(model):
+            meaning: dict[str, Any] = {"labels": labels, "problem_type": problem_type}
             source = copy_module(
-                model, tokenizer, task, labels=labels, max_length=max_length, **options
+                model, tokenizer, task, max_length=max_length, **meaning, **options
             )
-        elif labels is not None:
-            raise InputError(f"labels go with a module: those of {model} are in its config.json")
+        elif labels is not None or problem_type is not None:
+            raise InputError(
+                f"labels and problem_type go with a module: those of {model} are in its config.json"
+            )
         else:
             source = load_plain(model, task, tokenizer=tokenizer, revision=revision, **options)
+        max_length = source.length_for(max_length)
+        texts = texts and [text for text in texts if source.has_room_for(text, max_length)]
         choices = (approximations, insecure_log_degree, large_requests, batching)
         halves = convert(source, max_length, texts, tolerance, *choices, activation or "poly", ends)
-        return cls(*halves, source, hub)
+        converted = cls(*halves, source, hub)
+        converted._hide_path()
+        return converted
+
+    def _hide_path(self) -> None:
+        """Take a local path out of both halves, which leave this process. `info` keeps it."""
+        if os.path.isabs((info := self._client.info).source):
+            info = replace(info, source=origins.remember(info.source, info.model_id))
+            self._client = replace(self._client, info=info)
+            self._server = replace(self._server, info=info)
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Write `folder`/client, `folder`/server and a model card. None of them holds a key."""
+        """Write `folder`/client, `folder`/server and a model card. They hold no key or path."""
         root = user_path(folder)
         check_destination(root)
+        self._hide_path()  # which a model in format 1 holds
         # Both halves are complete before either replaces an earlier conversion's files.
         draft = root / f".{secrets.token_hex(4)}.part"
         try:
@@ -183,7 +205,7 @@ class FHEModel:
                 path.replace(root / path.relative_to(draft))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        write_model_card(root, self.info)
+        write_model_card(root, self._client.info)
 
     def tokenize(
         self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
@@ -239,9 +261,12 @@ class FHEModel:
         truncate: bool = False,
         model: Source | None = None,
     ) -> list[np.ndarray]:
-        """Return each input's outputs from the float32 source model, or from `model`."""
+        """Return each input's outputs from the float32 source model, or from `model`.
+
+        The texts go through that model's own tokenizer, and all of its output to its forward.
+        """
         tokens = as_tokens(self._client.embedder, texts, text_pair, truncate)
-        outputs = self._plain(model).unpadded_reference(tokens)
+        outputs = self._plain(model).final_outputs(tokens)
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
     def connect(
@@ -271,21 +296,35 @@ class FHEModel:
                     f"this model was converted from {self.info.source}, which cannot be loaded "
                     "again: in Python, pass that module as the model to compare with"
                 )
+            if origins.is_unresolved(self.info.source):
+                raise CheckpointError(
+                    "this model was converted from a local checkpoint, whose path only the "
+                    "machine that converted it keeps: give that checkpoint to compare with"
+                )
             self._checkpoint = self._load_like(self.info.source, self.info.revision)
         return self._checkpoint
 
     def _load_like(self, model: Source, revision: str | None = None) -> Checkpoint:
         """Load a plain model for this one's task and pooling."""
         from fheformer.convert.checkpoint import copy_module
+        from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer
 
-        info = self.info
+        info, embedder = self.info, self._client.embedder
         pooling = None if info.pooling == OWN_POOLING else info.pooling
-        needed = info.given_tokenizer or not _is_path(model)
-        tokenizer = self._client.embedder.standalone_tokenizer() if needed else None
+        needed, tokenizer = info.given_tokenizer or not _is_path(model), None
+        if needed:  # the user's own is not saved, so after that the client's stands in for it
+            own = self._checkpoint
+            tokenizer = stand_in_tokenizer(embedder) if own is None else own.tokenizer
         if _is_path(model):
             options = {"pooling": pooling, "tokenizer": tokenizer, **self._hub}
-            return load_plain(model, info.task, revision=revision, **options)
-        return copy_module(model, tokenizer, info.task, pooling=pooling, max_length=info.max_length)
+            plain = load_plain(model, info.task, revision=revision, **options)
+        else:
+            plain = copy_module(
+                model, tokenizer, info.task, pooling=pooling, max_length=info.max_length
+            )
+        if plain.ending is None:
+            plain.output_function = info.output_function
+        return plain
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
@@ -307,14 +346,18 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
     if not is_student(model):
         return load_checkpoint(model, task, **options)
     student, pooling = as_checkpoint(model), options.get("pooling")
-    if (task and canonical_task(task) != student.task) or pooling not in (None, student.pooling):
+    if (
+        task and not serves(student.task, student.pooling, canonical_task(task))
+    ) or pooling not in (None, student.pooling):
         raise InputError(
             f"{model} is a student for {student.task}: leave --task and --pooling out, or distil "
             "again with them"
         )
     if options.get("tokenizer") is not None:
         raise InputError(f"{model} is a student, with its own tokenizer: leave tokenizer out")
-    student.normalize = options.get("normalize", False)
+    if options.get("normalize") is not None:
+        student.normalize = options["normalize"]
+    student.prompt = student.model.structure["embedder"].get("prompt", "")
     check_pooling(student.task, None, student.normalize)
     return student
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from fheformer.runtime.memory import format_size
 from fheformer.runtime.storage.container import atomic_file
 from fheformer.runtime.storage.model_info import ModelInfo
-from fheformer.runtime.tasks import GENERATION
+from fheformer.runtime.tasks import EMBEDDING, GENERATION
 
 _MARK = (
     "<!-- Written by fheformer. Remove this line, and a new conversion leaves the file alone. -->"
@@ -35,7 +35,8 @@ def _is_ours(path: Path) -> bool:
 def _card(info: ModelInfo) -> str:
     """A checkpoint's path on this machine is not named, since the card is made to be published."""
     forecast, from_hub = info.forecast, info.revision is not None
-    metadata = {"library_name": "fheformer", "pipeline_tag": info.task, "inference": False}
+    tag = "sentence-similarity" if info.task == EMBEDDING else info.task  # as the hub names it
+    metadata = {"library_name": "fheformer", "pipeline_tag": tag, "inference": False}
     metadata |= {"tags": ["fhe", "homomorphic-encryption"]}
     metadata |= {"base_model": info.source} if from_hub else {}
     facts = {

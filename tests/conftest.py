@@ -1,8 +1,18 @@
+import huggingface_hub.constants
 import pytest
 from support import TOY_LOG_DEGREE
 from tiny_models import make_checkpoint
 
 from fheformer import FHEModel
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keep fheformer's cache out of the real home, and Hugging Face's downloads where they are."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

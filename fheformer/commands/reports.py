@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
+from fheformer.runtime.storage import origins
 from fheformer.runtime.storage.model_info import ModelInfo
 
 _ENOUGH_TEXTS = 128
 
 
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
-    """`advise` adds notes for whoever can convert the model again."""
+    """`advise` adds notes and the checkpoint's path, for whoever can convert the model again."""
     forecast, check, notes = info.forecast, info.self_check, []
     if advise and check.user_texts < _ENOUGH_TEXTS:
         own = f"your {check.user_texts} texts and " if check.user_texts else ""
@@ -22,7 +23,7 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
     if info.parameters.insecure:
         notes.append("INSECURE: these are toy parameters, for tests only.")
     return {
-        "source": info.source,
+        "source": origins.resolve(info.source) if advise else info.source,
         "revision": info.revision,
         "task": info.task,
         "pooling": info.pooling,

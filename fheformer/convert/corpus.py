@@ -68,11 +68,14 @@ class _Writer:
         ]
         for make in self._deal([make for share, make in mix for _ in range(share)]):
             text = make()
-            if isinstance(text, tuple) and not self._embedder.takes_pairs:
+            if isinstance(text, tuple) and not self._fits_as_pair(text[0]):
                 text = " ".join(text)
             # A tokenizer that adds no special tokens makes nothing of an empty text.
             if any(map(self._embedder.count_tokens, text if isinstance(text, tuple) else [text])):
                 yield text
+
+    def _fits_as_pair(self, first: str) -> bool:
+        return self._embedder.takes_pairs and self._embedder.leaves_room(first)
 
     def _deal(self, cards: list[_T]) -> Iterator[_T]:
         while True:

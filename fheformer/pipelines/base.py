@@ -85,8 +85,8 @@ def _renamed(options: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(way := named.get("truncate"), str):
         if way not in _TRUNCATIONS:
             raise InputError(
-                f"truncation={way!r} is not supported: pass True, which cuts the longer text of a "
-                "pair first, or shorten the text yourself"
+                f"truncation={way!r} is not supported: pass True, which cuts a question's context "
+                "or the longer text of another pair, or shorten the text yourself"
             )
         named["truncate"] = _TRUNCATIONS[way]
     return named

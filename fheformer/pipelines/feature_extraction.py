@@ -21,3 +21,10 @@ class FeatureExtractionPipeline(Pipeline):
         if self.model.info.pooling or is_single(texts):
             return features
         return [[values] for values in features]
+
+
+class SentenceEmbeddingPipeline(FeatureExtractionPipeline):
+    def __call__(self, texts: Texts, text_pair: str | None = None, **options: Any) -> Any:
+        """Return a text's embedding, or a list with each text's, as `encode` does."""
+        embeddings = super().__call__(texts, text_pair, **options)
+        return embeddings[0] if is_single(texts) else embeddings

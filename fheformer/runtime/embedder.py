@@ -26,6 +26,7 @@ class Tokens:
     attention_mask: np.ndarray
     truncated: np.ndarray  # bool [batch]
     pieces: list[list[Piece]] = field(default_factory=list, repr=False)  # of each input's text
+    texts: list[str | tuple[str, str]] = field(default_factory=list, repr=False)  # as given
 
     def batches(self, size: int) -> Iterator[Tokens]:
         for start in range(0, len(self.input_ids), size):
@@ -33,7 +34,8 @@ class Tokens:
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Tokens:
         """Return these inputs, without their pieces."""
-        return Tokens(*(getattr(self, name)[rows] for name in list(vars(self))[:4]))
+        texts = [self.texts[row] for row in np.arange(len(self.texts))[rows]] if self.texts else []
+        return Tokens(*(getattr(self, name)[rows] for name in list(vars(self))[:4]), texts=texts)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,11 @@ class EmbedderSettings:
     centred: bool = True
     # Set where the model takes no mask, and so tells the padding by its id, or must count it.
     pad_is_reserved: bool = False
+    # Set where a text that spells a special token is read as ordinary characters.
+    split_special_tokens: bool = False
+    # Set where a pair loses only the end of its second text, as a question's context does.
+    cuts_second: bool = False
+    prompt: str = ""  # put before each input
 
 
 def counted_positions(input_ids: np.ndarray, pad_id: int) -> np.ndarray:
@@ -80,10 +87,12 @@ class Embedder:
         self._tokenizer = Tokenizer.from_str(tokenizer_json)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = settings.split_special_tokens
 
         rows, width = arrays["words"].shape
         self.max_length: int = settings.max_length
         self.width: int = width
+        self.prompt: str = settings.prompt
         self.types: int = min(
             len(arrays.get("token_types", [0])), 2
         )  # that a text or a pair can have
@@ -92,7 +101,7 @@ class Embedder:
         self._check_shapes()
 
     def tokenize(self, texts: Sequence[str | tuple[str, str]], truncate: bool = False) -> Tokens:
-        """Tokenise texts or pairs. `truncate` cuts long ones as Transformers' longest_first."""
+        """Tokenise texts or pairs. `truncate` cuts long ones as Transformers does."""
         if isinstance(texts, str | bytes) or not hasattr(texts, "__len__"):
             raise InputError(f"expected a list of texts or pairs, but got {type(texts).__name__}")
         shape = (len(texts), self.max_length)
@@ -105,6 +114,7 @@ class Embedder:
         for row, text in enumerate(texts):
             encoding, pieces, cut = self._encode(text, f"input {row + 1}", truncate)
             tokens.pieces.append(pieces)
+            tokens.texts.append(text if isinstance(text, str) else (text[0], text[1]))
             tokens.truncated[row] = cut
             tokens.input_ids[row, : len(encoding)] = encoding.ids
             tokens.token_type_ids[row, : len(encoding)] = encoding.type_ids
@@ -172,6 +182,11 @@ class Embedder:
         """Return the length of one text in tokens, the special ones included."""
         return len(self._tokenizer.encode(text))
 
+    def leaves_room(self, first: str) -> bool:
+        """Say whether a pair that starts with this text can be cut to fit."""
+        length = len(self._tokenizer.encode(first, add_special_tokens=False))
+        return not self._settings.cuts_second or length < self._room(pair=True)
+
     def vocabulary(self) -> dict[str, int]:
         return dict(self._tokenizer.get_vocab())
 
@@ -190,9 +205,11 @@ class Embedder:
         return " ".join(tokens) if decoder is None else str(decoder.decode(list(tokens)))
 
     def standalone_tokenizer(self) -> Tokenizer:
-        """Return a new tokenizer that also knows the padding."""
+        """Return a new tokenizer that also knows the padding, and how texts are read and cut."""
         tokenizer, pad_id = Tokenizer.from_str(self.tokenizer_json), self._settings.pad_id
         tokenizer.enable_padding(pad_id=pad_id, length=self.max_length)
+        tokenizer.enable_truncation(self.max_length, direction=self._settings.truncation_side)
+        tokenizer.encode_special_tokens = self._settings.split_special_tokens
         return tokenizer
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -239,6 +256,7 @@ class Embedder:
         self, text: object, name: str, truncate: bool
     ) -> tuple[Encoding, list[Piece], bool]:
         parts = _checked_parts(text, name)
+        parts[0] = self.prompt + parts[0]
         pair = len(parts) == 2
         if pair and not self.takes_pairs:
             raise InputError(
@@ -256,7 +274,16 @@ class Embedder:
                     f"{name} ({_excerpt(parts[0])}) has {count} tokens, but --max-length is "
                     f"{self.max_length}: convert with a larger --max-length, or pass --truncate"
                 )
-            for encoding, length in zip(encodings, _longest_first(lengths, room), strict=True):
+            kept = _longest_first(lengths, room)
+            if pair and self._settings.cuts_second:
+                kept = [lengths[0], room - lengths[0]]
+                if kept[1] < 1:
+                    raise InputError(
+                        f"the question of {name} ({_excerpt(parts[0])}) has {lengths[0]} tokens, "
+                        f"and leaves its context no room in --max-length {self.max_length}: "
+                        "shorten it, or convert with a larger --max-length"
+                    )
+            for encoding, length in zip(encodings, kept, strict=True):
                 # A cut keeps the rest as overflow, and a pair's overflows are joined each with
                 # each. The second cut replaces the first one's overflow with a single token.
                 encoding.truncate(length + 1, direction=self._settings.truncation_side)

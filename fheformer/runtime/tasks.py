@@ -13,6 +13,7 @@ TASKS = {
     "question-answering": "ForQuestionAnswering",
     GENERATION: "ForCausalLM",
     "feature-extraction": "",
+    EMBEDDING: "",
 }
 FEATURES = ("feature-extraction", EMBEDDING)
 UNLABELLED = (*FEATURES, GENERATION)
@@ -30,12 +31,17 @@ def canonical_task(task: str) -> str:
     return name
 
 
-def check_pooling(task: str, pooling: str | None, normalize: bool) -> None:
+def serves(task: str, pooling: str | None, wanted: str) -> bool:
+    """Pooled features and sentence embeddings are read alike, so either serves as the other."""
+    return task == wanted or (pooling is not None and wanted in FEATURES)
+
+
+def check_pooling(task: str, pooling: str | None, normalize: bool | None) -> None:
     if pooling is not None and pooling not in POOLINGS:
         raise InputError(f"unknown --pooling {pooling!r}: choose one of {', '.join(POOLINGS)}")
-    if not isinstance(normalize, bool):
+    if not isinstance(normalize, bool | None):
         raise InputError(f"normalize must be True or False, but is {normalize!r}")
-    if task != "feature-extraction" and (pooling or normalize):
+    if task not in FEATURES and (pooling or normalize):
         raise InputError(
             f"--{'pooling' if pooling else 'normalize'} applies to features, and the task is "
             f"{task}: leave it out, or pass --task feature-extraction"

@@ -39,6 +39,12 @@ def score_function(task: str, config: Any, outputs: int) -> str:
     return "sigmoid" if problem == "multi_label_classification" or outputs == 1 else "softmax"
 
 
+def is_multi_label(task: str, config: Any, outputs: int, output_function: str | None) -> bool:
+    declared = getattr(config, "problem_type", None) == "multi_label_classification"
+    by_ending = output_function == "sigmoid" or (declared and output_function != "softmax")
+    return task == "text-classification" and outputs > 1 and by_ending
+
+
 def backbone(model: torch.nn.Module) -> Any:
     """Return the outermost Transformers model in `model`, or None."""
     return next((m for m in model.modules() if isinstance(m, transformers.PreTrainedModel)), None)

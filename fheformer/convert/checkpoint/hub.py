@@ -1,22 +1,15 @@
-"""Finding a checkpoint's files, and turning other libraries' errors into ones with a remedy."""
+"""Keeping other libraries quiet, and turning their errors into ones with a remedy."""
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
 
-import huggingface_hub
 import transformers
 from huggingface_hub import utils as hub_utils
 
-from fheformer.errors import CheckpointError, first_line
-from fheformer.runtime.storage.hub import explain_hub_error
-
-_NO_CONFIG = "config.json. Give a Transformers checkpoint"
+from fheformer.errors import CheckpointError, UnsupportedModelError, first_line
 
 
 @contextmanager
@@ -45,30 +38,11 @@ def quiet_transformers() -> Iterator[None]:
                 hub_utils.disable_progress_bars()
 
 
-def locate(source: str, revision: str | None, options: dict[str, Any]) -> str | None:
-    """Check that `source` has a configuration, and return its commit if it is on the hub."""
-    if os.path.isdir(source):
-        if not os.path.isfile(os.path.join(source, "config.json")):
-            raise CheckpointError(
-                f"the folder {source} is not a checkpoint: it has no config.json. Give the folder "
-                "that the model's and the tokenizer's save_pretrained wrote"
-            )
-        return None
-    if os.path.exists(source):
-        raise CheckpointError(f"{source} is a file: give the checkpoint's folder, or a hub id")
-    try:
-        path = huggingface_hub.hf_hub_download(source, "config.json", revision=revision, **options)
-    except Exception as error:  # the hub's HTTP library has its own hierarchy
-        reason = explain_hub_error(error, _NO_CONFIG, revision, options["local_files_only"])
-        raise CheckpointError(f"cannot load {source!r}: {reason}") from error
-    return Path(path).parent.name  # the cache keeps snapshots/<commit>/config.json
-
-
 @contextmanager
 def reading(source: str, part: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (CheckpointError, UnsupportedModelError, MemoryError):
         raise
     except Exception as error:  # each parser under Transformers raises its own kind
         if "trust_remote_code" in str(error):

@@ -3,31 +3,46 @@
 from __future__ import annotations
 
 import copy
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from fheformer.convert.checkpoint import description
-from fheformer.convert.checkpoint.hub import quiet_transformers
+from fheformer.convert.checkpoint import description, wrappers
+from fheformer.convert.checkpoint.ending import find_ending
+from fheformer.convert.checkpoint.hub import quiet_transformers, reading
+from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
-from fheformer.errors import CheckpointError, InputError, first_line
+from fheformer.errors import CheckpointError, FHEFormerError, InputError, first_line
 from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.tasks import GENERATION, OWN_POOLING, TASKS, canonical_task, check_pooling
+from fheformer.runtime.tasks import (
+    EMBEDDING,
+    FEATURES,
+    GENERATION,
+    OWN_POOLING,
+    TASKS,
+    canonical_task,
+    check_pooling,
+)
 
+_WORDS = 32  # the first ids, which any table of embeddings has
 _SHORT = 4  # tokens of the example, where no length is given
 _SHAPES = {
     "text-classification": "[batch, labels]",
     "token-classification": "[batch, tokens, labels]",
     "question-answering": "[batch, tokens, 2], or start and end logits of [batch, tokens]",
     GENERATION: "[batch, tokens, vocabulary]",
-    "feature-extraction": "[batch, features] or [batch, tokens, features]",
+    **dict.fromkeys(FEATURES, "[batch, features] or [batch, tokens, features]"),
 }
+_PROBLEM_TYPES = ("single_label_classification", "multi_label_classification", "regression")
 
 
 def copy_module(
@@ -36,8 +51,9 @@ def copy_module(
     task: str | None = None,
     *,
     pooling: str | None = None,
-    normalize: bool = False,
+    normalize: bool | None = None,
     labels: Sequence[str] | None = None,
+    problem_type: str | None = None,
     max_length: int | None = None,
     **hub: Any,
 ) -> Checkpoint:
@@ -45,13 +61,24 @@ def copy_module(
     name = type(module).__name__
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"a model is a hub id, a folder or a torch.nn.Module, but this is {name}")
+    source = f"{name} (in memory)"
+    if wrappers.is_from("sentence_transformers", module):
+        if problem_type is not None:
+            raise InputError(f"{name} has an activation of its own: leave problem_type out")
+        options = {"pooling": pooling, "normalize": normalize, "tokenizer": tokenizer, **hub}
+        found = _saved_and_loaded(module, source, task, options)
+        return replace(found, labels=_choose_labels(found.task, labels, found.labels))
     if tokenizer is None:
         raise InputError(f"{name} needs its tokenizer: pass tokenizer=")
-    task = _choose_task(module, task)
+    is_adapted = wrappers.is_peft_model(module)
+    task = _choose_task(module.get_base_model() if is_adapted else module, task)
     check_pooling(task, pooling, normalize)
-    if task == "feature-extraction" and _is_stock(module):
-        module = module.base_model
-    source = f"{name} (in memory)"
+    if problem_type is not None and (
+        problem_type not in _PROBLEM_TYPES or task != "text-classification"
+    ):
+        raise InputError(
+            f"problem_type goes with text-classification, and is one of {', '.join(_PROBLEM_TYPES)}"
+        )
     model = _float32_copy(module, source)
     with quiet_transformers():
         tokenizer = given_tokenizer(tokenizer, hub)
@@ -65,7 +92,7 @@ def copy_module(
         revision=None,
         max_positions=description.max_positions(model, tokenizer),
         pooling=pooling,
-        normalize=normalize,
+        normalize=bool(normalize),
         in_memory=True,
     )
     if "attention_mask" not in draft.input_names and tokenizer.pad_token_id is None:
@@ -73,15 +100,84 @@ def copy_module(
             f"{name} takes no attention_mask, and its tokenizer has no padding token, so nothing "
             "marks the padding: add one or the other"
         )
-    per_token, outputs = _measure_output(draft, max_length)
-    # A backbone's configuration says nothing of a head that the user has put on it.
-    config = draft.config if isinstance(model, transformers.PreTrainedModel) else None
-    is_embedding = task == "feature-extraction" and not per_token
+    example = _example(draft, max_length)
+    if is_adapted:
+        draft = _merged(draft, example)
+    if task in FEATURES and _is_stock(draft.model):
+        draft = replace(draft, model=draft.model.base_model)
+    per_token, outputs = _measure_output(draft, example)
+    if task.endswith("classification"):
+        draft = _as_classifier(draft, example, outputs, problem_type)
+    else:
+        draft.labels = description.labels(task, None, outputs)
+    if task in FEATURES and not per_token:
+        draft.pooling = pooling or OWN_POOLING
+    elif task == EMBEDDING:
+        draft.pooling = "mean"
+    return replace(draft, labels=_choose_labels(task, labels, draft.labels))
+
+
+def _saved_and_loaded(module: Any, source: str, task: str | None, options: Any) -> Checkpoint:
+    """sentence-transformers states in its files all that it does around its model."""
+    if not type(module).__module__.startswith("sentence_transformers."):
+        raise CheckpointError(
+            f"{source} is a subclass, whose encode or predict may do anything. If it does what "
+            "its parent's does, save it and give the folder"
+        )
+    with tempfile.TemporaryDirectory() as folder:
+        with quiet_transformers(), reading(source, "modules"):
+            module.save(folder, create_model_card=False)
+        try:
+            found = load_checkpoint(folder, task, **options)
+        except FHEFormerError as error:
+            raise type(error)(str(error).replace(folder, source)) from error
+        # The weights may still be mapped from the folder's files.
+        return replace(found, model=copy.deepcopy(found.model), source=source, in_memory=True)
+
+
+def _merged(draft: Checkpoint, example: Tokens) -> Checkpoint:
+    if (
+        draft.task in FEATURES
+        and description.task_of([type(draft.model.get_base_model()).__name__])
+        != "feature-extraction"
+    ):
+        return replace(draft, model=wrappers.merged(draft.model, draft.source))  # less its head
+    before = draft.reference(example)
+    found = replace(draft, model=wrappers.merged(draft.model, draft.source))
+    if not np.allclose(found.reference(example), before, atol=1e-3 * max(1, np.abs(before).max())):
+        raise CheckpointError(
+            f"{draft.source} answers otherwise once its adapter is merged: enable the adapter, "
+            "or pass what its merge_and_unload() or unload() returns"
+        )
+    return found
+
+
+def _as_classifier(
+    draft: Checkpoint, example: Tokens, outputs: int, problem_type: str | None
+) -> Checkpoint:
+    """Add the labels, and what the outputs mean."""
+    ending, is_score = None, False
+    if not _is_stock(draft.model):
+        ending, is_score = find_ending(partial(draft.reference, example))
+    draft, inner = replace(draft, ending=ending), description.backbone(draft.model)
+    # A backbone's configuration does not name the outputs of a head that the user has put on it.
+    names_them = inner is draft.model or (
+        inner is not None and wrappers.passes_logits_on(inner, partial(draft.reference, example))
+    )
+    if problem_type is None and getattr(draft.config, "num_labels", None) == outputs:
+        problem_type = draft.config.problem_type
+    problem = SimpleNamespace(problem_type=problem_type)
+    if ending is not None:
+        scores = ending.function.removeprefix("log_")
+    else:
+        scores = "none" if is_score else description.score_function(draft.task, problem, outputs)
+    ends_in = scores if ending is not None and problem_type in (None, _PROBLEM_TYPES[1]) else None
     return replace(
         draft,
-        labels=_choose_labels(task, labels, description.labels(task, config, outputs)),
-        score_function=description.score_function(task, config, outputs),
-        pooling=(pooling or OWN_POOLING) if is_embedding else None,
+        labels=description.labels(draft.task, draft.config if names_them else None, outputs),
+        score_function=scores,
+        multi_label=description.is_multi_label(draft.task, problem, outputs, ends_in),
+        output_function="none" if ending is None else ending.function,
     )
 
 
@@ -99,7 +195,7 @@ def _choose_task(module: torch.nn.Module, task: str | None) -> str:
         return canonical_task(task)
     own = description.task_of([name])
     task = own if task is None else canonical_task(task)
-    if task not in (own, "feature-extraction"):
+    if task not in (own, *FEATURES):
         raise InputError(
             f"{name} has no head for {task}: load it with AutoModel{TASKS[task]}, or pass "
             f"task={own!r}"
@@ -124,20 +220,26 @@ def _float32_copy(module: torch.nn.Module, source: str) -> torch.nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def _measure_output(checkpoint: Checkpoint, max_length: int | None) -> tuple[bool, int]:
-    """Return whether there is an output for each token, and its width."""
+def _example(checkpoint: Checkpoint, max_length: int | None) -> Tokens:
     # A module may take only its own length. A length that is unusable is reported by the trace.
     usable = isinstance(max_length, Integral) and 2 <= max_length <= checkpoint.max_positions
     ones = np.ones((3, int(max_length or 0) if usable else _SHORT), dtype=np.int64)
-    word = int(checkpoint.tokenizer.pad_token_id in (None, 0))  # any id but the padding's
-    shape = checkpoint.reference(Tokens(word * ones, 0 * ones, ones, np.zeros(3, bool))).shape
+    tokenizer = checkpoint.tokenizer
+    words = np.setdiff1d(np.arange(min(len(tokenizer), _WORDS)), [tokenizer.pad_token_id or 0])
+    ids = np.random.default_rng(0).choice(words, ones.shape)
+    return Tokens(ids, 0 * ones, ones, np.zeros(len(ones), bool))
+
+
+def _measure_output(checkpoint: Checkpoint, example: Tokens) -> tuple[bool, int]:
+    """Return whether there is an output for each token, and its width."""
+    shape, ones = checkpoint.reference(example).shape, example.attention_mask
     per_input, per_token = shape[:-1] == ones.shape[:1], shape[:-1] == ones.shape
     fits = {
         "text-classification": per_input,
         "token-classification": per_token,
         "question-answering": per_token and shape[-1] == 2,
         GENERATION: per_token,
-        "feature-extraction": per_input or per_token,
+        **dict.fromkeys(FEATURES, per_input or per_token),
     }
     if not fits[checkpoint.task]:
         raise InputError(

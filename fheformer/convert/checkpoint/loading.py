@@ -1,19 +1,24 @@
-"""Loading a Hugging Face checkpoint from a folder or the hub."""
+"""Loading a checkpoint of Transformers, PEFT or sentence-transformers, from a folder or the hub."""
 
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from typing import Any
 
-import torch
 import transformers
 
 from fheformer.convert.checkpoint import description
-from fheformer.convert.checkpoint.hub import locate, quiet_transformers, reading, some
+from fheformer.convert.checkpoint.adapters import Adapter
+from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
+from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
+from fheformer.convert.checkpoint.sentence_modules import SentenceModules
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer, load_tokenizer
-from fheformer.errors import CheckpointError
-from fheformer.runtime.tasks import TASKS, canonical_task, check_pooling
+from fheformer.convert.checkpoint.weights import load_model
+from fheformer.runtime.tasks import EMBEDDING, FEATURES, canonical_task, check_pooling
+
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 
 
 def load_checkpoint(
@@ -21,15 +26,19 @@ def load_checkpoint(
     task: str | None = None,
     *,
     pooling: str | None = None,
-    normalize: bool = False,
+    normalize: bool | None = None,
     tokenizer: Any = None,
     revision: str | None = None,
     token: str | bool | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
 ) -> Checkpoint:
-    """Load a hub id or a folder. Without `task`, a model with no known head extracts features."""
-    task = None if task is None else canonical_task(task)
+    """Load a hub id or a folder.
+
+    Without `task`, a model with no known head extracts features, and a checkpoint of
+    sentence-transformers gives what its `encode` or `predict` gives.
+    """
+    named = None if task is None else canonical_task(task)
     source = os.path.expanduser(source)
     hub: dict[str, Any] = {
         "token": token,
@@ -37,62 +46,63 @@ def load_checkpoint(
         "local_files_only": local_files_only,
     }
     with quiet_transformers():
-        commit = locate(source, revision, hub)
-        # Every file then comes from one commit, even if the branch moves meanwhile.
-        options = {**hub, "revision": commit, "trust_remote_code": False}
-        with reading(source, "configuration"):
-            config = transformers.AutoConfig.from_pretrained(source, **options)
-        task = task or description.task_of(config.architectures or [])
-        check_pooling(task, pooling, normalize)
-        model = _load_model(source, task, pooling, config, options)
-        given = tokenizer is not None
-        tokenizer = given_tokenizer(tokenizer, hub) if given else load_tokenizer(source, options)
+        modules = SentenceModules(Repository.open(source, revision, hub))
+        own = modules.transformer
+        adapter = Adapter(own) if own.find(ADAPTER_CONFIG) else None
+        with nullcontext(own) if adapter is None else adapter.base() as base:
+            config = _load_config(own if own.find(CONFIG) else base, adapter)
+            task = named or _own_task(config, modules, adapter)
+            check_pooling(task, pooling, normalize)
+            head, normalized, activation = None, False, None
+            if task == EMBEDDING:
+                pooling, head, normalized = modules.embedding(pooling)
+            elif task == "text-classification" and (modules.is_cross_encoder or not named):
+                modules.require_lone_transformer()
+                activation = None if named else modules.activation(config)
+            # Whoever asks for features, or trained an adapter for them, wants no head.
+            headless = task in FEATURES and bool(named or modules or adapter)
+            supplied = () if adapter is None else adapter.supplied
+            model = load_model(base, config, task, pooling, headless, supplied)
+            if given := tokenizer is not None:
+                tokenizer = given_tokenizer(tokenizer, hub)
+            else:
+                files = own if adapter is None or any(map(own.find, _TOKENIZER_FILES)) else base
+                tokenizer = load_tokenizer(files.source, files.options)
+        model = model if adapter is None else adapter.merge_into(model)
+        follows = task == EMBEDDING or (task == "text-classification" and modules.is_cross_encoder)
+        longest_text = modules.set_up(tokenizer) if follows else None
+    for part in (model, *([] if head is None else [head])):
+        require_finite(part, source)
+    scores = description.score_function(task, config, config.num_labels)
     return Checkpoint(
-        model=model,
+        model=model.eval().requires_grad_(False),
         tokenizer=tokenizer,
         task=task,
-        labels=description.labels(task, model.config, model.config.num_labels),
-        score_function=description.score_function(task, model.config, model.config.num_labels),
+        labels=description.labels(task, config, config.num_labels),
+        score_function=activation or scores,
         source=source,
-        revision=commit,
+        revision=own.commit,
         max_positions=description.max_positions(model, tokenizer),
         pooling=pooling,
-        normalize=normalize,
+        normalize=normalized if normalize is None else normalize,
         given_tokenizer=given,
+        multi_label=description.is_multi_label(task, config, config.num_labels, activation),
+        output_function=activation or "none",
+        head=head,
+        prompt=modules.prompt if follows else "",
+        longest_text=longest_text,
     )
 
 
-def _load_model(
-    source: str, task: str, pooling: str | None, config: Any, options: dict[str, Any]
-) -> torch.nn.Module:
-    loader = getattr(transformers, f"AutoModel{TASKS[task]}")
-    config.use_cache = False
-    with reading(source, f"{task} weights"):
-        model, report = loader.from_pretrained(
-            source,
-            config=config,
-            dtype=torch.float32,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # reported below, by name
-            **options,
-        )
-    misshapen = sorted(name for name, *_ in report["mismatched_keys"])
-    if misshapen:
-        raise CheckpointError(
-            f"in {source}, the shapes of {some(misshapen)} do not match config.json for {task}. "
-            "Check --task, or download or save the checkpoint again"
-        )
-    missing = sorted(report["missing_keys"])
-    if task == "feature-extraction":
-        # The last hidden state does not pass through the pooler.
-        pooler = [name for name in missing if name.startswith("pooler.")]
-        if pooling == "pooler" and (pooler or getattr(model, "pooler", None) is None):
-            raise CheckpointError(f"{source} has no pooler weights: pass --pooling mean or cls")
-        missing = [name for name in missing if name not in pooler]
-    if missing:
-        raise CheckpointError(
-            f"{source} lacks weights that {task} needs: {some(missing)}. Transformers would fill "
-            "them at random. Use a checkpoint that was fine-tuned for this task, or another --task"
-        )
-    require_finite(model, source)
-    return model.eval().requires_grad_(False)
+def _load_config(repository: Repository, adapter: Adapter | None) -> Any:
+    with reading(repository.source, "configuration"):
+        config = transformers.AutoConfig.from_pretrained(repository.source, **repository.options)
+    if adapter is not None and adapter.label_count not in (None, config.num_labels):
+        config.num_labels, config.problem_type = adapter.label_count, None
+    return config
+
+
+def _own_task(config: Any, modules: SentenceModules, adapter: Adapter | None) -> str:
+    if modules:
+        return "text-classification" if modules.is_cross_encoder else EMBEDDING
+    return (adapter and adapter.task) or description.task_of(config.architectures or [])

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 
 from fheformer.convert.checkpoint.description import backbone
+from fheformer.convert.checkpoint.ending import Calls, Ending
 from fheformer.convert.checkpoint.hub import quiet_transformers, some
+from fheformer.convert.checkpoint.own_way import BATCH_TOKENS, Encoded, Reader
+from fheformer.convert.checkpoint.signature import Signature
 from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.errors import (
     CheckpointError,
@@ -24,7 +28,9 @@ from fheformer.errors import (
     first_line,
 )
 from fheformer.runtime.embedder import INPUTS, Embedder, Tokens
-from fheformer.runtime.tasks import GENERATION, POOLINGS
+from fheformer.runtime.scores import FUNCTIONS
+from fheformer.runtime.tasks import FEATURES, GENERATION, POOLINGS
+from fheformer.runtime.texts import Text
 
 _DEFAULT_MAX_LENGTH = 128
 
@@ -46,6 +52,12 @@ class Checkpoint:
     in_memory: bool = False  # `source` is then only a name
     pools_itself: bool = False  # the model already does what `pooling` names, as a student does
     given_tokenizer: bool = False  # and not the one in `source`
+    multi_label: bool | None = None  # None where `score_function` tells
+    output_function: str = "none"  # left to the client, like `normalize`
+    ending: Ending | None = None  # where the model itself would apply that function
+    head: torch.nn.Module | None = field(default=None, repr=False)  # after the pooling
+    prompt: str = ""  # put before each input
+    longest_text: int | None = None  # in tokens, where the user's library cuts every text
 
     @cached_property
     def config(self) -> Any:
@@ -54,22 +66,46 @@ class Checkpoint:
 
     @property
     def default_length(self) -> int:
-        return min(_DEFAULT_MAX_LENGTH, self.max_positions)
+        return self.length_for(min(_DEFAULT_MAX_LENGTH, self.max_positions))
 
-    @property
+    def length_for(self, max_length: int | None) -> int:
+        """Return the length to convert for. The trace reports one that is unusable."""
+        if max_length is None:
+            return self.default_length
+        is_over = self.longest_text is not None and isinstance(max_length, Integral)
+        return min(max_length, self.longest_text or 0) if is_over else max_length
+
+    @cached_property
+    def reader(self) -> Reader:
+        asks = self.task == "question-answering"
+        return Reader(self.tokenizer, self.prompt, asks, self._signature.required)
+
+    def has_room_for(self, text: Text, max_length: int) -> bool:
+        """Say whether cutting can make an input fit. A question is never cut."""
+        if not (self.reader.cuts_second and isinstance(text, tuple) and isinstance(text[0], str)):
+            return True
+        question = self.tokenizer(text[0], add_special_tokens=False, verbose=False)["input_ids"]
+        return bool(len(question) + self.tokenizer.num_special_tokens_to_add(True) < max_length)
+
+    @cached_property
     def input_names(self) -> list[str]:
-        """The fields of `Tokens` that the model is given."""
-        return list(self._parameters)
+        """The fields of `Tokens` that the traced model is given."""
+        given = ["input_ids", "attention_mask", *self.tokenizer.model_input_names]
+        names = [name for name in INPUTS if name in (*given, *self._signature.required)]
+        return list(self._parameters(names))
 
     def info_fields(self) -> dict[str, Any]:
         """Return the fields of ModelInfo that say what this model is, and what its outputs mean."""
+        several = self.score_function == "sigmoid" and len(self.labels) > 1
+        is_local = self.revision is None and not self.in_memory
         return {
-            "source": os.path.abspath(self.source) if os.path.isdir(self.source) else self.source,
+            "source": os.path.abspath(self.source) if is_local else self.source,
             "revision": self.revision,
             "task": self.task,
             "labels": self.labels,
             "score_function": self.score_function,
-            "multi_label": self.score_function == "sigmoid" and len(self.labels) > 1,
+            "multi_label": several if self.multi_label is None else self.multi_label,
+            "output_function": self.output_function,
             "pooling": self.pooling,
             "normalize": self.normalize,
             "in_memory": self.in_memory,
@@ -78,39 +114,38 @@ class Checkpoint:
         }
 
     @cached_property
-    def _parameters(self) -> dict[str, inspect.Parameter]:
-        """Match inputs to parameters by name, and then the required ones that are left in order."""
-        declared = inspect.signature(self.model.forward).parameters
-        found = {name: declared[name] for name in INPUTS if name in declared}
-        others = [p for p in declared.values() if p.name not in INPUTS]
-        required = [p for p in others if p.default is p.empty and not _is_variadic(p)]
-        found.update(zip((name for name in INPUTS if name not in found), required, strict=False))
-        if "attention_mask" not in found and "mask" in declared:
-            found["attention_mask"] = declared["mask"]
-        if any(p.kind is p.VAR_KEYWORD for p in others):
-            for name in INPUTS[:2]:
-                found.setdefault(name, inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY))
+    def _signature(self) -> Signature:
+        return Signature(self.model)
 
-        types = found.get("token_type_ids")
+    def _parameters(self, inputs: Iterable[str]) -> dict[str, str]:
+        found = self._signature.parameters(inputs)
         # A model with one type would fail on the second text's, so it gets its own default.
-        given = "token_type_ids" in self.tokenizer.model_input_names
         # GPT-2 has no table of them, and would add word embeddings.
-        known = getattr(self.config, "type_vocab_size", 1 if self.task == GENERATION else 2)
-        usable = given and known > 1
-        if types is not None and types.default is not types.empty and not usable:
-            del found["token_type_ids"]
-        return {name: found[name] for name in INPUTS if name in found}
+        types = getattr(self.config, "type_vocab_size", 1 if self.task == GENERATION else 2)
+        if types < 2 and "token_type_ids" not in self._signature.required:
+            found.pop("token_type_ids", None)
+        return found
 
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
         """Return the task's one tensor. `inputs` holds all of INPUTS."""
-        returned = self.model(**{p.name: inputs[name] for name, p in self._parameters.items()})
+        return self._call(
+            {name: inputs[name] for name in self.input_names}, inputs["attention_mask"]
+        )
+
+    def _call(self, inputs: Mapping[str, torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
+        arguments = {own: inputs[name] for name, own in self._parameters(inputs).items()}
+        with nullcontext() if self.ending is None else Calls(self.ending):
+            returned = self.model(**arguments)
+        output = self._pooled(returned, mask)
+        return output if self.head is None else self.head(output)
+
+    def _pooled(self, returned: Any, mask: torch.Tensor) -> torch.Tensor:
         output = self._select(returned)
         if not torch.is_tensor(output) or not output.is_floating_point():
             found = output.dtype if torch.is_tensor(output) else type(output).__name__
             raise UnsupportedModelError(
                 f"{self.source} returns {found}: return a tensor of logits or features"
             )
-        mask = inputs["attention_mask"]
         if output.ndim < 2:  # a regression head that squeezes its result
             output = output.reshape(len(mask), -1)
         if self.pooling not in ("mean", "cls") or self.pools_itself:
@@ -131,7 +166,7 @@ class Checkpoint:
                 others = " or ".join(name for name in POOLINGS if name != "pooler")
                 raise CheckpointError(f"{self.source} has no pooler: pass --pooling {others}")
             return fields["pooler_output"]
-        if "logits" in fields and self.task != "feature-extraction":
+        if "logits" in fields and self.task not in FEATURES:
             return fields["logits"]
         parts = [part for part in fields.values() if part is not None] or returned
         if not isinstance(parts, Sequence) or not parts:
@@ -141,24 +176,36 @@ class Checkpoint:
         return parts[0]
 
     def reference(self, tokens: Tokens) -> np.ndarray:
-        """Return the plain model's outputs: [batch, outputs] or [batch, tokens, outputs]."""
+        """Return the logits for these very ids: [batch, outputs] or [batch, tokens, outputs]."""
         count, length = tokens.input_ids.shape
         if not count:
             raise InputError("there are no inputs: give at least one text")
-        # Small batches bound attention's memory.
-        return np.concatenate([self._run(part) for part in tokens.batches(max(1, 2048 // length))])
+        parts = tokens.batches(max(1, BATCH_TOKENS // length))
+        return np.concatenate([self._run_padded(part) for part in parts])
 
-    def _run(self, tokens: Tokens) -> np.ndarray:
-        inputs = {name: torch.tensor(getattr(tokens, name)) for name in INPUTS}
+    def own_outputs(self, texts: Sequence[Text], max_length: int) -> list[np.ndarray]:
+        """Return each text's logits, by way of the model's own tokenizer."""
+        try:
+            return self.reader.outputs(self._run, texts, max_length, pad=False)
+        except UnsupportedModelError:  # a module may take only its own length
+            return self.reader.outputs(self._run, texts, max_length, pad=True)
+
+    def _run_padded(self, tokens: Tokens) -> np.ndarray:
+        names = {*self.input_names, "input_ids", "attention_mask"}
+        return self._run({name: getattr(tokens, name) for name in names})
+
+    def _run(self, arrays: Encoded) -> np.ndarray:
+        inputs = {name: torch.tensor(values) for name, values in arrays.items()}
+        mask = inputs.get("attention_mask", torch.ones_like(inputs["input_ids"]))
         try:
             with torch.no_grad(), quiet_transformers(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", message=".*nested tensors")
-                return self.forward(inputs).numpy()
+                return self._call(inputs, mask).numpy()
         except (FHEFormerError, MemoryError):
             raise
         except Exception as error:  # the model's own code runs here
             raise UnsupportedModelError(
-                f"{self.source} fails on a batch of {list(tokens.input_ids.shape)} tokens: "
+                f"{self.source} fails on a batch of {list(mask.shape)} tokens: "
                 f"{first_line(error)}. Its forward must take input_ids and an attention_mask that "
                 "is 1 on text, know all of the tokenizer's ids, and have --max-length positions"
             ) from error
@@ -185,14 +232,24 @@ class Checkpoint:
     def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:
         """Return each input's outputs: [outputs], or [tokens, outputs] without the padding.
 
-        A decoder's are its logits for the next token.
+        A decoder's are its logits for the next token. Tokens that remember their texts are made
+        anew, by the model's own tokenizer.
         """
         if self.task == GENERATION:
-            return [
-                self._run(one)[0, one.attention_mask.sum() - 1].copy() for one in tokens.batches(1)
-            ]
+            return [self._unpadded(one)[0][-1].copy() for one in tokens.batches(1)]
+        return self._unpadded(tokens)
+
+    def _unpadded(self, tokens: Tokens) -> list[np.ndarray]:
+        if tokens.texts:
+            return self.own_outputs(tokens.texts, tokens.input_ids.shape[1])
         pairs = zip(self.reference(tokens), tokens.attention_mask, strict=True)
         return [values if values.ndim == 1 else values[mask > 0] for values, mask in pairs]
+
+    def final_outputs(self, tokens: Tokens) -> list[np.ndarray]:
+        """As `unpadded_reference`, but through the sigmoid or softmax that the model ends in."""
+        if self.ending is not None:
+            return replace(self, ending=None).unpadded_reference(tokens)
+        return list(map(FUNCTIONS[self.output_function], self.unpadded_reference(tokens)))
 
 
 def require_finite(model: torch.nn.Module, source: str) -> None:
@@ -202,7 +259,3 @@ def require_finite(model: torch.nn.Module, source: str) -> None:
             f"{source} has NaN or infinite values in {some(broken)}. "
             "Download or train the checkpoint again"
         )
-
-
-def _is_variadic(parameter: inspect.Parameter) -> bool:
-    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)

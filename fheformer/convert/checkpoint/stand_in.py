@@ -11,13 +11,14 @@ import torch
 import transformers
 
 from fheformer.convert.checkpoint import description
-from fheformer.convert.checkpoint.hub import locate, quiet_transformers, reading
+from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.convert.checkpoint.repository import MODULES, Repository
 from fheformer.errors import CheckpointError
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.tasks import GENERATION, TASKS, canonical_task
+from fheformer.runtime.tasks import EMBEDDING, GENERATION, TASKS, canonical_task
 
 _WORDS = 2048
 _MOST_CONFIG_BYTES, _MOST_LAYERS = 1 << 24, 4096
@@ -36,18 +37,20 @@ def stand_in(source: PathLike, task: str | None, revision: str | None, **hub: An
     source = os.path.expanduser(source)
     hub = {"local_files_only": False, **hub}
     with quiet_transformers():
-        commit = None if os.path.isfile(source) else locate(source, revision, hub)
+        files = None if os.path.isfile(source) else Repository.open(source, revision, hub)
         with reading(source, "configuration"):
             file = os.path.join(source, "config.json") if os.path.isdir(source) else source
             if os.path.isfile(file) and os.path.getsize(file) > _MOST_CONFIG_BYTES:
                 raise ValueError("it is over 16 MiB")
             config = transformers.AutoConfig.from_pretrained(
-                source, revision=commit, trust_remote_code=False, **hub
+                source, revision=files and files.commit, trust_remote_code=False, **hub
             )
             layers, words = int(config.num_hidden_layers), int(config.vocab_size)
             own = description.task_of(config.architectures or [])
         if not (0 < layers <= _MOST_LAYERS and words > 0):
             raise CheckpointError(f"{source} has {layers} layers and {words} tokens: check them")
+        if own == "feature-extraction" and files is not None and files.find(MODULES):
+            own = EMBEDDING
         task = canonical_task(task or own)
         # A classifier's last layer is cheaper than the others.
         kept = min(layers, 1 if task == GENERATION else 2)

@@ -11,6 +11,7 @@ import transformers
 
 from fheformer.convert.checkpoint.hub import reading
 from fheformer.errors import CheckpointError, InputError
+from fheformer.runtime.embedder import Embedder
 
 _PAD_TOKENS = ("[PAD]", "<pad>")
 
@@ -41,6 +42,9 @@ def given_tokenizer(tokenizer: Any, hub: dict[str, Any]) -> Any:
             tokenizer_object=copy.deepcopy(tokenizer),
             pad_token=tokenizer.id_to_token(padding["pad_id"]) if padding else usual,
             model_input_names=["input_ids", "token_type_ids", "attention_mask"],
+            split_special_tokens=tokenizer.encode_special_tokens,
+            padding_side=(padding or {}).get("direction", "right"),
+            truncation_side=(tokenizer.truncation or {}).get("direction", "right"),
         )
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         raise InputError(
@@ -49,6 +53,14 @@ def given_tokenizer(tokenizer: Any, hub: dict[str, Any]) -> Any:
         )
     _require_backend(tokenizer, "this model")
     return copy.deepcopy(tokenizer)
+
+
+def stand_in_tokenizer(embedder: Embedder) -> Any:
+    """Return a Transformers tokenizer that reads texts as a converted model's client does."""
+    tokenizer = given_tokenizer(embedder.standalone_tokenizer(), {})
+    if embedder.types < 2:
+        tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    return tokenizer
 
 
 def _require_backend(tokenizer: Any, source: str) -> None:

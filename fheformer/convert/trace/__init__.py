@@ -3,7 +3,7 @@
 `export` records the model as ATen operations, and `interpreter` walks them once with the symbolic
 `values`, emitting nodes through `operations`, `attention` and `pooling`. `activations` and
 `elementwise` then fuse functions that arrived in pieces, `embeddings` splits off the client's
-share, and `probes` checks the result.
+share, and `probes` and `own_texts` check the result.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ import torch
 from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.trace.activations import fuse_activations
 from fheformer.convert.trace.elementwise import fuse_curves
-from fheformer.convert.trace.embeddings import split_off_embedder, tokenizer_json
+from fheformer.convert.trace.embeddings import reading_settings, split_off_embedder, tokenizer_json
 from fheformer.convert.trace.export import export
 from fheformer.convert.trace.interpreter import Interpreter
+from fheformer.convert.trace.own_texts import require_same_outputs, require_same_tokens
 from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
 from fheformer.errors import InputError
 from fheformer.ir.graph import Graph
@@ -51,7 +52,10 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
     _check_length(checkpoint, max_length)
     max_length = int(max_length)
     if isinstance(checkpoint.model, GraphModule):
-        return checkpoint.model.split(max_length, tokenizer_json(checkpoint))
+        embedder, graph = checkpoint.model.split(max_length, tokenizer_json(checkpoint))
+        settings, arrays = embedder.state()
+        settings |= reading_settings(checkpoint)
+        return Embedder.from_state(settings, arrays, embedder.tokenizer_json), graph
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
     output, lookups = Interpreter(checkpoint, probes, tables).run(export(checkpoint, probes))
@@ -61,6 +65,8 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
         fuse_curves(graph)
     embedder = split_off_embedder(graph, lookups, checkpoint)
     check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
+    require_same_tokens(checkpoint, embedder)
+    require_same_outputs(checkpoint, embedder, graph)
     return embedder, graph
 
 

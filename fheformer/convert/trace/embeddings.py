@@ -73,9 +73,9 @@ def split_off_embedder(graph: Graph, lookups: Lookups, checkpoint: Checkpoint) -
     settings = EmbedderSettings(
         max_length=graph.tokens,
         pad_id=pad_id(checkpoint),
-        truncation_side=checkpoint.tokenizer.truncation_side,
         position_pad_id=lookups.position_pad_id,
         pad_is_reserved="attention_mask" not in checkpoint.input_names,
+        **reading_settings(checkpoint),
     )
     arrays = dict(lookups.arrays)
     nodes = graph.nodes()
@@ -89,6 +89,16 @@ def split_off_embedder(graph: Graph, lookups: Lookups, checkpoint: Checkpoint) -
             last = gain
         last.op, last.inputs, last.attrs = Op.INPUT, (), {}
     return Embedder(tokenizer_json(checkpoint), settings, arrays)
+
+
+def reading_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the EmbedderSettings for what tokenizer.json does not say."""
+    return {
+        "truncation_side": checkpoint.tokenizer.truncation_side,
+        "split_special_tokens": bool(checkpoint.tokenizer.split_special_tokens),
+        "cuts_second": checkpoint.reader.cuts_second,
+        "prompt": checkpoint.prompt,
+    }
 
 
 def _only_user(nodes: list[Node], source: Node) -> Node | None:

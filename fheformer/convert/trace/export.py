@@ -19,7 +19,7 @@ class _TaskModel(torch.nn.Module):
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
-        self.model = checkpoint.model
+        self.model, self.head = checkpoint.model, checkpoint.head
         self._forward = checkpoint.forward
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:

@@ -49,15 +49,22 @@ def check_against_checkpoint(
     checkpoint: Checkpoint, embedder: Embedder, graph: Graph, probes: Tokens, expected: np.ndarray
 ) -> None:
     """Raise unless the two halves together compute `expected`, the checkpoint's own outputs."""
-    traced = evaluate(graph, embedder.embed(probes), probes.attention_mask)
+    if error := mismatch(embedder, graph, probes, expected):
+        raise UnsupportedModelError(
+            f"the trace of {checkpoint.source} differs from the model by {error:.3g} on test "
+            "inputs. The model does something that torch.export does not record, or that "
+            "fheformer misreads: please report it with its config.json"
+        )
+
+
+def mismatch(
+    embedder: Embedder, graph: Graph, tokens: Tokens, expected: np.ndarray
+) -> float | None:
+    """Return the trace's worst error, or None if rounding explains it."""
+    traced = evaluate(graph, embedder.embed(tokens), tokens.attention_mask)
     expected = expected.reshape(traced.shape)
-    text = probes.attention_mask[:, : traced.shape[1]] == 1
+    text = tokens.attention_mask[:, : traced.shape[1]] == 1
     error = np.abs(traced - expected)[text].max()
     curves = any("curve" in node.attrs for node in graph.nodes())
     limit = (_CURVE_TOLERANCE if curves else _TOLERANCE) * max(1.0, np.abs(expected[text]).max())
-    if not error <= limit:
-        raise UnsupportedModelError(
-            f"the trace of {checkpoint.source} differs from the model by {error:.3g} on test "
-            f"inputs, where {limit:.3g} is allowed. The model does something that torch.export "
-            "does not record, or that fheformer misreads: please report it with its config.json"
-        )
+    return None if error <= limit else float(error)

@@ -54,6 +54,24 @@ def download(name: str, files: Sequence[str], revision: str | None = None, **opt
     return snapshot
 
 
+def is_missing_file(error: Exception, local_files_only: bool) -> bool:
+    """Say whether a download failed for want of the file, and not of an answer."""
+    from huggingface_hub import constants
+    from huggingface_hub import errors as hub_errors
+
+    if not isinstance(error, hub_errors.EntryNotFoundError):
+        return False
+    return _status(error) == 404 or local_files_only or constants.HF_HUB_OFFLINE
+
+
+def _status(error: Exception) -> int | None:
+    # The hub client reports some refusals as a miss in the cache, caused by the HTTP error.
+    response = getattr(error, "response", None)
+    if response is None:
+        response = getattr(error.__cause__, "response", None)
+    return getattr(response, "status_code", None)
+
+
 def explain_hub_error(
     error: Exception, missing: str, revision: str | None, local_files_only: bool
 ) -> str:
@@ -62,10 +80,6 @@ def explain_hub_error(
     from huggingface_hub import errors as hub_errors
 
     at_revision = f" at revision {revision!r}" if revision else ""
-    # The hub client reports some refusals as a miss in the cache, caused by the HTTP error.
-    response = getattr(error, "response", None)
-    if response is None:
-        response = getattr(error.__cause__, "response", None)
     if isinstance(error, hub_errors.HFValidationError):
         return "there is no such folder, and it is not a hub id of the form owner/name"
     if isinstance(error, hub_errors.GatedRepoError):
@@ -74,7 +88,7 @@ def explain_hub_error(
         return f"it has no revision {revision!r}. Give one of its branches, tags or commits"
     if isinstance(error, hub_errors.RemoteEntryNotFoundError):
         return f"it has{at_revision} no {missing}"
-    if getattr(response, "status_code", None) in (401, 403, 404):
+    if _status(error) in (401, 403, 404):
         return (
             f"there is no such folder, and the hub has no such model{at_revision}. Check the "
             "spelling; for a private model, log in or pass a token"

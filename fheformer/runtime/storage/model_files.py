@@ -63,7 +63,8 @@ class ClientModel:
             tokenizer = beside.read_bytes() if beside.is_file() else b""
             if hashlib.sha256(tokenizer).hexdigest() != tree["tokenizer"]:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")
-            embedder = Embedder.from_state(tree["settings"], tree["tables"], tokenizer.decode())
+            settings = {"cuts_second": info.task == "question-answering", **tree["settings"]}
+            embedder = Embedder.from_state(settings, tree["tables"], tokenizer.decode())
             wiring = Wiring(**tree["wiring"])
             stages = {name: Wiring(**entry) for name, entry in tree.get("stages", {}).items()}
             _require_stages(info, stages, ("step", "pick"))

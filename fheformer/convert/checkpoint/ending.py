@@ -1,0 +1,59 @@
+"""A module's last sigmoid or softmax, which the client applies so that the server need not.
+
+Its logits then set the labels and the tolerance as any other model's do, and a small probability
+keeps its relative precision.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.overrides import TorchFunctionMode
+
+from fheformer.runtime.scores import FUNCTIONS
+
+_NAMES = {
+    **dict.fromkeys(("sigmoid", "sigmoid_", "special_expit"), "sigmoid"),
+    **dict.fromkeys(("softmax", "special_softmax"), "softmax"),
+    **dict.fromkeys(("log_softmax", "special_log_softmax"), "log_softmax"),
+    "linear": "linear",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    function: str
+    call: int  # of that function in one forward, from 1
+
+
+class Calls(TorchFunctionMode):
+    """Notes the calls that can end a model, and leaves out the one that is `skipped`."""
+
+    def __init__(self, skipped: Ending | None = None) -> None:
+        super().__init__()
+        self._skipped = skipped
+        self.made: list[str] = []
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if name := _NAMES.get(getattr(func, "__name__", "")):
+            self.made.append(name)
+            if Ending(name, self.made.count(name)) == self._skipped:
+                return args[0] if args else kwargs["input"]
+        return func(*args, **(kwargs or {}))
+
+
+def find_ending(run: Callable[[], np.ndarray]) -> tuple[Ending | None, bool]:
+    """Return the ending if the client can take it over, and whether there is one at all."""
+    with Calls() as calls:
+        outputs = run()
+    if (last := [None, *calls.made][-1]) in (None, "linear"):
+        return None, False
+    ending = Ending(str(last), calls.made.count(str(last)))
+    with Calls(ending):
+        logits = run()
+    if np.allclose(FUNCTIONS[ending.function](logits), outputs, rtol=1e-4, atol=1e-6):
+        return ending, True
+    return None, last == "sigmoid"  # such as a rating of 5 * sigmoid(x)

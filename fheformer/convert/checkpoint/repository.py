@@ -1,0 +1,103 @@
+"""A checkpoint's files, in a folder or at one commit on the hub."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import torch
+
+from fheformer.convert.checkpoint.hub import reading
+from fheformer.errors import CheckpointError
+from fheformer.runtime.storage.hub import explain_hub_error, is_missing_file
+
+CONFIG, ADAPTER_CONFIG, MODULES = "config.json", "adapter_config.json", "modules.json"
+_NO_CONFIG = f"{CONFIG}. Give a Transformers checkpoint"
+
+
+@dataclass(frozen=True)
+class Repository:
+    source: str
+    commit: str | None  # None for a folder
+    hub: dict[str, Any]  # token, cache_dir and local_files_only
+    subfolder: str = ""
+
+    @classmethod
+    def open(cls, source: str, revision: str | None, hub: dict[str, Any]) -> Repository:
+        """Every file then comes from one commit, even if the branch moves meanwhile."""
+        marks = CONFIG, ADAPTER_CONFIG, MODULES
+        if os.path.isdir(source):
+            if not any(os.path.isfile(os.path.join(source, name)) for name in marks):
+                raise CheckpointError(
+                    f"the folder {source} is not a checkpoint: it has no {CONFIG}. Give the folder "
+                    "that the model's and the tokenizer's save_pretrained wrote"
+                )
+            return cls(source, None, hub)
+        if os.path.exists(source):
+            raise CheckpointError(f"{source} is a file: give the checkpoint's folder, or a hub id")
+        errors = []
+        for name in marks:
+            try:
+                path = huggingface_hub.hf_hub_download(source, name, revision=revision, **hub)
+                return cls(source, Path(path).parent.name, hub)  # as in snapshots/<commit>/<name>
+            except Exception as error:  # the hub's HTTP library has its own hierarchy
+                errors.append(error)
+                if not is_missing_file(error, hub["local_files_only"]):
+                    break
+        reason = explain_hub_error(errors[0], _NO_CONFIG, revision, hub["local_files_only"])
+        raise CheckpointError(f"cannot load {source!r}: {reason}") from errors[0]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What goes with `source` to a `from_pretrained` of Transformers."""
+        place = {"revision": self.commit, "subfolder": self.subfolder}
+        return {**self.hub, **place, "trust_remote_code": False}
+
+    def within(self, subfolder: str) -> Repository:
+        path = PurePosixPath(subfolder)
+        if path.is_absolute() or ".." in path.parts:
+            raise CheckpointError(
+                f"{self.source} names the folder {subfolder!r:.80}, which lies outside it: save "
+                "the checkpoint again"
+            )
+        return replace(self, subfolder="/".join(path.parts))
+
+    def find(self, name: str) -> Path | None:
+        """Return a file, or None if there is none. Offline, the cache is all there is."""
+        name = PurePosixPath(self.subfolder, name).as_posix()
+        if self.commit is None:
+            return path if os.path.lexists(path := Path(self.source, name)) else None
+        cache = self.hub.get("cache_dir")
+        if known := huggingface_hub.try_to_load_from_cache(self.source, name, cache, self.commit):
+            return Path(known) if isinstance(known, str) else None
+        try:
+            return Path(
+                huggingface_hub.hf_hub_download(self.source, name, revision=self.commit, **self.hub)
+            )
+        except Exception as error:  # the hub's HTTP library has its own hierarchy
+            if is_missing_file(error, self.hub["local_files_only"]):
+                return None
+            raise CheckpointError(
+                f"cannot ask the hub whether {self.source} has {name}, which would change its "
+                "answers. Check the network, or set HF_HUB_OFFLINE=1 to use the cache as it is"
+            ) from error
+
+    def read_json(self, name: str) -> Any:
+        """Return a file's contents, or None if there is no such file."""
+        if (path := self.find(name)) is None:
+            return None
+        with reading(self.source, name):
+            return json.loads(path.read_bytes())
+
+    def read_weights(self, safe_name: str, pickled_name: str) -> dict[str, torch.Tensor]:
+        with reading(self.source, safe_name):
+            if path := self.find(safe_name):
+                return dict(safetensors.torch.load_file(path))
+            if path := self.find(pickled_name):
+                return dict(torch.load(path, map_location="cpu", weights_only=True))
+            raise FileNotFoundError("there is no such file")
