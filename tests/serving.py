@@ -1,13 +1,21 @@
-"""`fheformer serve` as a process of its own, on loopback."""
+"""`fheformer serve` as a process of its own, and a proxy in front of it, on loopback."""
 
+import os
 import re
 import subprocess
 import sys
+import tempfile
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import httpx2
 
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("first", "second", "third", "fourth")}
+# Where a server without tokens leaves its secret, and its clients look for it.
+_STATE_HOME = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
 
 
 def until(condition, seconds=120):
@@ -59,3 +67,43 @@ class Served:
 
     def __exit__(self, *_):
         self.kill()
+
+
+class Call(NamedTuple):
+    method: str
+    route: str
+    headers: dict
+    body: bytes
+
+
+class Proxy(ThreadingHTTPServer):
+    """A reverse proxy that adds no header. It lists the calls in `seen`, and passes the answer to
+    a route in `changes` through that function.
+    """
+
+    def __init__(self, target, port=0):
+        super().__init__(("127.0.0.1", port), _Forward)
+        self.url, self.seen, self.changes = f"http://127.0.0.1:{self.server_port}", [], {}
+        self.upstream = httpx2.Client(base_url=target, trust_env=False, timeout=60)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+        self.upstream.close()
+
+
+class _Forward(BaseHTTPRequestHandler):
+    def forward(self):
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        self.server.seen.append(Call(self.command, self.path, headers, body))
+        passed = {name: value for name, value in headers.items() if name != "host"}
+        answer = self.server.upstream.request(self.command, self.path, headers=passed, content=body)
+        content = self.server.changes.get(self.path, bytes)(answer.content)
+        self.send_response_only(answer.status_code)
+        self.send_header("content-length", len(content))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_PUT = do_DELETE = forward

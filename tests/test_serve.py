@@ -1,17 +1,21 @@
 """A server over HTTP: its answers, its limits, and what it survives."""
 
 import json
+import os
 import resource
 import shutil
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+import httpx2
 import numpy as np
 import pytest
-from serving import TOKENS, Served, until
+from serving import TOKENS, Proxy, Served, until
 from support import python
 
 from fheformer import Client, FHEFormerError, commands
@@ -49,6 +53,11 @@ def refusal(call, *arguments):
 def check(client, job, toy_model, texts):
     found = client.decrypt(client.result(job)).logits
     np.testing.assert_allclose(found, toy_model.reference(texts), atol=0.05)
+
+
+def local_secret(server):
+    (path,) = Path(os.environ["XDG_STATE_HOME"]).glob(f"fheformer/local/*-127.0.0.1-{server.port}")
+    return path
 
 
 def running(client, job):
@@ -161,7 +170,7 @@ def test_keys_that_rot_on_the_server_are_sent_again(toy_folder, keys, tmp_path):
         assert client.query(TEXTS[0]).status == ["ok"]
 
 
-def test_a_job_survives_one_kill_and_any_clean_stop_but_not_two_kills(
+def test_a_job_fails_only_after_two_kills_with_no_progress_between(
     toy_folder, toy_model, keys, tmp_path
 ):
     with Served(toy_folder, tmp_path) as server:
@@ -169,10 +178,25 @@ def test_a_job_survives_one_kill_and_any_clean_stop_but_not_two_kills(
         first, second, third = (
             client.submit(client.encrypt(texts)) for texts in (LONG_JOB, TEXTS * 2, TEXTS[:1])
         )
-        for _ in range(2):
-            running(client, first)
-            server.kill()
+        (kept,) = until(lambda: list(server.state.glob("jobs/*.resume")))
+
+        def advance_and_stop(stop):
+            done = len(list(kept.glob("finished-*.fhe")))
+            until(lambda: len(list(kept.glob("finished-*.fhe"))) > done)
+            stop()
+            server.process.wait()
+
+        for stop in ("kill", "kill", "terminate"):
+            advance_and_stop(getattr(server.process, stop))
             server.start()
+        advance_and_stop(server.process.kill)
+        shutil.copytree(kept, tmp_path / "before")
+        server.start()
+        running(client, first)
+        server.kill()
+        shutil.rmtree(kept)
+        (tmp_path / "before").rename(kept)  # as if that kill had come before any more was done
+        server.start()
         with pytest.raises(ServiceError, match="went down twice"):
             client.result(first)
 
@@ -285,7 +309,7 @@ def test_a_request_that_only_evaluation_finds_wrong_fails_alone(server, keys):
     assert client.query(TEXTS[0]).status == ["ok"]
 
 
-def test_without_tokens_it_answers_only_as_localhost_and_bounds_requests(
+def test_without_tokens_it_answers_only_its_user_and_bounds_requests(
     toy_folder, toy_model, keys, tmp_path
 ):
     size = 1.5 * toy_model.info.forecast.request_bytes
@@ -294,10 +318,50 @@ def test_without_tokens_it_answers_only_as_localhost_and_bounds_requests(
         client = connect(server, keys, None)
         assert refusal(client.submit, client.encrypt(TEXTS[:2])) == 413
         unsized = iter([bytes(int(size))] * 2)
-        assert server.call("PUT", f"/v1/jobs/{'0' * 32}", content=unsized).status_code == 413
+        secret = local_secret(server)
+        assert secret.stat().st_mode & 0o777 == 0o600
+        own = {"authorization": f"Bearer {secret.read_text()}"}
+        job = f"/v1/jobs/{'0' * 32}"
+        assert server.call("PUT", job, None, own, content=unsized).status_code == 413
         assert client.query(TEXTS[:2]).status == ["ok", "ok"]
+        assert connect(server, keys, "first").served  # a token for some other server does no harm
+
+        with Proxy(server.url) as proxy:
+            for route in ("/v1/model", "/v1/model/client.fhe", "/metrics", job):
+                assert httpx2.get(proxy.url + route, trust_env=False).status_code == 401
+            with pytest.raises(ServiceError, match="--tokens"):
+                connect(proxy, keys, None)
+            assert not any("authorization" in call.headers for call in proxy.seen)
         with pytest.raises(FHEFormerError, match="another server uses it"):
             commands.serve(toy_folder, state_dir=server.state, port=0)
+
+
+def test_a_local_secret_goes_only_to_the_running_server_that_made_it(toy_folder, keys, tmp_path):
+    with Served(toy_folder, tmp_path, tokens=False) as server:
+        client, first = connect(server, keys, None), local_secret(server).read_text()
+        server.kill()
+        with Proxy("http://unused", int(server.port)) as successor:
+            successor.upstream = httpx2.Client(
+                base_url=server.url, transport=httpx2.MockTransport(lambda _: httpx2.Response(404))
+            )
+            assert refusal(connect, successor, keys, None) == 404
+        assert "authorization" not in successor.seen[0].headers
+
+        with ThreadPoolExecutor(1) as pool:  # a client outlasts a restart, and so a new secret
+            waiting = pool.submit(client.query, TEXTS[0])
+            server.start()
+            assert waiting.result().status == ["ok"]
+        assert (secret := local_secret(server)).read_text() != first
+
+        with socket.socket(socket.AF_INET6) as other:  # which `localhost` may name first
+            with suppress(OSError):  # a machine with no IPv6
+                other.bind(("::1", int(server.port)))
+                other.listen()
+            server.url = f"http://localhost:{server.port}"
+            assert connect(server, keys, None).served
+        server.process.terminate()
+        assert server.process.wait() == 0
+        assert not secret.exists()
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
@@ -306,7 +370,7 @@ def test_tls_is_verified(toy_folder, keys, tmp_path):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
     make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
-    with Served(toy_folder, tmp_path, "--tls-cert", cert, "--tls-key", key) as server:
+    with Served(toy_folder, tmp_path, "--tls-cert", cert, "--tls-key", key, tokens=False) as server:
         with pytest.raises(ServiceError, match="--ca-file"):
             connect(server, keys)
         assert connect(server, keys, ca_file=cert).query(TEXTS[0]).status == ["ok"]

@@ -1,4 +1,4 @@
-"""Calls to a server, which wait out a restart, a full disk or a full queue. No secret is here."""
+"""Calls to a server, which wait out a restart, a full disk or a full queue. No key is here."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ import json
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
 
 from fheformer.errors import InputError, ServiceError
+from fheformer.runtime.remote import local_secret
 from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
 from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
 
 _Result = TypeVar("_Result")
 
+_PORTS = {"http": 80, "https": 443}
 _PASSING = (408, 429, 502, 503, 504, 507)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _TIMEOUT = httpx2.Timeout(120.0, connect=10.0)  # checking a set of keys takes a while
@@ -29,7 +31,7 @@ class Connection:
         """`wait` is how long, in seconds, to keep trying a server that has answered before."""
         try:
             address = httpx2.URL(url)
-            usable = address.scheme in ("http", "https") and address.host and not address.userinfo
+            usable = address.scheme in _PORTS and address.host and not address.userinfo
         except (httpx2.InvalidURL, TypeError):
             usable = False
         if not usable or not 0 < (address.port or 1) < 1 << 16:
@@ -44,6 +46,7 @@ class Connection:
         if not (isinstance(wait, int | float) and wait >= 0):
             raise InputError(f"--wait must be a number of seconds, but is {wait!r}")
         self.url, self._wait, self._met = str(address).rstrip("/"), wait, False
+        self._place = address.host, address.port or _PORTS[address.scheme]
         self._http = httpx2.Client(
             base_url=address,
             headers={"accept-encoding": "identity"}
@@ -60,23 +63,34 @@ class Connection:
         """Return the JSON object that answers. `content` must be readable more than once."""
 
         def attempt() -> dict[str, Any]:
-            with self._http.stream(method, route, **options) as response:
-                self._check(response)
+            with self._exchange(method, route, **options) as response:
                 return {} if response.status_code == 204 else self._json(response)
 
         return self._retried(attempt, patient)
 
     def download(self, route: str, path: Path, most: int) -> None:
         def attempt() -> None:
-            with self._http.stream("GET", route) as response:
-                self._check(response)
-                with atomic_file(path) as stream:
-                    stream.writelines(self._limited(response, most))
+            with self._exchange("GET", route) as response, atomic_file(path) as stream:
+                stream.writelines(self._limited(response, most))
 
         self._retried(attempt, patient=True)
 
     def stranger(self) -> ServiceError:
         return ServiceError(f"{self.url} does not answer as `fheformer serve` does: check the URL")
+
+    @contextmanager
+    def _exchange(self, method: str, route: str, **options: Any) -> Iterator[httpx2.Response]:
+        request = self._http.build_request(method, route, **options)
+        if (secret := local_secret.find(*self._place)) is not None:
+            # `localhost` has two addresses, and another user may be listening on the other.
+            request.extensions["sni_hostname"] = request.url.host
+            request.url = request.url.copy_with(host=secret.address)
+            request.headers["authorization"] = f"Bearer {secret.token}"
+        with closing(self._http.send(request, stream=True)) as response:
+            if response.status_code == 401 and local_secret.find(*self._place) != secret:
+                raise httpx2.ConnectError("it restarted", request=request)
+            self._check(response)
+            yield response
 
     def _retried(self, attempt: Callable[[], _Result], patient: bool) -> _Result:
         deadline, pause = time.monotonic() + self._wait, _FIRST_PAUSE

@@ -19,7 +19,7 @@ from fheformer.runtime.storage import container
 from fheformer.runtime.storage.messages import MOST_INPUTS, Request
 from fheformer.runtime.storage.model_info import ModelInfo
 
-# A request's stage counts the evaluations that began and never ended.
+# A request's stage counts the evaluations that began and never ended, since it last advanced.
 _WAITING = ("request", "started", "restarted")
 _DONE, _FAILED = _FINISHED = "response", "failure"
 _INCOMING, _OUTGOING = _DRAFTS = "incoming", "outgoing"
@@ -163,6 +163,8 @@ class JobStore:
                 self._queue.remove(name)
                 self._release(name)
                 return None
+            if stage == _WAITING[2] and self._advanced(name, stage):
+                self._folder.move(name, stage, stage := _WAITING[1])  # only the last crash counts
             later = _WAITING[min(_WAITING.index(stage) + 1, len(_WAITING) - 1)]
             self._folder.move(name, stage, later)
             paths = self._folder.path(name, later), self._folder.path(name, _RESUME)
@@ -175,7 +177,8 @@ class JobStore:
             stage = job.request.suffix[1:]
             if not job.cancelled and not job.spent:
                 with suppress(OSError):  # the stop then counts as a crash
-                    self._folder.move(job.name, stage, _WAITING[_WAITING.index(stage) - 1])
+                    crashes = 0 if self._advanced(job.name, stage) else _WAITING.index(stage) - 1
+                    self._folder.move(job.name, stage, _WAITING[crashes])
             self._release(job.name)
 
     def finish(self, job: Job, content: Iterable[bytes], failed: bool) -> None:
@@ -195,6 +198,12 @@ class JobStore:
         except OSError:
             self._folder.remove(job.name, _OUTGOING)
             raise
+
+    def _advanced(self, name: Name, stage: str) -> bool:
+        """Say whether a job has kept any work since it began, which was its request's last move."""
+        began = self._folder.path(name, stage).stat().st_ctime_ns
+        kept = self._folder.path(name, _RESUME).glob("*.fhe")
+        return any(path.stat().st_mtime_ns > began for path in kept)
 
     def _release(self, name: Name) -> None:
         """Free a job's slot, and drop its finished layers unless it is to run again."""

@@ -8,15 +8,16 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import uvicorn
 
 from fheformer.errors import InputError
+from fheformer.runtime.remote.local_secret import published
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.runtime.remote.routes import make_app
 from fheformer.runtime.remote.service import Service
-from fheformer.runtime.remote.tokens import Gate, read_tokens
+from fheformer.runtime.remote.tokens import LOCAL_USER, Gate, read_tokens
 from fheformer.runtime.storage.container import PathLike, user_path
 
 _MOST_CONNECTIONS, _GOODBYE_SECONDS = 256, 5
@@ -37,14 +38,26 @@ class Listener:
             raise InputError(f"--port must be from 0 to 65535, but is {port!r}")
         if tokens is None and not is_loopback(host):
             raise InputError(f"--host {host} is open to other machines: give --tokens FILE too")
-        self._gate = Gate({} if tokens is None else read_tokens(tokens))
+        self._clients = None if tokens is None else read_tokens(tokens)
         self._address, self._tls = (host, port), _tls_files(tls_cert, tls_key)
 
     def serve(self, service: Service, announce: Callable[[str], None]) -> None:
         """Answer until SIGINT or SIGTERM. `announce` gets the URL once the port is open."""
         host = self._address[0]
-        config = uvicorn.Config(
-            make_app(service, self._gate),
+        with ExitStack() as stack:
+            stack.callback(service.close)
+            bound = stack.enter_context(self._bind())
+            address, port = bound.getsockname()[:2]
+            clients = self._clients or {stack.enter_context(published(address, port)): LOCAL_USER}
+            server = uvicorn.Server(self._config(service, Gate(clients)))
+            with _stopped_by_signals(server), service.running(), bound:
+                place = f"[{host}]" if ":" in host else host
+                announce(f"http{'s' * bool(self._tls)}://{place}:{port}")
+                server.run([bound])
+
+    def _config(self, service: Service, gate: Gate) -> uvicorn.Config:
+        return uvicorn.Config(
+            make_app(service, gate),
             lifespan="off",
             log_config=None,
             log_level=logging.ERROR,
@@ -56,11 +69,6 @@ class Listener:
             ssl_certfile=self._tls and self._tls[0],
             ssl_keyfile=self._tls and self._tls[1],
         )
-        server = uvicorn.Server(config)
-        with _stopped_by_signals(server), service.running(), self._bind() as bound:
-            place = f"[{host}]" if ":" in host else host
-            announce(f"http{'s' * bool(self._tls)}://{place}:{bound.getsockname()[1]}")
-            server.run([bound])
 
     def _bind(self) -> socket.socket:
         host, port = self._address

@@ -17,7 +17,7 @@ from fheformer.runtime.remote import bodies
 from fheformer.runtime.remote.folder import Name
 from fheformer.runtime.remote.protocol import ID_DIGITS, is_id, is_loopback
 from fheformer.runtime.remote.service import Service
-from fheformer.runtime.remote.tokens import Gate
+from fheformer.runtime.remote.tokens import ONLY_LOCAL, Gate
 from fheformer.runtime.storage.container import file_size
 
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "5"}}
@@ -26,9 +26,8 @@ _log = logging.getLogger("fheformer.serve")
 
 def _owner(request: Request) -> str:
     gate: Gate = request.app.state.gate
-    # Without tokens, a web page could reach the server by pointing its own name at loopback.
-    if gate.is_open and not is_loopback(request.url.hostname or ""):
-        raise ServiceError("this server has no --tokens, so it answers only as localhost", 403)
+    if gate.is_local and not is_loopback(request.url.hostname or ""):
+        raise ServiceError(ONLY_LOCAL, 403)
     return gate.owner(request.headers.get("authorization", ""))
 
 

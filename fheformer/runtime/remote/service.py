@@ -7,7 +7,6 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.cluster import Cluster, require_no_decoder
@@ -18,6 +17,7 @@ from fheformer.runtime.remote.evaluators import ClusterEvaluator, LocalEvaluator
 from fheformer.runtime.remote.job_store import JobStore
 from fheformer.runtime.remote.key_store import KeyStore
 from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.remote.local_secret import state_home
 from fheformer.runtime.remote.metrics import Metrics
 from fheformer.runtime.remote.protocol import MODEL_FILES
 from fheformer.runtime.remote.worker import Worker
@@ -48,7 +48,7 @@ class Service:
         self.checked_id = checked_id(folder)
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)
         self.state_dir = (
-            _default_state(self.info.model_id) if state_dir is None else user_path(state_dir)
+            state_home() / self.info.model_id if state_dir is None else user_path(state_dir)
         )
         with ExitStack() as stack:
             # Held open, so that converting into the folder again cannot change what is served.
@@ -86,6 +86,10 @@ class Service:
                 self.worker.stop()
                 sweeper.join()
 
+    def close(self) -> None:
+        """Free the state folder and the cluster, as the end of `running` does too."""
+        self._held.close()
+
     def _open_state(self, stack: ExitStack) -> None:
         try:
             self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
@@ -109,7 +113,3 @@ class Service:
                 self.jobs.expire()
                 self.caches.expire()
                 self.keys.expire(self.jobs.keys_in_use())
-
-
-def _default_state(model_id: str) -> Path:
-    return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "fheformer" / model_id

@@ -9,6 +9,12 @@ from fheformer.runtime.input_files.contents import read_bytes, split_lines
 from fheformer.runtime.remote.protocol import ID_DIGITS, TOKEN, TOKEN_RULE
 from fheformer.runtime.storage.container import PathLike, user_path
 
+LOCAL_USER = ""
+ONLY_LOCAL = (
+    "this server has no tokens, so it answers only the user who started it, on its own machine "
+    "and port: for anyone else, or through a proxy, start it with --tokens FILE"
+)
+_UNKNOWN = "the token is missing or unknown: put yours in --token-file or FHEFORMER_TOKEN"
 _MOST_BYTES = 1 << 20
 
 
@@ -32,23 +38,19 @@ def read_tokens(path: PathLike) -> dict[str, str]:
 
 
 class Gate:
-    """With no tokens, every caller is the same client."""
+    """Takes each token's client. A server without tokens has one: its own user, who has no name."""
 
     def __init__(self, clients: dict[str, str]) -> None:
         # Looking up a hash takes a time that says nothing of the tokens.
         self._owners = {_hash(token): _hash(name) for token, name in clients.items()}
-        self.is_open = not clients
+        self.is_local = LOCAL_USER in clients.values()
 
     def owner(self, authorization: str) -> str:
         """Return an id for the client that sent this header."""
-        if self.is_open:
-            return _hash("")
         scheme, _, token = authorization.partition(" ")
         owner = self._owners.get(_hash(token.strip()))
         if scheme.lower() != "bearer" or owner is None:
-            raise ServiceError(
-                "the token is missing or unknown: put yours in --token-file or FHEFORMER_TOKEN", 401
-            )
+            raise ServiceError(ONLY_LOCAL if self.is_local else _UNKNOWN, 401)
         return owner
 
 

@@ -91,7 +91,7 @@ class Worker(threading.Thread):
     def _outcome(self, job: Job) -> tuple[list[bytes], bool]:
         """Return the bytes to store, and whether they are a reason for failure."""
         if job.spent:
-            reason = "the server went down twice while it ran this job: tell its operator"
+            reason = "the server went down twice at one point of this job: tell its operator"
             return [reason.encode()], True
         try:
             request = Request.load(job.request, "the stored request")
