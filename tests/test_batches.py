@@ -1,13 +1,17 @@
 """--batch-size through the public interfaces, on a toy ring."""
 
 import json
+import re
+from itertools import groupby
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from serving import TOKENS, Proxy, Served
 from support import TEXTS, TOY_LOG_DEGREE, without_built_in_texts
 from tiny_models import make_checkpoint
 
-from fheformer import FHEModel, commands, pipeline
+from fheformer import Client, FHEModel, Server, commands, pipeline
 from fheformer.cli.main import main
 from fheformer.errors import FormatError, InputError, OutOfRangeError
 from fheformer.runtime.outputs import Outputs
@@ -16,6 +20,7 @@ from fheformer.runtime.recovery import recover
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 MIXED = [*TEXTS, "a very dull story of water in the city", "good", "not bad"]
 TRIO = [MIXED[3], "good", MIXED[3]]  # the second drives the pooler further
+RECOVERED = ["ok", "out_of_range", "ok"]
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +99,7 @@ def narrowed(checkpoint, stretch):
     with without_built_in_texts():
         model = FHEModel.from_pretrained(checkpoint, batch_size=4, **options, **TOY)
     status = model.simulate(TRIO).status
-    assert status == ["ok", "out_of_range", "ok"]
+    assert status == RECOVERED
     return model, status
 
 
@@ -108,8 +113,15 @@ def test_an_input_just_out_of_range_is_flagged_alone(one_layer):
         assert ours is None or np.abs(ours - plain).max() < 0.02
 
 
-def test_a_spoiled_batch_is_reported_for_every_input_and_recovered(one_layer, tmp_path):
-    model, status = narrowed(one_layer, 1.03)
+@pytest.fixture(scope="module")
+def spoiling(one_layer, tmp_path_factory):
+    """The folder of a model in which TRIO[1] spoils its batch."""
+    narrowed(one_layer, 1.03)[0].save_pretrained(folder := tmp_path_factory.mktemp("spoiling"))
+    return folder
+
+
+def test_a_spoiled_batch_is_reported_for_every_input_and_recovered(spoiling):
+    model, status = FHEModel.from_pretrained(spoiling, **TOY), RECOVERED
     client, server = model.connect(progress=False)
     culprit = TRIO[1]
     request = client.encrypt([*TRIO, culprit, culprit])
@@ -119,13 +131,121 @@ def test_a_spoiled_batch_is_reported_for_every_input_and_recovered(one_layer, tm
     with pytest.raises(OutOfRangeError, match="spoiled"):
         _ = outputs.logits
 
-    model.save_pretrained(tmp_path)
-    report = commands.run(tmp_path, TRIO, progress=False, **TOY)
+    report = commands.run(spoiling, TRIO, progress=False, **TOY)
     assert [result["status"] for result in report["results"]] == status
     assert "spoiled" in report["notes"][-1]
     for result in report["results"]:
         if result["status"] == "ok":
             np.testing.assert_allclose(result["logits"], result["reference_logits"], atol=0.02)
+
+
+def statuses(report):
+    return [result["status"] for result in report["results"]]
+
+
+def view(calls):
+    """All that a server sees, but for random ids, ciphertexts' bits, and the number of polls."""
+
+    def masked(call):
+        fields = call.body[20 : 20 + int.from_bytes(call.body[12:16], "little")]
+        route = re.sub(r"(?<=jobs/)\w{32}", "JOB", call.route)
+        return call.method, route, list(call.headers.items()), len(call.body), fields
+
+    return [
+        each
+        for key, same in groupby(map(masked, calls))
+        for each in ([key] if key[:2] == ("GET", "/v1/jobs/JOB") else same)
+    ]
+
+
+def test_a_server_sees_the_same_for_any_texts_unless_asked_to_retry(
+    spoiling, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("FHEFORMER_TOKEN", TOKENS["first"])
+    model = FHEModel.from_pretrained(spoiling, **TOY)
+    healthy = next(text for text in MIXED if model.simulate([text]).status == ["ok"])
+    assert healthy != TRIO[0]
+    one_batch = 1.5 * model.info.forecast.request_bytes / 2**20
+    toy = {"allow_insecure": True, "progress": False, "threads": 1}
+    with (
+        Served(spoiling, tmp_path, "--max-request-mib", one_batch) as server,
+        Proxy(server.url) as proxy,
+    ):
+
+        def ask(texts, **options):
+            proxy.seen.clear()
+            report = commands.query(proxy.url, texts, key_dir=tmp_path / "keys", **toy, **options)
+            return report, view(proxy.seen)
+
+        client = Client.from_url(proxy.url, tmp_path / "keys", token=TOKENS["first"], **toy)
+        assert client.query(TRIO).status == ["spoiled"] * 3
+        views = []
+        for texts, expected in [
+            ([healthy] * 5, ["ok"] * 5),
+            ([*TRIO, healthy, healthy], ["spoiled"] * 4 + ["ok"]),
+            ([TRIO[0]] * 4 + [TRIO[1]], ["ok"] * 4 + ["out_of_range"]),
+        ]:
+            report, seen = ask(texts)
+            assert statuses(report) == expected
+            views.append(seen)
+        assert views[0] == views[1] == views[2]
+        assert [call[0] for call in views[0]].count("PUT") == 2
+
+        report, seen = ask(TRIO, retry_spoiled=True)
+        assert statuses(report) == RECOVERED
+        assert [call[0] for call in seen].count("PUT") == 5
+        np.testing.assert_allclose(
+            report["results"][2]["logits"], model.reference(TRIO)[2], atol=0.02
+        )
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The number of inputs in each request that a stand-in for a cluster is sent."""
+    counts = []
+
+    class Recording(Server):
+        def evaluate(self, request, **options):
+            counts.append(request.inputs)
+            return super().evaluate(request, **options)
+
+    cluster = SimpleNamespace(kernel="", threads=1, workers=1, server=Recording, close=list)
+    monkeypatch.setattr("fheformer.runner.Cluster", lambda *_, **__: cluster)
+    return counts
+
+
+def test_run_resends_to_a_cluster_only_when_asked(spoiling, sent):
+    options = {"ray": "auto", "progress": False, **TOY}
+    assert (statuses(commands.run(spoiling, TRIO, **options)), sent) == (["spoiled"] * 3, [3])
+    report = commands.run(spoiling, TRIO, retry_spoiled=True, **options)
+    assert (statuses(report), sent) == (RECOVERED, [3, 3, 2])
+
+
+def test_glue_resends_to_a_cluster_only_when_asked_even_on_a_rerun(spoiling, sent, tmp_path):
+    rows = [f"{text}\t1\n" for text in (*TRIO, TRIO[0], TRIO[0])]
+    (tmp_path / "dev.tsv").write_text("sentence\tlabel\n" + "".join(rows))
+    files = {"data_dir": tmp_path, "resume": tmp_path / "kept", "predictions": tmp_path / "p.json"}
+
+    def score(**options):
+        sent.clear()
+        report = commands.glue(
+            "sst2",
+            spoiling,
+            backend="native",
+            ray="auto",
+            progress=False,
+            **files,
+            **TOY,
+            **options,
+        )
+        written = [row["status"] for row in json.loads(files["predictions"].read_text())]
+        return [report[name] for name in ("spoiled", "flagged", "resumed")], written, sent
+
+    spoiled, recovered = ["spoiled"] * 4 + ["ok"], [*RECOVERED, "ok", "ok"]
+    assert score() == ([4, 0, 0], spoiled, [4, 1])
+    assert score() == ([4, 0, 5], spoiled, [])
+    assert score(retry_spoiled=True) == ([0, 1, 1], recovered, [4, 3])
+    assert score() == ([0, 1, 5], recovered, [])
 
 
 @pytest.mark.parametrize("foreseen", [(), (2,), (2, 5)])
