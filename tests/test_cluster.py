@@ -2,10 +2,13 @@
 
 import json
 import logging
+import os
 import socket
+import subprocess
 import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -20,6 +23,7 @@ from fheformer import Client, FHEModel
 from fheformer.cli.main import main
 from fheformer.errors import ClusterError, FormatError, InputError, ServiceError
 from fheformer.runtime.cluster import Cluster
+from fheformer.runtime.cluster.connection import connected
 from fheformer.runtime.storage.model_files import ServerModel
 
 TEXTS = ["a gripping film", "a dull story", "not very good", "how do vaccines work", "good"]
@@ -131,6 +135,13 @@ def test_workers_load_once_see_no_secret_and_can_be_stopped(
         check(client, again, model, TEXTS[:2])
         assert loads(caplog.text) == (2, 2)
 
+        whole = server.evaluate(request, progress=False, resume=tmp_path / "kept")
+        (tmp_path / "kept/finished-batch-1.fhe").unlink()
+        sent.clear()
+        assert server.evaluate(request, progress=False, resume=tmp_path / "kept") == whole
+        resent = [any(group[0] in call for call in sent) for group in request.ciphertexts]
+        assert resent == [False, True, False]
+
         ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
         hosts = {
             line.laddr.ip.removeprefix("::ffff:")
@@ -152,6 +163,46 @@ def test_run_spreads_a_file_and_prints_only_json(nodes, folder, tmp_path, capfd,
     for result in results:
         np.testing.assert_allclose(result["logits"], result["reference_logits"], atol=0.05)
     assert loads(caplog.text) == (2, 2)
+
+
+# Stands for `uv run`, which Ray knows by its command line, and starts a program that fails.
+LAUNCHER = """
+import subprocess, sys
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
+PROGRAM = """
+import sys, psutil
+from fheformer.runtime.cluster import Cluster
+cluster = Cluster(sys.argv[1])
+print(psutil.Process().cmdline())
+assert "canary" in []
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the command line as Linux has it")
+def test_nothing_of_a_query_reaches_the_clusters_records(nodes, tmp_path):
+    (tmp_path / "run").write_text(LAUNCHER)
+    (tmp_path / "program.py").write_text(PROGRAM)
+    line = [Path(sys.executable).with_name("uv"), "run", sys.executable, "program.py"]
+    done = subprocess.run(
+        [*line, nodes.address, "--text", "good canary"],
+        executable=sys.executable,
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        timeout=300,
+    )
+    assert done.stdout.endswith("['fheformer']\n"), done.stderr  # not even the text's length
+    assert "AssertionError" in done.stderr
+    with connected(nodes.address) as ray:
+        jobs, state = ray._private.state.jobs(), ray._private.state.state
+        workers = state._connect_and_get_accessor().get_worker_table()
+    assert {job["Entrypoint"] for job in jobs} == {"fheformer"}
+    assert "working_dir" not in str(jobs)
+    files = [path for path in Path(os.environ["RAY_TMPDIR"]).rglob("*") if path.is_file()]
+    assert files
+    for record in (str(jobs).encode(), *workers, *map(Path.read_bytes, files)):
+        assert b"canary" not in record
 
 
 @pytest.mark.slow

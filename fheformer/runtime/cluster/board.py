@@ -19,11 +19,17 @@ _MOST_DEATHS = 3
 class Evaluation:
     """One request, as a request for each of its batches."""
 
-    def __init__(self, model: ServerModel, keys: KeySource, batches: list[Request]) -> None:
+    def __init__(
+        self,
+        model: ServerModel,
+        keys: KeySource,
+        batches: list[Request],
+        done: dict[int, list[bytes]],
+    ) -> None:
         self.model, self.keys, self.batches = model, keys, batches
-        self.waiting = deque(range(len(batches)))
-        self.shares = [0.0] * len(batches)
-        self.answers: dict[int, list[bytes]] = {}
+        self.waiting = deque(batch for batch in range(len(batches)) if batch not in done)
+        self.shares = [float(batch in done) for batch in range(len(batches))]
+        self.answers = dict(done)
         self.deaths: Counter[int] = Counter()
         self.measurement: Measurement | None = None
         self.error: FHEFormerError | None = None

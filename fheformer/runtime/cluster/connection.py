@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fheformer.errors import ClusterError, InputError
+from fheformer.runtime.cluster.privacy import withheld
 
 _PROBE_SECONDS = 5
 _HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
@@ -34,7 +35,7 @@ def connected(address: str) -> Iterator[Any]:
             return
         if place is not None:
             _probe(address, place)
-        with _silenced(ray):
+        with _silenced(ray), withheld(ray):
             try:
                 _init(ray, address)
                 yield ray

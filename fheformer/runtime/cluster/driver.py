@@ -7,7 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +15,14 @@ from fheformer.errors import ClusterError, InputError
 from fheformer.runtime.cluster.board import Evaluation
 from fheformer.runtime.cluster.cargo import KeySource
 from fheformer.runtime.cluster.connection import connected
+from fheformer.runtime.cluster.kept_batches import KeptBatches
 from fheformer.runtime.cluster.link import POLL_SECONDS, Link, Shared, Unavailable
 from fheformer.runtime.execution.profile import Measurement
+from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.native import choose_threads
 from fheformer.runtime.progress import Progress, progress_bar
+from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.storage.keys import EvaluationKeys
 from fheformer.runtime.storage.messages import Request, Response
 from fheformer.runtime.storage.model_files import ServerModel
@@ -158,17 +161,29 @@ class ClusterServer:
         self.last_measurement: Measurement | None = None
         self._cluster, self._model, self._keys = cluster, model, keys
 
-    def evaluate(self, request: Request, *, progress: Progress = True) -> Response:
-        """Spread the batches over the workers. Ctrl-C, or an error from `progress`, stops them."""
+    def evaluate(
+        self, request: Request, *, progress: Progress = True, resume: PathLike | None = None
+    ) -> Response:
+        """Spread the batches over the workers. Ctrl-C, or an error from `progress`, stops them.
+
+        `resume` is a folder that keeps each finished batch, and a later call goes on from them.
+        """
         Request.require(request, self.info.model_id, self._keys.described.key_id)
         request.require_batches(size := self.info.batch_size)
         batches = [
             replace(request, ciphertexts=[group], inputs=min(size, request.inputs - index * size))
             for index, group in enumerate(request.ciphertexts)
         ]
-        evaluation = Evaluation(self._model, self._keys, batches)
-        if batches:
-            with progress_bar("Evaluating", [1] * _PROGRESS_STEPS, progress) as advance:
-                self._cluster._run(evaluation, lambda share: advance(int(share * _PROGRESS_STEPS)))
-            self.last_measurement = evaluation.measurement
+        with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
+            kept = KeptBatches(folder, request)
+            evaluation = Evaluation(self._model, self._keys, batches, kept.load())
+            if evaluation.waiting:
+                with progress_bar("Evaluating", [1] * _PROGRESS_STEPS, progress) as advance:
+
+                    def report(share: float) -> None:
+                        kept.save(evaluation.answers.copy())
+                        advance(int(share * _PROGRESS_STEPS))
+
+                    self._cluster._run(evaluation, report)
+                self.last_measurement = evaluation.measurement
         return Response.to(request, [evaluation.answers[i] for i in range(len(batches))])

@@ -84,15 +84,7 @@ class LocalEvaluator:
         if self._model.stages:
             caches = OwnCaches(self._caches, job.name.owner, request)
             return server.evaluate(request, progress=report, caches=caches)
-        try:
-            return server.evaluate(request, progress=report, resume=job.resume)
-        except FHEFormerError as error:
-            if not isinstance(error.__cause__, OSError):
-                raise
-            # Waiting for room that may never come would hold up every other job.
-            _log.error("Cannot keep a job's progress, and will run it without: %s", error)
-        shutil.rmtree(job.resume, ignore_errors=True)
-        return server.evaluate(request, progress=report)
+        return _resumed(server, job, request, report)
 
 
 class ClusterEvaluator:
@@ -119,9 +111,23 @@ class ClusterEvaluator:
         keys = KeySource(name, described, lambda: KeyFile.blobs(self._keys.use(name), _STORED))
         server = ClusterServer(self._cluster, self._model, keys)
         try:
-            return server.evaluate(request, progress=report)
+            return _resumed(server, job, request, report)
         except DamagedKeys as error:
             raise _drop_damaged(self._keys, name) from error
+
+
+def _resumed(
+    server: Server | ClusterServer, job: Job, request: Request, report: Callable[[float], None]
+) -> Response:
+    try:
+        return server.evaluate(request, progress=report, resume=job.resume)
+    except FHEFormerError as error:
+        if not isinstance(error.__cause__, OSError):
+            raise
+        # Waiting for room that may never come would hold up every other job.
+        _log.error("Cannot keep a job's progress, and will run it without: %s", error)
+    shutil.rmtree(job.resume, ignore_errors=True)
+    return server.evaluate(request, progress=report)
 
 
 def _drop_damaged(keys: KeyStore, name: Name) -> FormatError:
