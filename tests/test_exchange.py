@@ -68,6 +68,13 @@ def test_only_force_replaces_a_secret_key(exchanged, tmp_path):
         commands.evaluate(root, root / "request", keys=keys / "evaluation.keys", output=keys / "r")
 
 
+def test_keygen_spares_evaluation_keys_whose_secret_is_kept_elsewhere(exchanged, tmp_path):
+    shutil.copy(original := exchanged[0] / "keys/evaluation.keys", tmp_path)
+    with pytest.raises(FHEFormerError, match=r"evaluation\.keys exists.*--force"):
+        commands.keygen(exchanged[0], tmp_path, **TOY)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [original.read_bytes()]
+
+
 @pytest.mark.parametrize(
     ("request_file", "keys", "output", "message"),
     [

@@ -57,6 +57,11 @@ def keygen(
     watch, keys = Stopwatch(), KeyFolder(output)
     client = Client.from_pretrained(folder, **opening)
     with keys.locked(), watch.timed("keygen"):
+        if keys.evaluation.is_file() and not (force or os.path.lexists(keys.secret)):
+            raise InputError(
+                f"{keys.evaluation} exists, and belongs to a secret key that is kept elsewhere: "
+                "choose another folder, or pass --force"
+            )
         keys.fill(client, force, progress)
     files = {"secret_key": str(keys.secret), "evaluation_keys": str(keys.evaluation)}
     return {**files, **_report(client.info, watch)}

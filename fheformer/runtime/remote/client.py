@@ -176,7 +176,7 @@ class RemoteClient(Client):
             return
         with self._keys.locked():
             if not self._has_keys():
-                self.generate_keys(progress=self._progress).save(self._keys.evaluation)
+                self._keys.renew_evaluation(self, self._progress)
             try:
                 self._send_keys()
             except ServiceError as error:
@@ -184,7 +184,7 @@ class RemoteClient(Client):
                     raise
                 # The server's start was of an earlier file, or ours has been damaged since.
                 if not self._has_keys(verify=True):
-                    self.generate_keys(progress=self._progress).save(self._keys.evaluation)
+                    self._keys.renew_evaluation(self, self._progress)
                 self._send_keys()
 
     def close(self) -> None:

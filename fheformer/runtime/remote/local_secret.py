@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import InputError
+from fheformer.runtime.forks import unshared
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.runtime.storage.container import atomic_file, user_path
 
@@ -38,7 +39,7 @@ def published(address: str, port: int) -> Iterator[str]:
         try:
             with atomic_file(path, 0o600) as stream:
                 stream.write(token.encode())
-            fcntl.flock(stack.enter_context(open(path, "r+b")), fcntl.LOCK_EX)
+            fcntl.flock(stack.enter_context(unshared(os.open(path, os.O_RDWR))), fcntl.LOCK_EX)
         except (OSError, InputError) as error:
             raise InputError(
                 f"cannot keep this server's secret in {path.parent}: set XDG_STATE_HOME to a "

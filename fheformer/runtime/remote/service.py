@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.cluster import Cluster, require_no_decoder
+from fheformer.runtime.forks import unshared
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.native import choose_kernel, choose_threads
 from fheformer.runtime.remote.cache_store import CacheStore
@@ -93,7 +94,7 @@ class Service:
     def _open_state(self, stack: ExitStack) -> None:
         try:
             self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
-            stack.callback(os.close, descriptor := os.open(self.state_dir, os.O_RDONLY))
+            descriptor = stack.enter_context(unshared(os.open(self.state_dir, os.O_RDONLY)))
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
             self.caches = CacheStore(self.state_dir / "caches", self.limits)
