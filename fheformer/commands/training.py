@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,10 @@ from fheformer.glue.labels import match_labels
 from fheformer.glue.scoring import Answers
 from fheformer.glue.tasks import GlueTask, find_task
 from fheformer.model import load_plain
-from fheformer.runtime.input_files import read_examples
+from fheformer.runtime.input_files import Examples, read_examples
 from fheformer.runtime.storage.container import PathLike
 from fheformer.runtime.storage.model_folders import check_destination
+from fheformer.runtime.tasks import FEATURES
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _MOST_CLASSES = 1000
@@ -53,7 +55,7 @@ def distill(
     hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}
     if train is not None:
         examples = read_examples(source or train)
-        data = examples.texts, *_targets(examples.labels, train)
+        data = examples.texts, *_targets(examples, train)
         report = students.distill(model, output, *data, settings, progress=progress, **loading)
         return {**report, "scores": None, "notes": _notes(report)}
 
@@ -61,7 +63,7 @@ def distill(
     texts, targets = load_split(task, "train", source, **hub)
     validation = load_split(task, "validation", source, **hub)
     teacher = load_plain(model, **loading)
-    if teacher.task != "feature-extraction":
+    if teacher.task not in FEATURES:
         match_labels(task, teacher.labels)  # before training, and not after it
     elif loading.get("task") or loading.get("pooling"):
         raise InputError("--glue trains a classifier: leave --task and --pooling out")
@@ -69,7 +71,7 @@ def distill(
         model, output, texts, targets, task.labels, settings, progress=progress, **loading
     )
     student = load_plain(output)
-    if teacher.task == "feature-extraction":
+    if teacher.task in FEATURES:
         teacher = load_plain(report["teacher"])
     tokens = trace(student, student.max_positions)[0].tokenize(validation[0], truncate=True)
     scores = {
@@ -79,16 +81,20 @@ def distill(
     return {**report, "scores": scores, "notes": _notes(report)}
 
 
-def _targets(labels: list[str] | None, path: PathLike) -> tuple[np.ndarray | None, list[str]]:
+def _targets(examples: Examples, path: PathLike) -> tuple[np.ndarray | None, list[str]]:
     """Return class indices and names, or scores if the labels are numbers and not all whole."""
-    if labels is None:
+    if (labels := examples.labels) is None:
         return None, []
-    try:
-        numbers = np.array([float(label.replace(",", ".")) for label in labels])
-    except ValueError:
-        numbers = np.array([math.nan])
-    if not np.isfinite(numbers).all():
+    numbers = np.array([_number(label) for label in labels])
+    words = np.flatnonzero(~np.isfinite(numbers))
+    if 0 < len(words) <= len(labels) / 2:  # or one "n/a" would make a class of every score
+        raise InputError(
+            f"{examples.places[words[0]]} of {path} has the label {labels[words[0]]!r:.40} among "
+            "numbers: correct it, or give every class a name"
+        )
+    if len(words):
         names, indices = np.unique(labels, return_inverse=True)
+        _require_one_spelling(names.tolist(), path)
     elif (numbers != numbers.round()).any():
         return numbers, []
     else:
@@ -100,6 +106,23 @@ def _targets(labels: list[str] | None, path: PathLike) -> tuple[np.ndarray | Non
             "its label column, or remove it"
         )
     return indices, names.tolist()
+
+
+def _number(label: str) -> float:
+    try:
+        return float(unicodedata.normalize("NFKC", label).replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _require_one_spelling(names: list[str], path: PathLike) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"{path} has the labels {other!r:.40} and {name!r:.40}: spell them alike, or "
+                "rename one if they are two classes"
+            )
 
 
 def _score(
