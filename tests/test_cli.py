@@ -229,3 +229,36 @@ def test_any_failure_of_the_system_is_one_message(cli, monkeypatch):
     code, out, err = cli("env", "--json")
     assert (code, out) == (1, "")
     assert all(words in err for words in ("No space left", "cache/model", "free some space"))
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [(["3.5", "n/a", "1"], "line 3 of"), (["good", "bad", "Good"], "'Good' and 'good'")],
+)
+def test_a_slip_in_the_labels_makes_no_new_class(cli, toy_checkpoint, tmp_path, labels, words):
+    (tmp_path / "a.csv").write_text("text,label\n" + "".join(f"a,{x}\n" for x in labels))
+    code, _, err = cli(
+        "distill", toy_checkpoint, "--train", tmp_path / "a.csv", "-o", tmp_path / "b"
+    )
+    assert (code, words in err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keyword", "value"),
+    [
+        ("run M --text a --retry-spoiled", "retry_spoiled", True),
+        ("glue rte M --retry-spoiled", "retry_spoiled", True),
+        ("query U --key-dir K --text a --retry-spoiled", "retry_spoiled", True),
+        ("query U --key-dir K --text a", "retry_spoiled", False),
+        ("query U --key-dir K --text a --model-id 0f", "model_id", "0f"),
+        ("generate U --prompt a --model-id 0f", "model_id", "0f"),
+        ("generate U --prompt a --stop-early", "stop_early", True),
+        ("generate U --prompt a", "stop_early", False),
+    ],
+)
+def test_what_a_server_may_learn_is_chosen_by_flags(cli, monkeypatch, arguments, keyword, value):
+    def command(**options):
+        raise InputError(f"got {options[keyword]!r}")
+
+    monkeypatch.setattr(f"fheformer.commands.{arguments.split()[0]}", command)
+    assert f"got {value!r}" in cli(*arguments.split())[2]

@@ -130,6 +130,7 @@ def _add_generate(command: _Command) -> None:
     most = "it stops sooner at the end of a text (default: %(default)s)"
     add("--max-new-tokens", type=int, metavar="N", default=DEFAULT_NEW_TOKENS, help=most)
     add("--non-interactive", action="store_true", help="the server picks all tokens, in one round")
+    add("--stop-early", action="store_true", help="save rounds, and show a server the length")
     add = generate.add_argument_group("sampling (default: the likeliest token)").add_argument
     add("--temperature", type=float, metavar="X", help="divides the logits")
     add("--top-k", type=int, metavar="N", help="among the N likeliest tokens")
@@ -187,12 +188,14 @@ def _add_http_commands(command: _Command) -> None:
     add("url", metavar="URL", help="where `fheformer serve` listens")
     _add_texts(query)
     _add_connection(query, required=True)
+    _add_retry(query)
     _add_threads(query)
 
 
 def _add_connection(parser: argparse._ActionsContainer, required: bool) -> None:
     add = partial(parser.add_argument, default=argparse.SUPPRESS)
     add("--key-dir", metavar="KEYS", required=required, help="for your keys and half of the model")
+    add("--model-id", metavar="ID", help="refuse a server that offers any other model")
     add("--token-file", metavar="FILE", help="your bearer token (default: $FHEFORMER_TOKEN)")
     add("--ca-file", metavar="FILE", help="a certificate to trust, for https")
     patience = f"for a server that restarts or is full (default: {DEFAULT_WAIT:g})"
@@ -233,6 +236,12 @@ def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = T
     _add_threads(parser)
     if ray:
         _add_ray(parser)
+        _add_retry(parser)
+
+
+def _add_retry(parser: argparse.ArgumentParser) -> None:
+    meaning = "resend a spoiled batch, which shows a server or a cluster what was flagged"
+    parser.add_argument("--retry-spoiled", action="store_true", help=meaning)
 
 
 def _add_ray(parser: argparse.ArgumentParser) -> None:
