@@ -46,7 +46,7 @@ def recover(
     the weights are at hand, names the inputs at fault. The rest are halved while they are spoiled.
     """
     results: list[np.ndarray | None] = [None] * len(batch.input_ids)
-    rest = np.arange(len(results))
+    rest: np.ndarray = np.arange(len(results))
     if simulated is not None:
         rest = np.flatnonzero([result is not None for result in simulated(batch).results])
     parts = np.array_split(rest, 2) if len(rest) == len(results) else [rest]

@@ -29,5 +29,14 @@ def hash_client_half(info: dict[str, Any], content: Any, blobs: Iterable[bytes])
     bound["program_id"] = bound.get("program_id") or stated  # which is all that format 1's id is
     bound["forecast"] = bound["forecast"]["key_specs"]  # the rest is predicted or measured
     bound["self_check"] = bound["self_check"]["tolerance"]
-    hashes = [hashlib.sha256(blob).hexdigest() for blob in blobs]
-    return hashlib.sha256(json.dumps([bound, content, hashes]).encode()).hexdigest()[:ID_DIGITS]
+    content = _with_hashes(content, [hashlib.sha256(blob).hexdigest() for blob in blobs])
+    return hashlib.sha256(json.dumps([bound, content]).encode()).hexdigest()[:ID_DIGITS]
+
+
+def _with_hashes(tree: Any, hashes: list[str]) -> Any:
+    """Name each array by its contents, since saving a model again may number them otherwise."""
+    if isinstance(tree, dict) and "$blob" in tree:
+        return {**tree, "$blob": hashes[tree["$blob"]]}
+    if isinstance(tree, dict):
+        return {key: _with_hashes(value, hashes) for key, value in tree.items()}
+    return [_with_hashes(item, hashes) for item in tree] if isinstance(tree, list) else tree
