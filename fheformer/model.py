@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -19,13 +17,13 @@ from fheformer.runtime.client import Client
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
 from fheformer.runtime.input_files import read_texts
-from fheformer.runtime.memory import require_memory
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.reading import require_every_label, with_rounding
-from fheformer.runtime.server import Server
+from fheformer.runtime.server import Server, require_room
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.storage import origins
 from fheformer.runtime.storage.container import PathLike, user_path
+from fheformer.runtime.storage.drafts import drafted_folder
 from fheformer.runtime.storage.hub import is_hub_id
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 from fheformer.runtime.storage.model_folders import check_destination, is_converted
@@ -196,15 +194,9 @@ class FHEModel:
         check_destination(root)
         self._hide_path()  # which a model in format 1 holds
         # Both halves are complete before either replaces an earlier conversion's files.
-        draft = root / f".{secrets.token_hex(4)}.part"
-        try:
+        with drafted_folder(root) as draft:
             self._client.save(draft / "client")
             self._server.save(draft / "server")
-            for path in sorted(draft.glob("*/*")):
-                (root / path.parent.name).mkdir(exist_ok=True)
-                path.replace(root / path.relative_to(draft))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
         write_model_card(root, self._client.info)
 
     def tokenize(
@@ -275,11 +267,15 @@ class FHEModel:
         threads: int | None = None,
         memory_limit: int | str | None = None,
         progress: bool = True,
+        batches: int = 1,
     ) -> tuple[Client, Server]:
-        """Make a new secret key and evaluation keys, and return both sides in this process."""
-        forecast = self.info.forecast
-        least = forecast.least_memory_bytes or forecast.working_memory_bytes
-        require_memory(forecast.key_memory_bytes + least, "this model")
+        """Make a new secret key and evaluation keys, and return both sides in this process.
+
+        Too little memory, for requests of so many `batches`, is refused before any key is made.
+        """
+        require_room(
+            self._server, threads=threads, memory_limit=memory_limit, client_batches=max(batches, 1)
+        )
         client = Client(self._client, threads=threads, allow_insecure=True)  # checked on opening
         keys = client.generate_keys(progress=progress)
         return client, Server(self._server, keys, threads=threads, memory_limit=memory_limit)

@@ -132,13 +132,16 @@ class Runner(Stopwatch):
         write_trace(trace, program, measured)
         return {**summarise(program, measured), "trace": str(trace)}
 
-    def _connect(self, model: FHEModel) -> tuple[Client, Server | ClusterServer]:
+    def _connect(self, model: FHEModel, batches: int = 1) -> tuple[Client, Server | ClusterServer]:
         if self._sides is not None:
             return self._sides
         with self.timed("keygen"):
             if self._cluster is None:
                 self._sides = model.connect(
-                    threads=self.threads, memory_limit=self._memory_limit, progress=self._progress
+                    threads=self.threads,
+                    memory_limit=self._memory_limit,
+                    progress=self._progress,
+                    batches=batches,
                 )
             else:
                 require_no_decoder(model.info)
@@ -170,7 +173,7 @@ class Runner(Stopwatch):
             yield from answers_by_batch(part, answer(part), size, recovery)
 
     def _answer(self, model: FHEModel, progress: bool, tokens: Tokens) -> Outputs:
-        client, server = self._connect(model)
+        client, server = self._connect(model, -(-len(tokens.input_ids) // model.info.batch_size))
         with self.timed("encrypt"):
             request = client.encrypt(tokens)
         with self.timed("evaluate"):

@@ -12,7 +12,7 @@ import pytest
 from support import python
 from wide_program import write_wide
 
-from fheformer import Request, Server
+from fheformer import Client, Request, Server, commands
 from fheformer.errors import InputError, MemoryLimitError
 from fheformer.runtime.memory import parse_size
 from fheformer.runtime.server import require_room
@@ -133,6 +133,15 @@ def test_keys_that_do_not_exist_yet_count_against_the_limit(client_batches):
     larger = ServerModel(replace(model.info, forecast=many), model.program)
     with pytest.raises(MemoryLimitError, match="give --memory-limit"):
         require_room(larger, memory_limit=limit, client_batches=client_batches)
+
+
+@pytest.mark.parametrize(("command", "name"), [("run", "bootstraps"), ("generate", "decoder")])
+def test_a_command_refuses_a_limit_before_it_makes_keys(monkeypatch, command, name):
+    monkeypatch.delattr(Client, "generate_keys")
+    options = {"memory_limit": "1MiB", "insecure_log_degree": 10}
+    options |= {"max_new_tokens": 1} if command == "generate" else {}
+    with pytest.raises(MemoryLimitError, match="give --memory-limit"):
+        getattr(commands, command)(STORED / name, "good", **options)
 
 
 def test_with_no_limit_it_spills_what_is_not_free(wide, monkeypatch):

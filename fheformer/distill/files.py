@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,9 +17,10 @@ from fheformer.convert.checkpoint.plain import require_finite
 from fheformer.convert.checkpoint.tokenizer import load_tokenizer
 from fheformer.convert.trace import trace
 from fheformer.distill.network import Network
-from fheformer.errors import CheckpointError, InputError
+from fheformer.errors import CheckpointError
 from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.storage.container import PathLike, user_path
+from fheformer.runtime.storage.drafts import drafted_folder
 
 # Transformers refuses a type that it does not know, where it would misread a familiar one.
 MODEL_TYPE = "fheformer-student"
@@ -97,21 +96,11 @@ def save(student: Network, teacher: Checkpoint, folder: Path) -> None:
 @contextmanager
 def drafted(folder: Path) -> Iterator[Path]:
     """Yield a folder to write a checkpoint to. Its files move into `folder` once all are whole."""
-    draft = folder / f".{secrets.token_hex(4)}.part"
-    try:
-        draft.mkdir(parents=True)
-        with quiet_transformers():
+    with drafted_folder(folder, last=_CONFIG) as draft, quiet_transformers():
+        try:
             yield draft
-        # Without its configuration, a folder that is part old and part new opens as nothing.
-        (folder / _CONFIG).unlink(missing_ok=True)
-        for path in sorted(draft.iterdir(), key=lambda path: path.name == _CONFIG):
-            path.replace(folder / path.name)
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"cannot write to {folder}: {error}; choose another folder, or free some space"
-        ) from error
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        except safetensors.SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(str(error)) from error
 
 
 def _read_ranges(network: Network, path: Path) -> dict[int, torch.Tensor]:

@@ -45,7 +45,7 @@ def embedding_limits(embedder: Embedder) -> np.ndarray:
         sizes = np.full(embedder.width, math.sqrt(embedder.width))
     else:
         summed = (table for name, table in tables.items() if name not in ("scale", "shift"))
-        sizes = sum(np.maximum(table.max(axis=0), -table.min(axis=0)) for table in summed)
+        sizes = np.sum([np.maximum(x.max(axis=0), -x.min(axis=0)) for x in summed], axis=0)
     return sizes * np.abs(tables.get("scale", 1.0)) + np.abs(tables.get("shift", 0.0))
 
 

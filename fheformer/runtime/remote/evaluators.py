@@ -16,7 +16,7 @@ from fheformer.runtime.remote.folder import Name
 from fheformer.runtime.remote.job_store import Job
 from fheformer.runtime.remote.key_store import KeyStore
 from fheformer.runtime.remote.limits import Limits
-from fheformer.runtime.server import Server
+from fheformer.runtime.server import Server, require_room
 from fheformer.runtime.storage.keys import EvaluationKeys, KeyFile
 from fheformer.runtime.storage.messages import Request, Response
 from fheformer.runtime.storage.model_files import ServerModel
@@ -61,6 +61,7 @@ class LocalEvaluator:
                 f"serving this model needs over {needed / 2**30:.2g} GiB: raise --memory-limit, or "
                 "lower --key-memory-gib"
             )
+        require_room(model, threads=threads, memory_limit=memory_limit)  # or every job would fail
 
     @property
     def key_sets(self) -> int:

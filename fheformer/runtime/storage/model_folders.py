@@ -49,3 +49,6 @@ def check_destination(folder: PathLike) -> None:
     for path in (*(root / half for half in _FILES), root, *root.parents):
         if os.path.lexists(path) and not os.path.isdir(path):
             raise InputError(f"cannot write to {folder}: {path} is not a folder; choose another")
+    nearest = next(path for path in (root, *root.parents) if os.path.isdir(path))
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {nearest} is read-only; choose another")
