@@ -192,6 +192,15 @@ def test_the_reference_does_not_read_the_client_s_tokens(toy_model, toy_checkpoi
     np.testing.assert_allclose(toy_model.reference(tokens), own(load(toy_checkpoint)), atol=1e-5)
 
 
+@pytest.mark.parametrize("counts", [(9000, 9000), (9001, 9000), (1, 9000)])
+def test_the_reference_cuts_a_very_long_pair_where_the_client_does(toy_model, counts):
+    pair = ("good film " * counts[0], "dull story " * counts[1])
+    outputs = toy_model.simulate([pair], truncate=True)
+    np.testing.assert_allclose(
+        toy_model.reference([pair], truncate=True), outputs.logits, atol=0.02
+    )
+
+
 def test_what_a_tokenizer_does_in_python_is_refused():
     class Cleaning(transformers.PreTrainedTokenizerFast):
         def __call__(self, text, *args, **kwargs):

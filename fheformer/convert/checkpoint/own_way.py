@@ -16,6 +16,7 @@ from fheformer.runtime.texts import Text
 
 Encoded = dict[str, np.ndarray]
 BATCH_TOKENS = 2048  # which bounds attention's memory
+_LONG = 32  # characters of a pair, for each token that is kept
 
 
 @dataclass
@@ -28,14 +29,33 @@ class Reader:
     def encode(self, text: Text, max_length: int) -> Encoded:
         """Return one input's arrays, with no padding."""
         first, *second = [text] if isinstance(text, str) else text
+        first = self.prompt + first
+        if second and len(first) + len(second[0]) > _LONG * max_length:
+            first, *second = self._shortened([first, *second], max_length)
         encoded = self.tokenizer(
-            [self.prompt + first],
+            [first],
             second or None,
             truncation="only_second" if second and self.cuts_second else "longest_first",
             max_length=max_length,
             **{f"return_{name}": True for name in self.required if name != "input_ids"},
         )
         return {name: np.asarray(rows[0]) for name, rows in encoded.items()}
+
+    def _shortened(self, pair: list[str], max_length: int) -> list[str]:
+        """Drop what lies far beyond the cut, and leave the longer text the longer.
+
+        `tokenizers` joins each overflow of one text with each of the other, which takes minutes.
+        """
+        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
+        spans = self.tokenizer(pair, **options)["offset_mapping"]
+        shares = (6, 4) if len(spans[0]) > len(spans[1]) else (4, 6)
+        shortened = []
+        for text, offsets, share in zip(pair, spans, shares, strict=True):
+            if len(offsets) > (count := share * max_length):
+                cuts_end = self.tokenizer.truncation_side == "right"
+                text = text[: offsets[count][1]] if cuts_end else text[offsets[-count][0] :]
+            shortened.append(text)
+        return shortened
 
     def outputs(
         self, run: Callable[[Encoded], np.ndarray], texts: Sequence[Text], length: int, pad: bool
