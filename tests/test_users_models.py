@@ -94,6 +94,13 @@ def test_an_adapter_folder_is_merged(base, tmp_path, beside):
     assert_is(found, own(model))
 
 
+def test_an_adapter_that_transformers_saved_keeps_the_base_s_head(base, tmp_path):
+    model = load(base)
+    model.add_adapter(peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
+    model.save_pretrained(tmp_path)
+    np.testing.assert_allclose(own(load_checkpoint(tmp_path).model), own(model), atol=1e-4)
+
+
 def test_an_adapter_brings_its_own_head_to_a_base_without_one(tmp_path):
     body = make_checkpoint(tmp_path / "body", task="feature-extraction", num_hidden_layers=1)
     model = adapted(load(body, num_labels=5))

@@ -11,7 +11,7 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.pipelines.base import Pipeline, Settings, flagged
 from fheformer.runtime.pieces import Piece
-from fheformer.runtime.scores import softmax
+from fheformer.runtime.scores import FUNCTIONS
 from fheformer.runtime.texts import Texts, as_list, is_single
 
 # From the probabilities of a word's tokens, [tokens, labels], to the word's.
@@ -76,7 +76,8 @@ class TokenClassificationPipeline(Pipeline):
         key = "entity" if strategy == "none" else "entity_group"
         if logits is None:
             return [flagged(key, "score", "word", "start", "end")]
-        units = self._label(softmax(logits), pieces, strategy)
+        scores = FUNCTIONS[self.model.info.score_function](logits)
+        units = self._label(scores, pieces, strategy)
         if strategy == "none":
             entities = list(map(_describe_token, units))
         else:

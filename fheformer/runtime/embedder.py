@@ -35,7 +35,8 @@ class Tokens:
     def take(self, rows: Sequence[int] | np.ndarray) -> Tokens:
         """Return these inputs, without their pieces."""
         texts = [self.texts[row] for row in np.arange(len(self.texts))[rows]] if self.texts else []
-        return Tokens(*(getattr(self, name)[rows] for name in list(vars(self))[:4]), texts=texts)
+        arrays = {name: getattr(self, name)[rows] for name in (*INPUTS, "truncated")}
+        return Tokens(**arrays, texts=texts)
 
 
 @dataclass(frozen=True)

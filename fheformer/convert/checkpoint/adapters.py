@@ -103,6 +103,8 @@ class Adapter:
         source, peft = self._repository.source, self._peft
         with reading(source, "adapter"), torch.random.fork_rng():
             self._config.inference_mode, self._config.base_model_name_or_path = True, None
+            if self.task != "question-answering" and self.label_count is None:
+                self._config.task_type = None  # or peft expects a head, which add_adapter omits
             model: Any = peft.get_peft_model(base, self._config)
             wanted = peft.get_peft_model_state_dict(model, save_embedding_layers=False).keys()
             if missing := sorted(wanted - self._weights.keys()):

@@ -19,7 +19,8 @@ _NAMES = {
     **dict.fromkeys(("sigmoid", "sigmoid_", "special_expit"), "sigmoid"),
     **dict.fromkeys(("softmax", "special_softmax"), "softmax"),
     **dict.fromkeys(("log_softmax", "special_log_softmax"), "log_softmax"),
-    "linear": "linear",
+    "exp": "exp",  # of either, spelled out
+    **dict.fromkeys(("linear", "matmul", "__matmul__", "mm", "addmm", "einsum"), "linear"),
 }
 
 
@@ -49,9 +50,9 @@ def find_ending(run: Callable[[], np.ndarray]) -> tuple[Ending | None, bool]:
     """Return the ending if the client can take it over, and whether there is one at all."""
     with Calls() as calls:
         outputs = run()
-    if (last := [None, *calls.made][-1]) in (None, "linear"):
-        return None, False
-    ending = Ending(str(last), calls.made.count(str(last)))
+    if (last := ["linear", *calls.made][-1]) not in FUNCTIONS:
+        return None, last == "exp"
+    ending = Ending(last, calls.made.count(last))
     with Calls(ending):
         logits = run()
     if np.allclose(FUNCTIONS[ending.function](logits), outputs, rtol=1e-4, atol=1e-6):

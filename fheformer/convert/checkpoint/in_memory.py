@@ -21,7 +21,13 @@ from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
-from fheformer.errors import CheckpointError, FHEFormerError, InputError, first_line
+from fheformer.errors import (
+    CheckpointError,
+    FHEFormerError,
+    InputError,
+    UnsupportedModelError,
+    first_line,
+)
 from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.tasks import (
     EMBEDDING,
@@ -42,7 +48,8 @@ _SHAPES = {
     GENERATION: "[batch, tokens, vocabulary]",
     **dict.fromkeys(FEATURES, "[batch, features] or [batch, tokens, features]"),
 }
-_PROBLEM_TYPES = ("single_label_classification", "multi_label_classification", "regression")
+_MULTI_LABEL = "multi_label_classification"
+_PROBLEM_TYPES = ("single_label_classification", _MULTI_LABEL, "regression")
 
 
 def copy_module(
@@ -166,12 +173,17 @@ def _as_classifier(
     )
     if problem_type is None and getattr(draft.config, "num_labels", None) == outputs:
         problem_type = draft.config.problem_type
+    if is_score and ending is None and problem_type == _MULTI_LABEL:
+        raise UnsupportedModelError(
+            f"{draft.source} is multi-label and returns neither logits nor their plain sigmoid, so "
+            "nothing says which labels apply: return one or the other"
+        )
     problem = SimpleNamespace(problem_type=problem_type)
     if ending is not None:
         scores = ending.function.removeprefix("log_")
     else:
         scores = "none" if is_score else description.score_function(draft.task, problem, outputs)
-    ends_in = scores if ending is not None and problem_type in (None, _PROBLEM_TYPES[1]) else None
+    ends_in = scores if ending is not None and problem_type in (None, _MULTI_LABEL) else None
     return replace(
         draft,
         labels=description.labels(draft.task, draft.config if names_them else None, outputs),

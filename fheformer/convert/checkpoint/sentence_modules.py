@@ -62,7 +62,7 @@ class SentenceModules:
         if not self:
             return None
         names = (f"sentence_{family}_config.json" for family in _FAMILIES)
-        settings = next(filter(None, map(self.transformer.read_json, names)), {})
+        settings: Any = next(filter(None, map(self.transformer.read_json, names)), {})
         with reading(self._source, "sentence_bert_config.json"):
             output = _TEXT_OUTPUTS.get(settings.get("transformer_task", "feature-extraction"))
             usual = {"text": {"method": "forward", "method_output_name": output}}

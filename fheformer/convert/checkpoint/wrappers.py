@@ -39,7 +39,7 @@ def passes_logits_on(inner: transformers.PreTrainedModel, run: Callable[[], np.n
         outputs = run()
     if len(seen) != 1:
         return False
-    logits = seen[0][0] if isinstance(seen[0], tuple) else getattr(seen[0], "logits", None)
+    logits: Any = seen[0][0] if isinstance(seen[0], tuple) else getattr(seen[0], "logits", None)
     if not torch.is_tensor(logits) or logits.numel() != outputs.size:
         return False
     with np.errstate(all="ignore"):
