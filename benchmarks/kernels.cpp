@@ -8,6 +8,7 @@
 #include "ckks/bootstrap.hpp"
 #include "ckks/dense.hpp"
 #include "ckks/secret_key.hpp"
+#include "tests/recipes.hpp"
 
 namespace fheformer {
 namespace {
@@ -74,8 +75,8 @@ struct Bench {
       if (vectors.size() < kTerms) {
         vectors.push_back(limb.get());
       } else {
-        targets.push_back(
-            {limb.get(), scalars.data(), &ring.modulus(kBasePrimes + targets.size())});
+        targets.push_back({limb.get(), scalars.data(),
+                           &ring.modulus(context.parameters.at_level(0).low + targets.size())});
       }
     }
     time("limb: 9 sums of the same 10 limbs", 50, [&] {
@@ -84,7 +85,7 @@ struct Bench {
   }
 
   void rotation() const {
-    const Context context(Parameters::choose(16, 22, 48, false, false), kernels, 1);
+    const Context context(Parameters(test::sample_recipe(16, 22, false, 48, 9)), kernels, 1);
     const SecretKey secret(context);
     const Ciphertext x = secret.encrypt({0.5}, 22);
     const EvaluationKeys keys =
@@ -96,10 +97,10 @@ struct Bench {
   void bootstrap(const Context& context) const {
     const SecretKey secret(context);
     KeyPlan plan;
-    BootstrapPlan(context.parameters, {context.parameters.slots()})
+    BootstrapPlan(context.parameters, context.parameters.slots())
         .plan_keys(plan, context.parameters, 13);
     const EvaluationKeys keys = secret.make_keys(plan);
-    const Bootstrapper bootstrapper(context, {context.parameters.slots()});
+    const Bootstrapper bootstrapper(context, context.parameters.slots());
     const Ciphertext x = secret.encrypt({0.5}, 0);
     const Ciphertext* inputs[] = {&x};
     time("bootstrap to level 13", 3,
@@ -113,7 +114,7 @@ struct Bench {
     if (!wants(name)) return;
     const std::vector<float> weights(outputs * inputs, 0.01F);
     const DenseLayer layer{weights, outputs, inputs, context.parameters.slots() / tokens,
-                           false,   true};
+                           false,   true,    32};
     const SecretKey secret(context);
     const Ciphertext x = secret.encrypt({0.5}, level);
     KeyPlan plan;
@@ -130,7 +131,7 @@ struct Bench {
 int main(int argc, char** argv) try {
   using namespace fheformer;
   const Bench bench{select_kernels(argc > 1 ? argv[1] : ""), argc > 2 ? argv[2] : ""};
-  const Context context(Parameters::choose(16, 16, 40, true, false), bench.kernels, 1);
+  const Context context(Parameters(test::sample_recipe(16, 16, true)), bench.kernels, 1);
   bench.limbs(context);
   bench.shared_sums(context);
   if (bench.wants("rotation")) bench.rotation();

@@ -6,14 +6,11 @@ from typing import TypeAlias, overload
 import numpy as np
 
 from fheformer.ir.program import Instruction, KeySpec
+from fheformer.ir.recipe import Recipe
 
-# (terms, decompositions, baby rotations, giant rotations, period) of a linear transform.
-_Counts: TypeAlias = tuple[int, int, int, int, int]
+_Counts: TypeAlias = tuple[int, int, int, int, int, int, int]  # as `ir.splits.Counts` names them
 
-BASE_PRIMES: int  # primes at level 0
-EVAL_MOD_PRIMES: int
-EVAL_MOD_DEGREE: int
-MESSAGE_RATIO: float
+PASS_COST: float  # this and the other costs are those of csrc/rlwe/cost.hpp
 PRODUCT_BITS: int  # of the largest entry that an OfflineProduct can hold
 BOOTSTRAP_BOUNDS: tuple[float, float]
 TABLE_SIZE: int  # BFV's plaintext modulus
@@ -31,53 +28,36 @@ def available_kernels() -> list[str]:
 def modulus_limit(degree: int) -> int:
     """The most bits of modulus that keep a dense secret of this degree at 128-bit security."""
 
+def ntt_prime(bits: int, log_degree: int, taken: Sequence[int]) -> int:
+    """The largest prime of this size that suits the ring and is not taken."""
+
+def conversion_cost(sources: int, targets: int) -> float: ...
+def division_cost(dropped: int, kept: int) -> float: ...
+def key_product_cost(limbs: int, digits: int) -> float: ...
 def chebyshev_series(x: np.ndarray, table: np.ndarray) -> np.ndarray:
     """The sum of table[k] * T_k(x), flat. The table's rows repeat along the flattened x."""
 
-def transform_counts(terms: np.ndarray, inputs: int, outputs: int) -> _Counts: ...
+def transform_counts(terms: np.ndarray, inputs: int, outputs: int, giant_step: int) -> _Counts: ...
 def dense_counts(
-    outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool
+    outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool, giant_step: int
 ) -> _Counts: ...
 def bootstrap_counts(
     parameters: Parameters, period: int
 ) -> tuple[list[_Counts], _Counts, int, list[_Counts]]:
     """The lowering stages, the head, the trace's other rotations, and the other raising stages."""
 
-class Parameters:
-    """A validated modulus chain, within the 128-bit limit unless `insecure`."""
+class InvalidRecipe(ValueError): ...
 
-    def __init__(
-        self,
-        log_degree: int,
-        low: Sequence[int],
-        high: Sequence[int],
-        special: Sequence[int],
-        insecure: bool = False,
-    ) -> None: ...
-    @staticmethod
-    def choose(
-        log_degree: int,
-        levels: int,
-        scale_bits: int,
-        bootstraps: bool = True,
-        insecure: bool = False,
-    ) -> Parameters: ...
-    @property
-    def log_degree(self) -> int: ...
+class Parameters:
+    """A checked recipe, within the 128-bit limits unless it is `insecure`."""
+
+    def __init__(self, recipe: Recipe) -> None: ...
     @property
     def degree(self) -> int: ...
     @property
-    def slots(self) -> int: ...
-    @property
-    def levels(self) -> int: ...
-    @property
-    def insecure(self) -> bool: ...
-    @property
-    def low(self) -> list[int]: ...
-    @property
-    def high(self) -> list[int]: ...
-    @property
-    def special(self) -> list[int]: ...
+    def log_failure(self) -> float:
+        """log2 of a bound on the chance that a bootstrap leaves EvalMod's range."""
+
     @property
     def label_bytes(self) -> int: ...
     @property
@@ -90,8 +70,8 @@ class Parameters:
         """The same, that a DECIDE adds to the difference of two logits."""
 
     def scale(self, level: int) -> float: ...
-    def switch_shape(self, low: int, high: int) -> tuple[int, list[int], int]:
-        """Of a key switch on that many primes: special primes, each lift's primes, and digits."""
+    def switch_cost(self, low: int, high: int) -> tuple[int, float, float]:
+        """On that many primes: the special ones, and the costs of decomposing and multiplying."""
 
     def ciphertext_bytes(self, primes: int, seeded: bool) -> int: ...
     def shrunk_bytes(self, period: int, bound: float) -> int: ...

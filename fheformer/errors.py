@@ -25,6 +25,13 @@ class FormatError(FHEFormerError):
     """A stored model, key or ciphertext is damaged, of the wrong kind, or made for another."""
 
 
+class RecipeError(FormatError):
+    """The recipe of a model or of keys is malformed, or past a security limit."""
+
+    def __str__(self) -> str:
+        return f"the recipe is refused, since {self.args[0]}: convert the model and make keys again"
+
+
 class BackendError(FHEFormerError):
     """The chosen back end cannot run here, or cannot run this model."""
 

@@ -3,8 +3,8 @@
 import numpy as np
 from support import TOY_LOG_DEGREE
 
-from fheformer import _native
 from fheformer.convert.pack import pack
+from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.levels import assemble
 from fheformer.convert.schedule.placement import place_bootstraps
@@ -52,7 +52,7 @@ def every_kernel(random, tokens, heads, head_width, width, single_query):
 
 
 def compiled(graph, columns, levels, log_degree=TOY_LOG_DEGREE, packets=False, **batching):
-    costs = CostModel(_native.Parameters.choose(log_degree, levels, 40, insecure=True))
+    costs = CostModel(choose_recipe(log_degree, levels, 40, insecure=True))
     for node in graph.nodes():
         node.peak = 16.0
     packed = pack(graph, columns, **batching)

@@ -26,7 +26,7 @@ def without_built_in_texts():
 
 def run_encrypted(program, inputs):
     """Return the decrypted output slots of a program, for one input's slots."""
-    context, compiled = make_context(program.parameters, 2), compile_program(program)
+    context, compiled = make_context(program.recipe, 2), compile_program(program)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, compiled, secret.make_keys(compiled.key_specs()))
     shrinks = [step.attrs for step in program.instructions if step.op is Code.SHRINK]
@@ -37,7 +37,7 @@ def run_encrypted(program, inputs):
         decides=False,
         shapes=[(attrs["period"], attrs["bound"]) for attrs in shrinks],
     )
-    outputs, *_ = executor.run(seal(secret, wiring, inputs, 1 << program.parameters.log_degree))
+    outputs, *_ = executor.run(seal(secret, wiring, inputs, 1 << program.recipe.log_degree))
     if shrinks:
         return unseal(secret, wiring, outputs)
     return [secret.decrypt(output, 0, program.slots) for output in outputs]

@@ -8,12 +8,12 @@ import pytest
 from random_programs import compiled, every_kernel, linear, random_input
 from support import run_encrypted
 
-from fheformer import _native
 from fheformer.convert.approximate import BUILT_IN, approximate
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.pack import pack
 from fheformer.convert.pack.arrange import slice_heads
+from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule import schedule
 from fheformer.convert.schedule.batching import Batching
@@ -79,7 +79,7 @@ def approximated_layer(tokens, heads, head_width, inner):
 def test_column_packing_rotates_only_in_attention_and_less_than_moai():
     m, heads, d = 128, 2, 64  # BERT-base's tokens and head width, in MOAI's letters
     packed = pack(slice_heads(approximated_layer(m, heads, d, 256), 1), 1, batch=256)
-    costs = CostModel(_native.Parameters.choose(16, 14, 40))
+    costs = CostModel(choose_recipe(16, 14, 40))
 
     switches, others = Counter(), set()
     for entry in packed.nodes:

@@ -15,11 +15,12 @@ from tiny_models import make_checkpoint, make_decoder
 from fheformer import Client, FHEModel, OutOfRangeError, _native, commands, pipeline
 from fheformer.cli.main import main
 from fheformer.convert.ends import with_decision
+from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.schedule import Plan
 from fheformer.errors import ConversionError, FormatError, InputError
 from fheformer.ir.embeddings import entry_count, looked_up
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import compile_program, describe
+from fheformer.runtime.native import compile_program, make_context
 from fheformer.runtime.simulator import Simulator
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 
@@ -47,11 +48,9 @@ def plain_labels(model, texts):
 
 def one_step(log_degree, step, slots, levels):
     """Return a new secret, a function that runs the step on blobs, and its program."""
-    parameters = _native.Parameters.choose(
-        log_degree, 1, 40, step.op is Code.EXPAND, log_degree < 14
-    )
-    program = Program(describe(parameters), slots, levels, [step], step.outputs)
-    context, compiled = _native.Context(parameters, "", 2), compile_program(program)
+    recipe = choose_recipe(log_degree, 1, 40, step.op is Code.EXPAND, log_degree < 14)
+    program = Program(recipe, slots, levels, [step], step.outputs)
+    context, compiled = make_context(recipe, 2), compile_program(program)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, compiled, secret.make_keys(compiled.key_specs()))
     return secret, lambda blobs: executor.run(blobs)[0], program
@@ -66,7 +65,7 @@ def test_a_look_up_fills_the_slots_with_the_simulated_noise(rows, columns, width
     shapes = {"words": (37, width), "offsets": (tokens, 2, width), "vectors": (3, width)}
     attrs = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
     attrs |= {"epsilon": 1e-3 if rows == 4 else None, "rows": rows, "firsts": np.array(firsts)}
-    attrs |= {"period": slots, "sparse_rotations": True, "bounds": [16.0] * len(firsts)}
+    attrs |= {"period": slots, "bounds": [16.0] * len(firsts)}
     inputs = list(range(len(firsts)))
     step = Instruction(Code.EXPAND, inputs, [len(inputs) + i for i in inputs], attrs)
     secret, run, program = one_step(11, step, slots, [0] * len(inputs))
@@ -232,7 +231,7 @@ def test_a_multi_label_model_gets_every_label_over_the_threshold(
 
 def test_a_multi_label_model_that_picks_one_label_is_refused(folder):
     half = ClientModel.load(folder)
-    half.info = replace(half.info, score_function="sigmoid")
+    half.info = replace(half.info, multi_label=True)
     with pytest.raises(FormatError, match=r"best label alone.*convert it again"):
         Client(half, allow_insecure=True)
     with pytest.raises(FormatError, match="best label alone"):

@@ -155,15 +155,6 @@ def test_with_no_limit_it_spills_what_is_not_free(wide, monkeypatch):
         Server.from_pretrained(wide, wide / "keys")
 
 
-def test_a_model_that_does_not_state_its_scratch_gets_all_its_working_memory(wide):
-    model = ServerModel.load(wide)
-    for step in model.program.instructions:
-        step.scratch = 0.0
-    forecast = replace(model.info.forecast, working_memory_bytes=2**40)
-    with pytest.raises(MemoryLimitError):
-        Server(ServerModel(replace(model.info, forecast=forecast), model.program), wide / "keys")
-
-
 def test_a_spilling_evaluation_stops_cleanly_and_resumes(wide, tmp_path, cache):
     request, server = Request.load(wide / "request"), tight_server(wide)
     expected = server.evaluate(request, progress=False)

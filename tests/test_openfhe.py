@@ -11,6 +11,8 @@ from fheformer import _native
 from fheformer.bench.openfhe_peer import openfhe
 from fheformer.bench.peer import NotTimedError, call
 from fheformer.cli.main import main
+from fheformer.convert.recipes import choose_recipe
+from fheformer.ir.first_rules import first_recipe
 
 DEGREE = 1024
 # OpenFHE encrypts and rotates, then shows every residue of the result and of its secret.
@@ -81,10 +83,10 @@ def test_every_kernel_set_decrypts_what_openfhe_encrypted_and_rotated(peer):
     data = b"".join(packed(*limb) for limb in lowest)
     coefficients = np.array(list(secret_coefficients(*secret[0])), dtype=np.int8)
 
-    spare = _native.Parameters.choose(10, 2, 35, bootstraps=False, insecure=True)
+    spare = choose_recipe(10, 2, 35, bootstraps=False, insecure=True)
     primes = [q for q, _ in lowest[:2]]
     special = [q for q in spare.special + spare.low[1:3] if q not in primes]
-    parameters = _native.Parameters(10, primes + spare.low[3:], [], special, insecure=True)
+    parameters = _native.Parameters(first_recipe(10, [*primes, *spare.low[3:]], [], special, True))
     for kernel in _native.available_kernels():
         key = _native.SecretKey(_native.Context(parameters, kernel, 1), np.tile(coefficients, 2))
         found = key.decrypt(data, 0, DEGREE // 2) * parameters.scale(0) / 2**40

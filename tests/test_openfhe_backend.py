@@ -6,17 +6,20 @@ import math
 import os
 import re
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 from random_programs import random_case
 from support import TEXTS, TOY_LOG_DEGREE, run_encrypted
 
-from fheformer import FHEModel, _native
+from fheformer import FHEModel
 from fheformer.cli.main import main
+from fheformer.convert.recipes import choose_recipe
 from fheformer.errors import BackendError
+from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import describe
+from fheformer.ir.splits import dense_counts
 from fheformer.runtime.openfhe_backend import Session
 from fheformer.runtime.openfhe_backend.chain import Chain
 from fheformer.runtime.openfhe_backend.library import load
@@ -29,7 +32,11 @@ TERMS = np.array([(o, i, k) for o in range(2) for i in range(2) for k in (-9, 0,
 
 def dense(cyclic, folded):
     weights = RANDOM.normal(size=(11, 13)).astype(np.float32)
-    return Code.DENSE, 2, 2, {"weights": weights, "columns": 8, "cyclic": cyclic, "folded": folded}
+    method = {"cyclic": cyclic, "folded": folded}
+    method["giant_step"] = first_giant_step(
+        partial(dense_counts, *weights.shape, 8, cyclic, folded)
+    )
+    return Code.DENSE, 2, 2, {"weights": weights, "columns": 8, **method}
 
 
 def series(degree, period):
@@ -45,7 +52,12 @@ STEPS = {
     "twice_real": (Code.TWICE_REAL, 1, 1, {}),
     "lower": (Code.LOWER, 1, 1, {}),
     "multiply": (Code.MULTIPLY, 4, 1, {}),
-    "transform": (Code.TRANSFORM, 2, 2, {"terms": TERMS, "diagonals": RANDOM.random((20, 16))}),
+    "transform": (
+        Code.TRANSFORM,
+        2,
+        2,
+        {"terms": TERMS, "diagonals": RANDOM.random((20, 16)), "giant_step": 4},
+    ),
     "dense": dense(cyclic=False, folded=False),
     "dense_folded": dense(cyclic=False, folded=True),
     "dense_cyclic": dense(cyclic=True, folded=True),
@@ -75,8 +87,8 @@ def single_step(name):
     op, inputs, outputs, attrs = STEPS[name]
     results = list(range(inputs, inputs + outputs))
     step = Instruction(op, list(range(inputs)), results, attrs)
-    parameters = describe(_native.Parameters.choose(TOY_LOG_DEGREE, 9, 40, insecure=True))
-    return Program(parameters, SLOTS, [step.input_level(0)] * inputs, [step], results)
+    recipe = choose_recipe(TOY_LOG_DEGREE, 9, 40, insecure=True)
+    return Program(recipe, SLOTS, [step.input_level(0)] * inputs, [step], results)
 
 
 @pytest.mark.parametrize("name", STEPS)

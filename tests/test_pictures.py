@@ -71,9 +71,9 @@ def test_names_stay_text(toy_model):
     assert page.text.count(HOSTILE) > 20
 
 
-def test_a_model_without_a_record_still_has_a_page(tmp_path):
+def test_a_model_without_polynomials_still_has_a_page(tmp_path):
     commands.inspect(Path(__file__).with_name("stored") / "1-packets", html=tmp_path / "a.html")
-    assert "Convert the model again" in (tmp_path / "a.html").read_text()
+    assert "has no polynomials" in (tmp_path / "a.html").read_text()
 
 
 def test_refusals(toy_checkpoint, toy_folder, tmp_path):

@@ -47,7 +47,7 @@ def coefficients(half, slots):
     period, bound = half.wiring.shapes[0]
     powers = np.outer([pow(5, j, 4 * period) for j in range(period)], range(2 * period))
     cosines = np.cos(np.pi * (powers % (4 * period)) / (2 * period))
-    return slots @ cosines / period * half.info.parameters.low[0] / (2 * bound)
+    return slots @ cosines / period * half.info.recipe.low[0] / (2 * bound)
 
 
 def solve(rows, prime):
@@ -71,7 +71,7 @@ def key_from(half, response, slots):
     products = np.transpose([np.append(-mask[degree - k :], mask[: degree - k]) for k in shifts])
     k = np.arange(1, len(slots))
     known = np.rint(2 * coefficients(half, slots)[k]).astype(np.int64) - (body[k] - body[-k])
-    return solve(np.c_[products[k] - products[-k], known], half.info.parameters.low[0])
+    return solve(np.c_[products[k] - products[-k], known], half.info.recipe.low[0])
 
 
 def with_tolerance(half, tolerance):

@@ -2,6 +2,7 @@
 
 import json
 import stat
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from support import TEXTS, TOY_LOG_DEGREE, python
 from tiny_models import make_checkpoint
 
 from fheformer import Client, FHEModel, _native
-from fheformer.errors import FormatError
+from fheformer.convert.recipes import choose_recipe
+from fheformer.errors import FormatError, RecipeError
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.storage.model_files import ClientModel, ServerModel
 from fheformer.runtime.transport import unseal
@@ -62,7 +64,7 @@ def test_a_server_process_answers_from_evaluation_keys_alone_and_no_side_loads_t
 
 def test_every_keys_modulus_is_within_the_table(secure_folder):
     info = FHEModel.from_pretrained(secure_folder).info
-    chain = info.parameters
+    chain = info.recipe
     assert (chain.log_degree, info.security_bits) == (16, 128)
     assert {spec[0] for spec in info.forecast.key_specs} >= {"to_sparse", "from_sparse"}
     for spec in info.forecast.key_specs:
@@ -76,7 +78,7 @@ def test_every_keys_modulus_is_within_the_table(secure_folder):
 
 
 def test_the_response_secret_fills_its_ring_and_a_smaller_ring_is_refused(secure_folder):
-    context = make_context(ClientModel.load(secure_folder).info.parameters, 1)
+    context = make_context(ClientModel.load(secure_folder).info.recipe, 1)
     coefficients = _native.SecretKey(context).coefficients()
     small = coefficients[1 << 16 : 2 << 16].reshape(1 << 12, 16)
     assert not small[:, 1:].any()
@@ -88,20 +90,21 @@ def test_the_response_secret_fills_its_ring_and_a_smaller_ring_is_refused(secure
 
 @pytest.mark.parametrize("levels", range(1, 24))
 def test_every_chain_that_can_be_chosen_is_within_the_table(levels):
+    chain = choose_recipe(16, levels, 40)
     try:
-        chain = _native.Parameters.choose(16, levels, 40)
-    except ValueError:
+        native_parameters(chain)
+    except RecipeError:
         assert levels > 18
     else:
         assert np.log2(chain.low + chain.high + chain.special).sum() <= DENSE_LIMIT
 
 
 def test_parameters_and_keys_past_the_table_are_refused(secure_folder):
-    long = _native.Parameters.choose(16, 30, 40, insecure=True)
-    with pytest.raises(ValueError, match="below 128-bit security"):
-        _native.Parameters(16, long.low, long.high, long.special)
+    long = choose_recipe(16, 30, 40, insecure=True)
+    with pytest.raises(RecipeError, match="below 128-bit security"):
+        native_parameters(replace(long, insecure=False))
     # A server that asks for the sparse secret's key at a large modulus must not get it.
-    secret = _native.SecretKey(make_context(ClientModel.load(secure_folder).info.parameters, 1))
+    secret = _native.SecretKey(make_context(ClientModel.load(secure_folder).info.recipe, 1))
     with pytest.raises(ValueError, match="does not fit"):
         secret.make_keys([("to_sparse", 1, 1, 12, 0)])
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from support import run_encrypted
 
-from fheformer import _native
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.convert.approximate.fit import fit
+from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import describe
 from fheformer.runtime.simulator import Simulator
 
 GELU = fit(ACTIVATIONS["gelu"], -20, 20, 1e-3, relative=False).series[:, None]
@@ -17,7 +16,7 @@ STEPS = {
     "rotate": (Code.ROTATE, {"steps": 5}, 1),
     "multiply": (Code.MULTIPLY, {}, 2),
     "polynomial": (Code.POLYNOMIAL, {"coefficients": GELU, "guard_depth": 9}, 1),
-    "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0, "sparse_rotations": True}, 1),
+    "bootstrap": (Code.BOOTSTRAP, {"bound": 2.0}, 1),
     "expand": (Code.EXPAND, {"bounds": [2.0]}, 1),
     "shrink": (Code.SHRINK, {"bound": 500.0}, 1),
 }
@@ -27,8 +26,8 @@ def single_step(name, slots):
     op, attrs, inputs = STEPS[name]
     outputs = list(range(inputs, inputs + 1 + (op is Code.POLYNOMIAL)))
     step = Instruction(op, list(range(inputs)), outputs, {**attrs, "period": slots})
-    parameters = describe(_native.Parameters.choose(13, 9, 40, insecure=True))
-    return Program(parameters, slots, [step.input_level(0)] * inputs, [step], outputs)
+    recipe = choose_recipe(13, 9, 40, insecure=True)
+    return Program(recipe, slots, [step.input_level(0)] * inputs, [step], outputs)
 
 
 @pytest.mark.parametrize("slots", [1024, 4096])
@@ -42,18 +41,24 @@ def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(name, slots):
     assert 0.5 < real.std() / simulated.std() < 2
 
 
-@pytest.mark.parametrize("tight", [False, True])
+@pytest.mark.parametrize("giant_step", [0, 2, 3])
 @pytest.mark.parametrize("shape", [(3, 7), (7, 3), (5, 5), (6, 19), (19, 1)], ids=str)
-def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, tight):
+def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, giant_step):
     random, (results, blocks) = np.random.default_rng(0), (-(-size // 8) for size in shape)
     weights = random.normal(size=shape).astype(np.float32)
-    attrs = {"weights": weights, "columns": 8, "cyclic": False, "folded": True, "tight": tight}
+    attrs = {
+        "weights": weights,
+        "columns": 8,
+        "cyclic": False,
+        "folded": True,
+        "giant_step": giant_step,
+    }
     outputs = list(range(blocks, blocks + results))
     step = Instruction(Code.DENSE, list(range(blocks)), outputs, attrs)
-    parameters = describe(_native.Parameters.choose(10, 2, 40, bootstraps=False, insecure=True))
+    recipe = choose_recipe(10, 2, 40, bootstraps=False, insecure=True)
     rows = random.uniform(-1, 1, (4, 8 * blocks))
     inputs = [block.ravel() for block in np.hsplit(rows, blocks)]
-    found = run_encrypted(Program(parameters, 32, [1] * blocks, [step], outputs), inputs)
+    found = run_encrypted(Program(recipe, 32, [1] * blocks, [step], outputs), inputs)
     found = np.hstack([block.reshape(4, 8) for block in found])[:, : shape[0]]
     np.testing.assert_allclose(found, rows[:, : shape[1]] @ weights.T, atol=1e-5)
 
@@ -77,9 +82,9 @@ def test_a_response_wraps_in_simulation_as_it_does_encrypted(period):
 
 
 def test_a_product_past_the_modulus_spoils_every_slot_in_simulation_too():
-    parameters = describe(_native.Parameters.choose(10, 5, 40, insecure=True))
+    recipe = choose_recipe(10, 5, 40, insecure=True)
     squares = [Instruction(Code.MULTIPLY, [i, i], [i + 1], level=4 - i) for i in range(5)]
-    program = Program(parameters, 512, [5], squares, [5])
+    program = Program(recipe, 512, [5], squares, [5])
     for first, spoils in ((1.1, False), (12.0, True)):
         inputs = np.r_[first, np.ones(511)][None, None]
         for found in (run_encrypted(program, inputs[0])[0], Simulator(program).run(inputs)[0, 0]):

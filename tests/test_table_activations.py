@@ -16,13 +16,13 @@ from fheformer.cli.main import main
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
 from fheformer.convert.checkpoint import copy_module
+from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.trace import trace
 from fheformer.errors import ConversionError, InputError, UnsupportedModelError
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.functions import ACTIVATIONS, function_of
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import describe
 from fheformer.runtime.simulator import Simulator
 
 TASK = "text-classification"
@@ -163,8 +163,8 @@ def test_a_margin_keeps_to_where_the_function_has_values():
 def test_simulation_has_a_tables_noise_and_wraps_as_it_does(period):
     table = np.arange(_native.TABLE_SIZE, dtype=np.int32)
     step = Instruction(Code.LOOK_UP, [0], [1], {"period": period, "table": table})
-    parameters = describe(_native.Parameters.choose(12, 1, 40, insecure=True))
-    program = Program(parameters, 2048, [0], [step], [1])
+    recipe = choose_recipe(12, 1, 40, insecure=True)
+    program = Program(recipe, 2048, [0], [step], [1])
     inputs = np.tile(np.linspace(-3, 3, period), 2048 // period)[None, None]
     exact = _native.TABLE_AMPLITUDE * np.sin(2 * np.pi * inputs[0, 0])
     real, simulated = run_encrypted(program, inputs[0])[0], Simulator(program).run(inputs)[0, 0]

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from fheformer import Request, _native
+from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import describe, make_context
+from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.storage.keys import EvaluationKeys
 from fheformer.runtime.storage.model_files import ServerModel
 
@@ -15,7 +16,8 @@ LAYERS, LEVEL = 3, 12
 
 def write_wide(folder, info, width=400, batches=1):
     """Write server.fhe, keys and request. Each layer sums pairs of the last one's registers."""
-    parameters = _native.Parameters.choose(11, LEVEL, 40, bootstraps=False, insecure=True)
+    recipe = choose_recipe(11, LEVEL, 40, bootstraps=False, insecure=True)
+    parameters = native_parameters(recipe)
     random, steps = np.random.default_rng(0), []
 
     def emit(op, inputs, path, **attrs):
@@ -30,9 +32,9 @@ def write_wide(folder, info, width=400, batches=1):
     total = row[0]
     for register in row[1:]:
         total = emit(Code.ADD, [total, register], "head")
-    program = Program(describe(parameters), 1, [LEVEL], steps, [total, *kept, total, 0])
+    program = Program(recipe, 1, [LEVEL], steps, [total, *kept, total, 0])
 
-    secret = _native.SecretKey(make_context(program.parameters, 1))
+    secret = _native.SecretKey(make_context(recipe, 1))
     turn = Instruction(Code.ROTATE, [0], [1], {"steps": 1})  # a model has at least one key
     specs = _native.Program(parameters, [0], [turn], []).key_specs()
     groups = [[secret.encrypt(random.uniform(size=1), LEVEL)] for _ in range(batches)]
@@ -44,8 +46,8 @@ def write_wide(folder, info, width=400, batches=1):
         response_bytes=len(program.outputs) * parameters.ciphertext_bytes(2, False),
         table_bytes=0,
     )
-    info = replace(info, parameters=program.parameters, forecast=forecast, batch_size=1)
+    info = replace(info, recipe=recipe, forecast=forecast, batch_size=1)
     ServerModel(info, program).save(folder)
-    EvaluationKeys(secret.make_keys(specs), program.parameters, "key").save(folder / "keys")
+    EvaluationKeys(secret.make_keys(specs), recipe, "key").save(folder / "keys")
     Request(info.parameter_hash, "key", info.model_id, groups).save(folder / "request")
     return folder

@@ -83,8 +83,7 @@ std::vector<u64> SampleKey::decrypt(const Coefficients& x) const {
 }
 
 Secret make_ring_secret(const Context& context) {
-  return Secret::generate(context.ring, SecretKind::kDense, first_primes(kPlainPrime),
-                          context.parameters.insecure());
+  return Secret::generate(context.ring, first_primes(kPlainPrime), context.parameters.insecure());
 }
 
 Keys::Keys(const SampleKey& samples, const Secret& ring_secret)

@@ -1,28 +1,62 @@
-// Parameters, contexts and the sizes that follow from them.
+// Recipes, contexts and the sizes that follow from them.
 #include <algorithm>
 #include <cmath>
 
 #include "bindings/bindings.hpp"
 #include "ckks/bootstrap.hpp"
 #include "ckks/compression.hpp"
-#include "ckks/eval_mod.hpp"
 #include "ckks/label.hpp"
+#include "ring/primes.hpp"
+#include "rlwe/cost.hpp"
 
 namespace fheformer::bindings {
 namespace {
 
 using namespace py::literals;
 
-// (special primes, primes in each lift, digits of the key)
-std::tuple<size_t, std::vector<size_t>, size_t> switch_shape(const Parameters& parameters,
-                                                             size_t low, size_t high) {
+std::vector<StageRecipe> read_stages(const py::handle& source) {
+  std::vector<StageRecipe> stages;
+  for (const py::handle stage : source) {
+    stages.push_back({stage.attr("butterflies").cast<size_t>(),
+                      stage.attr("baby_steps").cast<size_t>(),
+                      stage.attr("last_baby_steps").cast<std::vector<size_t>>()});
+  }
+  return stages;
+}
+
+Parameters read_recipe(const py::object& source) {
+  const auto count = [&](const char* name) { return source.attr(name).cast<size_t>(); };
+  const auto primes = [&](const char* name) { return source.attr(name).cast<std::vector<u64>>(); };
+  return Parameters({.log_degree = count("log_degree"),
+                     .low = primes("low"),
+                     .high = primes("high"),
+                     .special = primes("special"),
+                     .insecure = source.attr("insecure").cast<bool>(),
+                     .base_primes = count("base_primes"),
+                     .base_specials = count("base_specials"),
+                     .digits = source.attr("digits").cast<std::vector<size_t>>(),
+                     .response_degree = count("response_degree"),
+                     .sparse_weight = count("sparse_weight"),
+                     .message_ratio = source.attr("message_ratio").cast<double>(),
+                     .eval_mod_range = source.attr("eval_mod_range").cast<double>(),
+                     .eval_mod_degree = count("eval_mod_degree"),
+                     .doublings = count("doublings"),
+                     .lowering = read_stages(source.attr("lowering")),
+                     .raising = read_stages(source.attr("raising"))});
+}
+
+std::tuple<size_t, double, double> switch_cost(const Parameters& parameters, size_t low,
+                                               size_t high) {
   const Route route =
       key_route(parameters, relinearization_key(parameters, {low, high}), {low, high});
-  std::vector<size_t> lifts(route.lifts.size());
-  std::ranges::transform(route.lifts, lifts.begin(),
-                         [](const Primes& lift) { return lift.size(); });
-  return {route.specials.size(), lifts,
-          route.lift_of.size() - std::ranges::count(route.lift_of, kNoLift)};
+  const SwitchCost cost(route);
+  return {route.specials.size(), cost.decomposition, cost.product};
+}
+
+u64 ntt_prime(int bits, int log_degree, const std::vector<u64>& taken) {
+  if (bits > kMaxPrimeBits || log_degree < 1 || log_degree >= bits)
+    throw std::invalid_argument("there is no such prime for this ring");
+  return next_ntt_prime(bits, size_t{1} << log_degree, taken);
 }
 
 std::unique_ptr<Context> make_context(const Parameters& parameters, const std::string& kernel,
@@ -47,10 +81,8 @@ double division_seconds(const Context& context) {
 }  // namespace
 
 void bind_parameters(py::module_& module) {
-  module.attr("BASE_PRIMES") = kBasePrimes;
-  module.attr("EVAL_MOD_PRIMES") = kEvalModPrimes;
-  module.attr("EVAL_MOD_DEGREE") = kEvalModDegree;
-  module.attr("MESSAGE_RATIO") = kMessageRatio;
+  py::register_exception<InvalidRecipe>(module, "InvalidRecipe", PyExc_ValueError);
+  module.attr("PASS_COST") = kPassCost;
   module.attr("BOOTSTRAP_BOUNDS") = std::pair(kMinBound, kMaxBound);
   module.attr("MOST_LABELS") = tfhe::kMostLabels;
   module.def("available_kernels", [] {
@@ -62,20 +94,17 @@ void bind_parameters(py::module_& module) {
   module.def(
       "modulus_limit", [](size_t degree) { return modulus_limit(SecretKind::kDense, degree); },
       "degree"_a);
+  module.def("ntt_prime", &ntt_prime, "bits"_a, "log_degree"_a, "taken"_a);
+  module.def("conversion_cost", &conversion_cost, "sources"_a, "targets"_a);
+  module.def("division_cost", &division_cost, "dropped"_a, "kept"_a);
+  module.def("key_product_cost", &key_product_cost, "limbs"_a, "digits"_a);
 
   py::class_<Parameters>(module, "Parameters")
-      .def(py::init<int, std::vector<u64>, std::vector<u64>, std::vector<u64>, bool>(),
-           "log_degree"_a, "low"_a, "high"_a, "special"_a, "insecure"_a = false)
-      .def_static("choose", &Parameters::choose, "log_degree"_a, "levels"_a, "scale_bits"_a,
-                  "bootstraps"_a = true, "insecure"_a = false)
-      .def_property_readonly("log_degree", &Parameters::log_degree)
+      .def(py::init(&read_recipe), "recipe"_a)
       .def_property_readonly("degree", &Parameters::degree)
-      .def_property_readonly("slots", &Parameters::slots)
-      .def_property_readonly("levels", &Parameters::levels)
-      .def_property_readonly("insecure", &Parameters::insecure)
-      .def_property_readonly("low", &Parameters::low)
-      .def_property_readonly("high", &Parameters::high)
-      .def_property_readonly("special", &Parameters::special)
+      .def_property_readonly(
+          "log_failure",
+          [](const Parameters& parameters) { return parameters.recipe().log_failure(); })
       .def("scale", &Parameters::scale, "level"_a)
       .def_property_readonly("label_bytes", &label_size)
       .def_property_readonly(
@@ -92,7 +121,7 @@ void bind_parameters(py::module_& module) {
             return tfhe::decision_noise(tfhe_parameters(parameters), labels);
           },
           "labels"_a)
-      .def("switch_shape", &switch_shape, "low"_a, "high"_a)
+      .def("switch_cost", &switch_cost, "low"_a, "high"_a)
       .def("ciphertext_bytes", &ciphertext_size, "primes"_a, "seeded"_a)
       .def(
           "shrunk_bytes",

@@ -1,10 +1,15 @@
 // Programs, which cross from Python once.
+#include <numeric>
+#include <set>
+
 #include "bindings/owned_program.hpp"
 
 namespace fheformer::bindings {
 namespace {
 
 using namespace py::literals;
+
+constexpr i64 kMaxOffset = i64{1} << 17;
 
 template <class T>
 Array<T> matrix(const py::handle& source) {
@@ -26,8 +31,8 @@ SlotTable hold(const py::handle& source, std::vector<py::object>& arrays) {
 }
 
 // Rows of (output, input, offset).
-TransformShape transform_shape(const py::handle& source, size_t inputs, size_t outputs) {
-  constexpr i64 kMaxOffset = i64{1} << 17;
+TransformShape transform_shape(const py::handle& source, size_t inputs, size_t outputs,
+                               i64 giant_step) {
   const Array<i64> terms = matrix<i64>(source);
   if (terms.shape(1) != 3) throw std::invalid_argument("a term has three numbers");
   TransformShape shape{.inputs = inputs, .outputs = outputs};
@@ -40,13 +45,8 @@ TransformShape transform_shape(const py::handle& source, size_t inputs, size_t o
     }
     shape.terms.push_back(term);
   }
-  shape.split_offsets();
+  shape.split_offsets(giant_step);
   return shape;
-}
-
-BootstrapKind bootstrap_kind(const py::dict& attrs) {
-  return {attrs["period"].cast<size_t>(),
-          attrs.attr("get")("sparse_rotations", false).cast<bool>()};
 }
 
 std::optional<EmbeddingTable> embedding_table(const py::dict& attrs,
@@ -84,6 +84,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     if (py::isinstance<py::array_t<Complex>>(attrs[key])) return hold<Complex>(attrs[key], arrays);
     return hold<double>(attrs[key], arrays);
   };
+  const auto period = [&] { return attrs["period"].cast<size_t>(); };
+  const auto giant_step = [&] { return attrs["giant_step"].cast<i64>(); };
 
   if (name == "add") {
     result.operation = op::Add{};
@@ -101,7 +103,7 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::Multiply{};
   } else if (name == "transform") {
     op::Transform transform{
-        transform_shape(attrs["terms"], result.inputs.size(), result.outputs.size()),
+        transform_shape(attrs["terms"], result.inputs.size(), result.outputs.size(), giant_step()),
         table("diagonals")};
     transform.shape.period = transform.diagonals.period;
     result.operation = std::move(transform);
@@ -114,24 +116,22 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
                                   attrs["columns"].cast<size_t>(),
                                   attrs["cyclic"].cast<bool>(),
                                   attrs["folded"].cast<bool>(),
-                                  attrs.attr("get")("tight", false).cast<bool>()}};
+                                  giant_step()}};
   } else if (name == "polynomial") {
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
-    result.operation = op::Bootstrap{bootstrap_kind(attrs), attrs["bound"].cast<double>()};
+    result.operation = op::Bootstrap{period(), attrs["bound"].cast<double>()};
   } else if (name == "look_up") {
     const auto entries = attrs["table"].cast<Array<std::int32_t>>();
     arrays.push_back(entries);
-    result.operation =
-        op::LookUp{bootstrap_kind(attrs), {entries.data(), static_cast<size_t>(entries.size())}};
+    result.operation = op::LookUp{period(), {entries.data(), static_cast<size_t>(entries.size())}};
   } else if (name == "expand") {
-    result.operation =
-        op::Expand{bootstrap_kind(attrs), attrs["bounds"].cast<std::vector<double>>(),
-                   embedding_table(attrs, arrays)};
+    result.operation = op::Expand{period(), attrs["bounds"].cast<std::vector<double>>(),
+                                  embedding_table(attrs, arrays)};
   } else if (name == "shrink") {
-    result.operation = op::Shrink{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()}};
+    result.operation = op::Shrink{{period(), attrs["bound"].cast<double>()}};
   } else if (name == "decide") {
-    result.operation = op::Decide{{{attrs["period"].cast<size_t>(), attrs["bound"].cast<double>()},
+    result.operation = op::Decide{{{period(), attrs["bound"].cast<double>()},
                                    attrs["places"].cast<std::vector<size_t>>(),
                                    attrs["threshold"].cast<std::optional<double>>(),
                                    attrs["health_limit"].cast<double>()}};
@@ -151,13 +151,22 @@ OwnedProgram make_program(const Parameters& parameters, std::vector<size_t> inpu
           Program(parameters, std::move(input_levels), std::move(read), std::move(outputs))};
 }
 
-// (terms, decompositions, baby rotations, giant rotations, period)
-using Counts = std::tuple<size_t, size_t, size_t, size_t, size_t>;
+// As fheformer/ir/splits.py names them.
+using Counts = std::tuple<size_t, size_t, size_t, size_t, size_t, size_t, i64>;
 
 Counts counts(const TransformShape& shape) {
   const TransformShape::Rotations rotations = shape.count_rotations();
-  return {shape.terms.size(), rotations.decompositions, rotations.babies, rotations.giants,
-          shape.period};
+  std::set<i64> steps;
+  for (const Term& term : shape.terms) steps.insert(term.baby);
+  i64 stride = 0;
+  for (const i64 step : steps) stride = std::gcd(stride, step);
+  return {shape.terms.size(),
+          rotations.decompositions,
+          rotations.babies,
+          rotations.giants,
+          shape.period,
+          steps.size(),
+          stride};
 }
 
 std::vector<Counts> counts(std::span<const DftStage> stages) {
@@ -172,21 +181,22 @@ std::vector<Counts> counts(std::span<const DftStage> stages) {
 void bind_program(py::module_& module) {
   module.def(
       "transform_counts",
-      [](const py::object& terms, size_t inputs, size_t outputs) {
-        return counts(transform_shape(terms, inputs, outputs));
+      [](const py::object& terms, size_t inputs, size_t outputs, i64 giant_step) {
+        return counts(transform_shape(terms, inputs, outputs, giant_step));
       },
-      "terms"_a, "inputs"_a, "outputs"_a);
+      "terms"_a, "inputs"_a, "outputs"_a, "giant_step"_a);
   module.def(
       "dense_counts",
-      [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded) {
-        if (columns == 0) throw std::invalid_argument("a row has at least one column");
-        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic, folded}.shape());
+      [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded, i64 giant_step) {
+        if (outputs == 0 || inputs == 0 || columns == 0 || columns > kMaxOffset)
+          throw std::invalid_argument("a matrix or a row is empty, or the row is too long");
+        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic, folded, giant_step}.shape());
       },
-      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a);
+      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a, "giant_step"_a);
   module.def(
       "bootstrap_counts",
       [](const Parameters& parameters, size_t period) {
-        const BootstrapPlan plan(parameters, {period});
+        const BootstrapPlan plan(parameters, period);
         return std::tuple(counts(plan.lowering), counts(plan.head), plan.trace.size(),
                           counts(std::span(plan.raising).subspan(plan.head_stages)));
       },

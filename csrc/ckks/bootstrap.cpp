@@ -11,9 +11,6 @@
 namespace fheformer {
 namespace {
 
-// Butterflies a stage. Raising runs on ten times the primes, where keys are large, so it takes
-// more and smaller stages.
-constexpr int kLoweringWidth = 5, kRaisingWidth = 4;
 // A scale at which the noise of a rescale is negligible.
 constexpr double kAmpleScale = 0x1p38;
 
@@ -43,25 +40,25 @@ Ciphertext raise(const Context& context, Ciphertext x, Basis basis) {
 
 }  // namespace
 
-double sine_gain(double bound) {
+double sine_gain(const Parameters& parameters, double bound) {
   // The last factor is the best linear fit to the sine, which quarters its worst error.
-  const double angle = 2 * std::numbers::pi / kMessageRatio;
+  const double angle = 2 * std::numbers::pi / parameters.recipe().message_ratio;
   return bound / angle * (1 + angle * angle / 8);
 }
 
-BootstrapPlan::BootstrapPlan(const Parameters& parameters, BootstrapKind kind) {
-  const size_t period = kind.period, slots = parameters.slots();
+BootstrapPlan::BootstrapPlan(const Parameters& parameters, size_t period) {
+  const Recipe& recipe = parameters.recipe();
+  const size_t slots = parameters.slots();
   if (parameters.high().empty()) throw std::invalid_argument("these parameters cannot bootstrap");
   if (period < 2 || period > slots || !std::has_single_bit(period)) {
     throw std::invalid_argument(
         "a bootstrap's period must be a power of two from 2 to the slot count");
   }
-  lowering = dft_stages(period, kLoweringWidth);
-  raising = dft_stages(period, kRaisingWidth);
+  lowering = dft_stages(period, recipe.lowering);
+  raising = dft_stages(period, recipe.raising);
   std::ranges::reverse(raising);
 
-  const size_t stride =
-      kind.sparse_rotations ? size_t{1} << dft_stages(slots, kRaisingWidth).back().first : slots;
+  const size_t stride = slots >> recipe.raising.back().butterflies;
   head_stages = period > stride ? 1 : 0;
   head = {.period = head_stages == 1 ? period : 1, .from_sparse = true};
   for (size_t steps = 0; steps < slots; steps += stride)
@@ -70,8 +67,9 @@ BootstrapPlan::BootstrapPlan(const Parameters& parameters, BootstrapKind kind) {
 }
 
 void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const {
-  for (const DftStage& stage : lowering) stage.shape().plan_keys(plan, parameters, at_level(0));
-  Basis basis = raised(level);
+  for (const DftStage& stage : lowering)
+    stage.shape().plan_keys(plan, parameters, parameters.at_level(0));
+  Basis basis = raised(parameters, level);
   need_key(plan, kToSparseKey, {1, 0});
   head.plan_keys(plan, parameters, basis);
   basis = basis.below(head_stages);
@@ -84,17 +82,18 @@ void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_
   need_key(plan, relinearization_key(parameters, basis), basis);
 }
 
-Bootstrapper::Bootstrapper(const Context& context, BootstrapKind kind)
-    : context_(&context), period_(kind.period), plan_(context.parameters, kind) {
+Bootstrapper::Bootstrapper(const Context& context, size_t period)
+    : context_(&context), period_(period), plan_(context.parameters, period) {
   const Parameters& parameters = context.parameters;
   for (const DftStage& stage : plan_.lowering)
     lowering_.push_back(stage.diagonals(stage.shape(), context.encoder, false));
 
   // The trace and the inverse FFT multiply x * q0 by the slot count, and taking the real part by 2.
-  Basis basis = plan_.raised(0);
-  double product = 1 / (2 * kEvalModRange * static_cast<double>(parameters.slots()) *
-                        parameters.top_value({1, 0}));
-  for (; basis.high > kEvalModPrimes; basis = basis.below()) product *= parameters.top_value(basis);
+  Basis basis = plan_.raised(parameters, 0);
+  double product = 1 / (2 * parameters.recipe().eval_mod_range *
+                        static_cast<double>(parameters.slots()) * parameters.top_value({1, 0}));
+  for (; basis.high > parameters.recipe().eval_mod_primes(); basis = basis.below())
+    product *= parameters.top_value(basis);
   const std::vector<double> scales =
       share_scale(plan_.raising, product * eval_mod_input_scale(parameters, basis));
   if (plan_.head_stages == 0)
@@ -107,13 +106,12 @@ Bootstrapper::Bootstrapper(const Context& context, BootstrapKind kind)
   }
 }
 
-// Leaves the slots as coefficients at `scale`, modulo q0. The stages share the two primes above q0
+// Leaves the slots as coefficients at `scale`, modulo q0. The stages share the base primes above q0
 // between them, and a prime goes as soon as the scale can spare it.
 Ciphertext Bootstrapper::to_coefficients(const Evaluator& evaluator, Ciphertext x,
                                          double scale) const {
   const Parameters& parameters = context_->parameters;
-  const double product =
-      scale / x.scale * parameters.top_value({2, 0}) * parameters.top_value({3, 0});
+  const double product = parameters.before_lowering(scale / x.scale);
   std::vector<double> scales = share_scale(plan_.lowering, product);
   const auto encode = [&](size_t i, bool keep) {
     return LinearTransform(
@@ -132,17 +130,17 @@ Ciphertext Bootstrapper::to_coefficients(const Evaluator& evaluator, Ciphertext 
     kept = &last_lowering_.at(bits);
   }
   for (size_t i = 0; i < scales.size(); ++i) {
-    const bool rescale = i + 1 == scales.size() ||
-                         (x.basis.low == kBasePrimes &&
-                          x.scale * scales[i] / parameters.top_value(x.basis) > kAmpleScale);
+    const bool rescale =
+        i + 1 == scales.size() ||
+        (x.basis.low > 2 && x.scale * scales[i] / parameters.top_value(x.basis) > kAmpleScale);
     x = i == last && kept != nullptr ? kept->apply(evaluator, x, x.basis, rescale)
                                      : encode(i, false).apply(evaluator, x, x.basis, rescale);
   }
-  if (x.basis.low > 1) evaluator.rescale(x);
+  while (x.basis.low > 1) evaluator.rescale(x);
   return x;
 }
 
-// Leaves (x_re + i x_im) / (2 kEvalModRange) in the slots, where the coefficients are x * q0.
+// Leaves (x_re + i x_im) / (2 range) in the slots, where the coefficients are x * q0.
 Ciphertext Bootstrapper::to_slots(const Evaluator& evaluator, const Ciphertext& raised) const {
   Ciphertext x = raising_[0].apply(evaluator, raised, raised.basis, plan_.head_stages == 1);
   for (const i64 steps : plan_.trace) x = evaluator.add(x, evaluator.rotate(x, steps));
@@ -159,20 +157,22 @@ std::vector<Ciphertext> Bootstrapper::refresh(const Evaluator& evaluator,
   if (level > parameters.levels() || !(bound >= kMinBound && bound <= kMaxBound)) {
     throw std::invalid_argument("a bootstrap's level or bound is out of range");
   }
-  const double scale = parameters.top_value({1, 0}) / (kMessageRatio * bound);
+  const double scale = parameters.top_value({1, 0}) / (parameters.recipe().message_ratio * bound);
   return expand(evaluator, lower(evaluator, inputs, scale), std::vector(inputs.size(), bound),
                 level);
 }
 
 Ciphertext Bootstrapper::lower(const Evaluator& evaluator,
                                std::span<const Ciphertext* const> inputs, double scale) const {
+  const Parameters& parameters = context_->parameters;
   if (inputs.empty() || inputs.size() > 2 || inputs.back()->scale != inputs[0]->scale) {
     throw std::invalid_argument("a bootstrap takes one ciphertext, or two of one scale");
   }
   Expression joined{.weighted = {{inputs[0], {1}}}};
   if (inputs.size() == 2) joined.weighted.push_back({inputs[1], {Complex(0, 1)}});
-  return to_coefficients(evaluator,
-                         evaluator.evaluate_linear(joined, at_level(0), inputs[0]->scale), scale);
+  return to_coefficients(
+      evaluator, evaluator.evaluate_linear(joined, parameters.at_level(0), inputs[0]->scale),
+      scale);
 }
 
 std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,
@@ -181,7 +181,7 @@ std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,
   const Parameters& parameters = context_->parameters;
   Ciphertext sparse = evaluator.switch_with(kToSparseKey, coefficients, coefficients.basis);
   const Ciphertext x =
-      to_slots(evaluator, raise(*context_, std::move(sparse), plan_.raised(level)));
+      to_slots(evaluator, raise(*context_, std::move(sparse), plan_.raised(parameters, level)));
 
   const Ciphertext mirror = evaluator.conjugate(x);
   std::vector<Ciphertext> parts;
@@ -192,7 +192,8 @@ std::vector<Ciphertext> Bootstrapper::expand(const Evaluator& evaluator,
         evaluator.evaluate_linear({.weighted = {{&x, {-i}}, {&mirror, {i}}}}, x.basis, x.scale));
   }
   for (size_t i = 0; i < parts.size(); ++i) {
-    parts[i] = eval_mod(evaluator, parts[i], parameters.scale(level) * sine_gain(bounds[i]));
+    parts[i] =
+        eval_mod(evaluator, parts[i], parameters.scale(level) * sine_gain(parameters, bounds[i]));
     parts[i].scale = parameters.scale(level);
   }
   return parts;

@@ -9,26 +9,16 @@
 
 namespace fheformer {
 
-// q0 over the largest message. The sine's error falls with its square and the noise grows with it.
-inline constexpr double kMessageRatio = 724;
 // Outside these bounds on the slots, the scales inside a bootstrap lose their precision.
 inline constexpr double kMinBound = 0x1p-4, kMaxBound = 0x1p16;
 
 // A coefficient of x * q0 comes out of a bootstrap as this times sin(2 pi x).
-double sine_gain(double bound);
+double sine_gain(const Parameters& parameters, double bound);
 
-struct BootstrapKind {
-  size_t period;  // of the slots: 2 or more
-  // Whether the longest rotations come straight from the sparse secret. That is faster and needs
-  // smaller keys, but other ones, so stored programs that do not ask for it keep theirs.
-  bool sparse_rotations = true;
-  friend auto operator<=>(const BootstrapKind&, const BootstrapKind&) = default;
-};
-
-// The transforms of a bootstrap.
+// The transforms of a bootstrap of slots that repeat with `period`, which is 2 or more.
 class BootstrapPlan {
  public:
-  BootstrapPlan(const Parameters& parameters, BootstrapKind kind);
+  BootstrapPlan(const Parameters& parameters, size_t period);
 
   std::vector<DftStage> lowering;  // slots to coefficients, in order of use
   std::vector<DftStage> raising;   // coefficients to slots, in order of use
@@ -39,15 +29,15 @@ class BootstrapPlan {
   std::vector<i64> trace;  // with the head, these cancel all but the period's subring
 
   // What the modulus is raised to, for a result at `level`.
-  Basis raised(size_t level) const {
-    return {kBasePrimes + level, kEvalModPrimes + raising.size()};
+  Basis raised(const Parameters& parameters, size_t level) const {
+    return {parameters.at_level(level).low, parameters.recipe().eval_mod_primes() + raising.size()};
   }
   void plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const;
 };
 
 class Bootstrapper {
  public:
-  Bootstrapper(const Context& context, BootstrapKind kind);
+  Bootstrapper(const Context& context, size_t period);
 
   size_t period() const { return period_; }
 

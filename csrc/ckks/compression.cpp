@@ -14,7 +14,6 @@
 namespace fheformer {
 namespace {
 
-constexpr size_t kResponseDegree = 1 << 12, kToyShrinkage = 16;
 constexpr double kLeastBound = 0x1p-8, kGreatestBound = 0x1p60;
 
 size_t residue_bytes(const Parameters& parameters) {
@@ -23,7 +22,7 @@ size_t residue_bytes(const Parameters& parameters) {
 
 // How many coefficients of the body and of the mask decryption reads.
 std::array<size_t, 2> kept(const Parameters& parameters, const OutputShape& shape) {
-  return {2 * shape.period, std::max(2 * shape.period, response_degree(parameters))};
+  return {2 * shape.period, std::max(2 * shape.period, parameters.recipe().response_degree)};
 }
 
 }  // namespace
@@ -41,7 +40,7 @@ Plaintext encode_packet(const Parameters& parameters, std::span<const double> va
   for (size_t input = 0; input < bounds.size(); ++input) {
     i64* first = plain.coefficients.data() + input / 2 + input % 2 * parameters.slots();
     for (size_t slot = 0; slot < period; ++slot) {
-      const double sine = values[input * period + slot] / sine_gain(bounds[input]);
+      const double sine = values[input * period + slot] / sine_gain(parameters, bounds[input]);
       if (std::isnan(sine)) throw std::invalid_argument("a value to encode is not a number");
       // The arcsine undoes EvalMod's sine in advance, so no value is bent or wraps.
       const double turns = std::asin(std::clamp(sine, -1.0, 1.0)) / (2 * std::numbers::pi);
@@ -65,11 +64,6 @@ Ciphertext select_pair(const Context& context, const Ciphertext& packet, size_t 
   return moved;
 }
 
-size_t response_degree(const Parameters& parameters) {
-  const size_t degree = parameters.degree();
-  return std::min(kResponseDegree, parameters.insecure() ? degree / kToyShrinkage : degree);
-}
-
 void OutputShape::validate(const Parameters& parameters) const {
   if (!std::has_single_bit(period) || period > parameters.slots() ||
       !(bound >= kLeastBound && bound <= kGreatestBound)) {
@@ -90,10 +84,10 @@ size_t OutputShape::bytes(const Parameters& parameters) const {
 Ciphertext shrink(const Evaluator& evaluator, const Ciphertext& x, const OutputShape& shape,
                   const Slots& weights) {
   const Parameters& parameters = evaluator.parameters();
-  const double dropped = parameters.top_value({2, 0}) * parameters.top_value({3, 0});
-  Ciphertext scaled = evaluator.evaluate({.weighted = {{&x, weights}}}, at_level(0),
+  const double dropped = parameters.before_lowering(1);
+  Ciphertext scaled = evaluator.evaluate({.weighted = {{&x, weights}}}, parameters.at_level(0),
                                          shape.scale(parameters) * dropped);
-  evaluator.rescale(scaled);
+  while (scaled.basis.low > 1) evaluator.rescale(scaled);
   return evaluator.switch_with(kToResponseKey, scaled, kLowest);
 }
 

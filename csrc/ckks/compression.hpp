@@ -19,14 +19,11 @@ inline size_t inputs_per_packet(const Parameters& parameters, size_t period) {
   return parameters.degree() / period;
 }
 
-// `values` has one period for each of `bounds`. A value past 115 times its bound is clipped.
+// `values` has one period for each of `bounds`. A value past its `sine_gain` is clipped.
 Plaintext encode_packet(const Parameters& parameters, std::span<const double> values,
                         std::span<const double> bounds);
 // The packet with inputs 2 * pair and 2 * pair + 1 where `Bootstrapper::expand` reads them.
 Ciphertext select_pair(const Context& context, const Ciphertext& packet, size_t pair);
-
-// The degree of the secret that responses are under. 2^12 is the least that is secure for its key.
-size_t response_degree(const Parameters& parameters);
 
 // Slots that repeat with `period`. Past `bound` in size, they may wrap around.
 struct OutputShape {

@@ -6,9 +6,9 @@
 namespace fheformer {
 
 DenseLayer::Offsets DenseLayer::offsets() const {
-  if (cyclic || (folded && !tight)) {
+  if (cyclic) {
     const size_t widest = std::bit_ceil(std::max(inputs, outputs));
-    const auto reach = static_cast<i64>(std::min(widest, cyclic ? columns / 2 : columns));
+    const auto reach = static_cast<i64>(std::min(widest, columns / 2));
     return {folded ? 0 : -reach, reach, -reach};
   }
   const auto ahead = static_cast<i64>(std::min(inputs, columns));
@@ -42,7 +42,7 @@ TransformShape DenseLayer::shape() const {
       }
     }
   }
-  result.split_offsets();
+  result.split_offsets(giant_step);
   return result;
 }
 

@@ -5,9 +5,10 @@
 // prime: cheap enough to do on the fly, which is why no encoded weight is ever stored.
 // With one column this is MOAI's column packing: no rotation, and a GEMM over each limb.
 //
-// A rotation runs on into the next row, so each offset has a twin one row back. Folding carries the
-// twin in the imaginary part: x + i rotate(x, twin) times w - i w' has both products in its real
-// part. That halves the diagonals, for a rotation of each input and a conjugation of each output.
+// A rotation runs on into the next row, so offsets of both signs occur. Folding pairs each with a
+// twin half their range away, and carries that in the imaginary part: x + i rotate(x, twin) times w
+// - i w' has both products in its real part. That halves the diagonals, for a rotation of each
+// input and a conjugation of each output.
 #pragma once
 
 #include "ckks/linear_transform.hpp"
@@ -22,8 +23,7 @@ struct DenseLayer {
   // All rows are alike, so a rotation that runs into the next row is harmless.
   bool cyclic;
   bool folded;
-  // Folds at the middle of the offsets in use, and not a row back. It needs other keys.
-  bool tight = true;
+  i64 giant_step;
 
   TransformShape shape() const;
   void plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const;

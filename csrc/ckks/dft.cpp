@@ -11,7 +11,7 @@ TransformShape DftStage::shape() const {
   TransformShape result{.period = size_t{1} << end};
   for (i64 k = cyclic ? 0 : 1 - radix; k < radix; ++k)
     result.terms.push_back({0, 0, 0, k * stride});
-  result.split_offsets();
+  result.split_offsets(static_cast<i64>(baby_steps) * stride);
   return result;
 }
 
@@ -41,11 +41,15 @@ std::vector<Slots> DftStage::diagonals(const TransformShape& planned, const Enco
 
 double DftStage::rounding_noise() const { return std::sqrt(std::ldexp(cyclic ? 1.0 : 2.0, end)); }
 
-std::vector<DftStage> dft_stages(size_t period, int width) {
+std::vector<DftStage> dft_stages(size_t period, std::span<const StageRecipe> recipe) {
   const int bits = std::countr_zero(period);
   std::vector<DftStage> stages;
-  for (int first = 0; first < bits; first += width) {
-    stages.push_back({first, std::min(first + width, bits), first + width >= bits});
+  for (int first = 0; first < bits; first = stages.back().end) {
+    const StageRecipe& stage = recipe[stages.size()];
+    const int end = std::min(first + static_cast<int>(stage.butterflies), bits);
+    const bool last = end == bits;
+    stages.push_back(
+        {first, end, last, last ? stage.last_baby_steps[end - first - 1] : stage.baby_steps});
   }
   return stages;
 }

@@ -13,6 +13,7 @@ struct DftStage {
   int first;
   int end;
   bool cyclic;  // its span is the ciphertext's whole period, so opposite offsets coincide
+  size_t baby_steps;
 
   TransformShape shape() const;
   // One for each term of `planned`: shape(), or for a cyclic stage any offsets modulo its span.
@@ -22,7 +23,7 @@ struct DftStage {
   double rounding_noise() const;
 };
 
-// Stages of `width` butterflies each, from the shortest span up, so that every period shares keys.
-std::vector<DftStage> dft_stages(size_t period, int width);
+// The recipe's stages, from the shortest span up to `period`, so that every period shares keys.
+std::vector<DftStage> dft_stages(size_t period, std::span<const StageRecipe> recipe);
 
 }  // namespace fheformer

@@ -41,7 +41,7 @@ std::int32_t angle(float sine) {
 // ring is smaller, they are dealt out over several pieces. If it is larger, entries share it.
 class Piece {
  public:
-  Piece(const EmbeddingTable& table, std::span<const double> bounds, size_t columns, size_t degree,
+  Piece(const EmbeddingTable& table, std::span<const double> gains, size_t columns, size_t degree,
         size_t token, size_t piece)
       : per_poly(std::max<size_t>(degree / (2 * columns), 1)),
         table_(table),
@@ -50,14 +50,14 @@ class Piece {
         gains_(table.width),
         angles_(table.width) {
     const size_t pieces = std::max<size_t>(2 * columns / degree, 1);
-    for (size_t input = 0; input < bounds.size(); ++input) {
+    for (size_t input = 0; input < gains.size(); ++input) {
       const auto first = static_cast<size_t>(table.firsts[input]);
       for (size_t column = 0;
            first < table.width && column < std::min(columns, table.width - first); ++column) {
         const size_t place = reverse_bits(column, std::countr_zero(columns)) + input * columns;
         if (place % pieces != piece) continue;
         places_.emplace_back(first + column, place / pieces * per_poly);
-        gains_[first + column] = static_cast<float>(1 / sine_gain(bounds[input]));
+        gains_[first + column] = static_cast<float>(1 / gains[input]);
         begin_ = std::min(begin_, first + column);
         end_ = std::max(end_, first + column + 1);
       }
@@ -122,10 +122,12 @@ Ciphertext look_up_embeddings(const Evaluator& evaluator, const tfhe::TraceKey& 
   const tfhe::Context& small = evaluator.context().tfhe();
   const size_t n = small.degree(), columns = period / table.rows, entries = table.entries();
   const size_t pieces = std::max<size_t>(2 * columns / n, 1);
+  std::vector<double> gains(bounds.begin(), bounds.end());
+  for (double& gain : gains) gain = sine_gain(parameters, gain);
 
   const std::vector<tfhe::Rlwe> found = small.map(table.rows * pieces, [&](size_t task) {
     const size_t token = task / pieces;
-    Piece piece(table, bounds, columns, n, token, task % pieces);
+    Piece piece(table, gains, columns, n, token, task % pieces);
     if (token >= table.tokens) {
       tfhe::Rlwe padding(n);
       piece.write(entries - 1, padding.body.data());

@@ -163,7 +163,7 @@ Ciphertext Evaluator::evaluate(const Expression& expression, Basis basis, double
 }
 
 Ciphertext Evaluator::lower(const Ciphertext& x, size_t level) const {
-  const Basis basis = at_level(level + 1);
+  const Basis basis = parameters().at_level(level + 1);
   require_primes(x, basis);
   return evaluate({.weighted = {{&x, {1}}}}, basis,
                   parameters().scale(level) * parameters().top_value(basis));

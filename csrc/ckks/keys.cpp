@@ -50,9 +50,11 @@ Gadget key_gadget(const Parameters& parameters, KeyId id, Basis basis) {
       valid = valid && id.kind == KeyKind::kAutomorphism &&
               id.specials == parameters.special_count(basis);
   }
+  // Only a recipe that bootstraps has had its sparse secret checked.
+  if (id.kind == KeyKind::kToSparse && parameters.high().empty()) valid = false;
   if (!valid) throw std::invalid_argument("a key's description does not fit the parameters");
   if (id.specials == 1) return {{parameters.primes(basis)}, parameters.specials(1)};
-  return parameters.gadget(basis, id.specials);
+  return parameters.gadget(basis);
 }
 
 Route key_route(const Parameters& parameters, KeyId id, Basis basis) {

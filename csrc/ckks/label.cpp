@@ -29,7 +29,8 @@ void Labelling::validate(const Parameters& parameters, size_t inputs) const {
 Ciphertext label(const Evaluator& evaluator, const tfhe::Decider& decider,
                  std::span<const Ciphertext* const> inputs, const Labelling& labelling) {
   const Context& context = evaluator.context();
-  const size_t dimension = response_degree(context.parameters), period = labelling.logits.period;
+  const size_t dimension = context.parameters.recipe().response_degree,
+               period = labelling.logits.period;
   // The constant coefficient is the mean of the slots.
   const auto mean = [&](const Ciphertext& x, const OutputShape& shape, const Slots& weights) {
     return tfhe::extract(to_torus(context, shrink(evaluator, x, shape, weights), dimension));

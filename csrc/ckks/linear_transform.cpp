@@ -10,21 +10,6 @@
 namespace fheformer {
 namespace {
 
-// In baby steps. A giant step pays for a division and a decomposition of its own, and each
-// distinct baby step is one more key to make, store and send.
-constexpr double kDecompositionCost = 1.5, kGiantCost = 3.5, kKeyCost = 1;
-constexpr i64 kMaxBabySteps = 64;
-
-double cost(const TransformShape& shape) {
-  std::set<i64> keys;
-  for (const Term& term : shape.terms) keys.insert(term.baby);
-  const TransformShape::Rotations count = shape.count_rotations();
-  return static_cast<double>(count.babies) +
-         kDecompositionCost * static_cast<double>(count.decompositions) +
-         kGiantCost * static_cast<double>(count.giants) +
-         kKeyCost * static_cast<double>(keys.size());
-}
-
 // Rotates a pair that lives modulo QP. Only its mask has to come down to Q. The result takes
 // over `sum`, if there is one, and adds to it.
 Pair rotate_extended(const Ring& ring, Pair pair, const SwitchingKey& key, const Route& route,
@@ -40,25 +25,15 @@ KeyId TransformShape::baby_key(const Parameters& parameters, i64 baby, Basis bas
   return from_sparse ? from_sparse_key(parameters, baby) : rotation_key(parameters, baby, basis);
 }
 
-void TransformShape::split_offsets() {
-  i64 stride = 0;
-  for (const Term& term : terms) stride = std::gcd(stride, term.baby);
-  if (stride == 0) return;
-
-  const TransformShape unsplit = *this;
-  double least = cost(unsplit);
-  for (i64 step = stride; step <= kMaxBabySteps * stride; step *= 2) {
-    TransformShape candidate = unsplit;
-    candidate.giant_step = step;
-    for (Term& term : candidate.terms) {
-      const i64 offset = term.baby;
-      term.baby = (offset % step + step) % step;
-      term.giant = (offset - term.baby) / step;
-    }
-    if (const double split = cost(candidate); split < least) {
-      least = split;
-      *this = std::move(candidate);
-    }
+void TransformShape::split_offsets(i64 step) {
+  constexpr i64 kMaxStep = i64{1} << 24;
+  if (step < 0 || step > kMaxStep) throw std::invalid_argument("a giant step is from 0 to 2^24");
+  giant_step = step;
+  if (step == 0) return;
+  for (Term& term : terms) {
+    const i64 offset = term.baby;
+    term.baby = (offset % step + step) % step;
+    term.giant = (offset - term.baby) / step;
   }
 }
 

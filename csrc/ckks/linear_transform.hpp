@@ -33,9 +33,9 @@ struct TransformShape {
   bool switches(i64 baby) const { return from_sparse || baby != 0; }
   KeyId baby_key(const Parameters& parameters, i64 baby, Basis basis) const;
 
-  // Sets `giant` and `baby` from each term's `baby`, read as its whole offset, for the least cost.
-  // The giant step is a power-of-two multiple of the offsets' common stride, or there is none.
-  void split_offsets();
+  // Sets `giant` and `baby` from each term's `baby`, read as its whole offset. With a `step` of 0,
+  // every offset is a baby step.
+  void split_offsets(i64 step);
 
   struct Rotations {
     size_t decompositions;  // inputs that have a baby step

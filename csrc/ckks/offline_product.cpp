@@ -33,7 +33,7 @@ void require(bool condition, const char* rule) {
 OfflineProduct::OfflineProduct(Shape shape, const KernelSet& kernels, size_t threads)
     : shape_(shape),
       ring_(kDegree, two_primes(), kernels, threads),
-      secret_(Secret::generate(ring_, SecretKind::kDense, {kQ, kP}, false)) {
+      secret_(Secret::generate(ring_, {kQ, kP}, false)) {
   for (const size_t side : {shape.rows, shape.inputs, shape.outputs})
     require(side >= 1 && side <= kDegree, "each side of a matrix is from 1 to 4096");
 }
@@ -75,7 +75,7 @@ OfflineProduct::Blob OfflineProduct::prepare(ConstBytes encrypted_weights) {
   std::vector<Poly> sent;
   for (size_t index = 0; index < ciphertexts(); ++index) {
     // Without a fresh encryption of zero, the mask would be linear equations for U.
-    const Secret blind = Secret::generate(ring_, SecretKind::kDense, both, false);
+    const Secret blind = Secret::generate(ring_, both, false);
     Pair sum{ring_.allocate(both), blind.sample({theirs, shape_.inputs}, both)};
     for (const size_t prime : both) std::fill_n(sum[0][prime], kDegree, 0);
     add_product(sum[0], bodies.back(), blind.residues(), both);

@@ -1,7 +1,8 @@
-// The modulus chain. From the bottom:
+// A checked recipe, and its modulus chain. From the bottom:
 //
-//   q0 | two primes for slots-to-coefficients | one per level | EvalMod | coefficients-to-slots | P
-//   `-------------------- low -------------------------------'`------------- high ------------'
+//   q0 | slots-to-coefficients | one per level | EvalMod | coefficients-to-slots | P
+//   `--------- base ----------'
+//   `------------------- low -----------------' `------------- high ------------'
 //
 // A bootstrap raises to only as many low primes as the next stretch of the program needs, plus the
 // high ones, which it then uses up.
@@ -9,6 +10,7 @@
 
 #include <compare>
 
+#include "ckks/recipe.hpp"
 #include "rlwe/switching_key.hpp"
 
 namespace fheformer {
@@ -24,39 +26,31 @@ struct Basis {
   friend bool operator==(Basis, Basis) = default;
 };
 
-inline constexpr size_t kBasePrimes = 3;  // low primes at level 0
-inline constexpr size_t kEvalModPrimes = 8;
-inline constexpr size_t kRaiseStagePrimes = 4;
-
-inline Basis at_level(size_t level) { return {kBasePrimes + level, 0}; }
-
 class Parameters {
  public:
-  // Validates everything, and unless `insecure` is set, the security of the largest modulus too.
-  // `high` is empty for parameters that cannot bootstrap.
-  Parameters(int log_degree, std::vector<u64> low, std::vector<u64> high, std::vector<u64> special,
-             bool insecure);
+  // Throws InvalidRecipe unless the recipe is sound, and secure or marked as insecure.
+  explicit Parameters(Recipe recipe);
 
-  // Picks primes for `levels` levels of `scale_bits`, and spends what security leaves on P.
-  static Parameters choose(int log_degree, size_t levels, int scale_bits, bool bootstraps,
-                           bool insecure);
-
-  int log_degree() const { return log_degree_; }
-  size_t degree() const { return size_t{1} << log_degree_; }
+  const Recipe& recipe() const { return recipe_; }
+  int log_degree() const { return static_cast<int>(recipe_.log_degree); }
+  size_t degree() const { return size_t{1} << recipe_.log_degree; }
   size_t slots() const { return degree() / 2; }
-  size_t levels() const { return low_.size() - kBasePrimes; }
-  bool insecure() const { return insecure_; }
-  const std::vector<u64>& low() const { return low_; }
-  const std::vector<u64>& high() const { return high_; }
-  const std::vector<u64>& special() const { return special_; }
+  size_t levels() const { return low().size() - recipe_.base_primes; }
+  bool insecure() const { return recipe_.insecure; }
+  const std::vector<u64>& low() const { return recipe_.low; }
+  const std::vector<u64>& high() const { return recipe_.high; }
+  const std::vector<u64>& special() const { return recipe_.special; }
 
+  Basis at_level(size_t level) const { return {recipe_.base_primes + level, 0}; }
   const std::vector<u64>& all_primes() const { return all_; }
-  Basis full() const { return {low_.size(), high_.size()}; }
+  Basis full() const { return {low().size(), high().size()}; }
   Primes primes(Basis basis) const;
   double bits(const Primes& primes) const;
   // The prime that a rescale removes.
   size_t top(Basis basis) const;
   double top_value(Basis basis) const { return static_cast<double>(all_[top(basis)]); }
+  // `scale` times the base primes above q0, which the way down to q0 divides by.
+  double before_lowering(double scale) const;
 
   // The scale of every program value at `level`: a product of two rescales to the next one down.
   double scale(size_t level) const { return scales_.at(level); }
@@ -64,17 +58,14 @@ class Parameters {
   // How many special primes a key for `basis` has, and the first `count` of them.
   size_t special_count(Basis basis) const;
   Primes specials(size_t count) const;
-  // Digits are cut from the whole chain, so a key for a larger basis serves a smaller one.
-  Gadget gadget(Basis basis, size_t special_count) const;
+  // The recipe's digits span the whole chain, so a key for a larger basis serves a smaller one.
+  Gadget gadget(Basis basis) const;
 
   friend bool operator==(const Parameters&, const Parameters&) = default;
 
  private:
-  void validate() const;
-
-  int log_degree_;
-  std::vector<u64> low_, high_, special_, all_;
-  bool insecure_;
+  Recipe recipe_;
+  std::vector<u64> all_;
   std::vector<double> scales_;
 };
 

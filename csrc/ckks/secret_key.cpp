@@ -45,11 +45,11 @@ Poly spread_residues(const Ring& ring, const tfhe::Bits& bits, const Primes& pri
 
 SecretKey::SecretKey(const Context& context)
     : context_(&context),
-      secret_(Secret::generate(context.ring, SecretKind::kDense, every_prime(context.parameters),
+      secret_(Secret::generate(context.ring, every_prime(context.parameters),
                                context.parameters.insecure())),
-      response_(Secret::generate_in_subring(context.ring, response_degree(context.parameters),
-                                            response_primes(context.parameters),
-                                            context.parameters.insecure())),
+      response_(Secret::generate_in_subring(
+          context.ring, context.parameters.recipe().response_degree,
+          response_primes(context.parameters), context.parameters.insecure())),
       tfhe_(std::in_place, context.tfhe()) {}
 
 SecretKey::SecretKey(const Context& context, std::vector<i64> coefficients,
@@ -72,7 +72,7 @@ Ciphertext SecretKey::encrypt(const Slots& values, size_t level) const {
   if (level > parameters.levels())
     throw std::invalid_argument("the level is above the chain's top");
   const double scale = parameters.scale(level);
-  return encrypt(context_->encoder.encode(values, scale), at_level(level), scale);
+  return encrypt(context_->encoder.encode(values, scale), parameters.at_level(level), scale);
 }
 
 Ciphertext SecretKey::encrypt_packet(std::span<const double> values,
@@ -153,7 +153,7 @@ std::vector<std::uint8_t> SecretKey::make_tfhe_key(KeyId id) const {
     tfhe::TraceKey::write(out, tfhe());
     return bytes;
   }
-  std::vector<i64> response(response_degree(context_->parameters));
+  std::vector<i64> response(context_->parameters.recipe().response_degree);
   for (size_t k = 0; k < response.size(); ++k)
     response[k] = response_coefficients()[k * (context_->ring.degree() / response.size())];
   tfhe::Decider::write_keys(out, tfhe(), response);
@@ -167,8 +167,8 @@ EvaluationKeys SecretKey::make_keys(const KeyPlan& plan,
   const Ring& ring = context_->ring;
   // Sparse-secret encapsulation (Bossuat, Troncoso-Pastoriza and Hubaux, ePrint 2022/024). This
   // secret is forgotten when the keys are made.
-  const Secret sparse =
-      Secret::generate(ring, SecretKind::kSparse, every_prime(parameters), parameters.insecure());
+  const Secret sparse = Secret::generate_sparse(ring, parameters.recipe().sparse_weight,
+                                                every_prime(parameters), parameters.insecure());
   std::optional<TableSecrets> made;
   const auto tables = [&]() -> const TableSecrets& {
     return made ? *made : made.emplace(*context_);

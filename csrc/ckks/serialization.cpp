@@ -12,8 +12,9 @@ size_t key_size(const Parameters& parameters, KeyId id, Basis basis) {
   if (is_tables_key(id, basis)) return table_parameters(parameters).key_bytes();
   if (is_tfhe_key(id, basis)) {
     const tfhe::Parameters small = tfhe_parameters(parameters);
-    return id == kTfheTraceKey ? tfhe::TraceKey::size(small)
-                               : tfhe::Decider::key_size(small, response_degree(parameters));
+    return id == kTfheTraceKey
+               ? tfhe::TraceKey::size(small)
+               : tfhe::Decider::key_size(small, parameters.recipe().response_degree);
   }
   return key_size(key_gadget(parameters, id, basis), parameters.all_primes(), parameters.degree());
 }
@@ -66,8 +67,8 @@ void write_ciphertext(const Context& context, const Ciphertext& ciphertext, size
 Ciphertext read_ciphertext(const Context& context, size_t primes, bool seeded, ConstBytes in) {
   const Ring& ring = context.ring;
   require_size(in, ciphertext_size(context.parameters, primes, seeded));
-  Ciphertext result{
-      {}, {primes, 0}, context.parameters.scale(std::max(primes, kBasePrimes) - kBasePrimes)};
+  const size_t base = context.parameters.recipe().base_primes;
+  Ciphertext result{{}, {primes, 0}, context.parameters.scale(std::max(primes, base) - base)};
   const Primes kept = context.parameters.primes(result.basis);
   in = unpack(ring, result.polys[0], kept, in);
   if (!seeded) {

@@ -73,8 +73,9 @@ std::vector<Ciphertext> look_up(const Evaluator& evaluator, const Bootstrapper& 
   }
 
   const Ciphertext entries{result.transformed(ring, 0), {1, 0}};
-  return bootstrapper.expand(evaluator, evaluator.switch_with(kFromTablesKey, entries, {1, 0}),
-                             std::vector(inputs.size(), kTableAmplitude / sine_gain(1)), level);
+  return bootstrapper.expand(
+      evaluator, evaluator.switch_with(kFromTablesKey, entries, {1, 0}),
+      std::vector(inputs.size(), kTableAmplitude / sine_gain(evaluator.parameters(), 1)), level);
 }
 
 }  // namespace fheformer

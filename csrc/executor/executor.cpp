@@ -71,23 +71,24 @@ struct Executor::Step {
     Series series;
     for (size_t k = 0; k < polynomial.coefficients.rows(); ++k)
       series.push_back(polynomial.coefficients.row(k));
-    ChebyshevEvaluator chebyshev(evaluator, *inputs[0],
-                                 at_level(polynomial.first_level(instruction.level)),
-                                 ChebyshevEvaluator::Doubling::kMultiply);
+    ChebyshevEvaluator chebyshev(
+        evaluator, *inputs[0],
+        evaluator.parameters().at_level(polynomial.first_level(instruction.level)),
+        ChebyshevEvaluator::Doubling::kMultiply);
     Outputs outputs = only(chebyshev.evaluate(series, scale()));
     // The guard may have made the series start, and so end, higher than asked.
     for (size_t prime = basis(0).low; prime < outputs[0].basis.low; ++prime) {
       for (Poly& poly : outputs[0].polys) poly.release(prime);
     }
     outputs[0].basis = basis(0);
-    outputs.push_back(chebyshev.guard(polynomial.guard_depth, at_level(0)));
+    outputs.push_back(chebyshev.guard(polynomial.guard_depth, evaluator.parameters().at_level(0)));
     // A few percent off at most, where only the order of magnitude matters.
     outputs[1].scale = evaluator.parameters().scale(0);
     return outputs;
   }
 
   Outputs operator()(const op::Bootstrap& bootstrap) const {
-    return bootstrapper(bootstrap.kind)
+    return bootstrapper(bootstrap.period)
         .refresh(evaluator, inputs, bootstrap.bound, instruction.level);
   }
 
@@ -95,19 +96,20 @@ struct Executor::Step {
     const bfv::LookUp& tables =
         shared.tables ? *shared.tables
                       : shared.tables.emplace(evaluator.context().tables(), keys.tables());
-    return look_up(evaluator, bootstrapper(step.kind), tables, inputs,
+    return look_up(evaluator, bootstrapper(step.period), tables, inputs,
                    {step.table.begin(), step.table.end()}, instruction.level);
   }
 
   Outputs operator()(const op::Expand& expand) const {
     const auto raised = [&](const Ciphertext& packet) {
-      return bootstrapper(expand.kind).expand(evaluator, packet, expand.bounds, instruction.level);
+      return bootstrapper(expand.period)
+          .expand(evaluator, packet, expand.bounds, instruction.level);
     };
     if (!expand.embeddings) return raised(*inputs[0]);
     ConstBytes bytes = keys.tfhe(kTfheTraceKey);
     const tfhe::TraceKey& trace =
         shared.trace ? *shared.trace : shared.trace.emplace(evaluator.context().tfhe(), bytes);
-    Ciphertext rows = look_up_embeddings(evaluator, trace, *expand.embeddings, expand.kind.period,
+    Ciphertext rows = look_up_embeddings(evaluator, trace, *expand.embeddings, expand.period,
                                          expand.bounds, selectors);
     rows.scale = inputs[0]->scale;
     return raised(evaluator.add(*inputs[0], rows));
@@ -121,16 +123,18 @@ struct Executor::Step {
     const tfhe::Decider& decider =
         shared.decider ? *shared.decider
                        : shared.decider.emplace(evaluator.context().tfhe(),
-                                                response_degree(evaluator.parameters()),
+                                                evaluator.parameters().recipe().response_degree,
                                                 keys.tfhe(kTfheDecisionKey));
     return only(label(evaluator, decider, inputs, decide.labelling));
   }
 
  private:
-  const Bootstrapper& bootstrapper(BootstrapKind kind) const {
-    return shared.bootstrappers.try_emplace(kind, evaluator.context(), kind).first->second;
+  const Bootstrapper& bootstrapper(size_t period) const {
+    return shared.bootstrappers.try_emplace(period, evaluator.context(), period).first->second;
   }
-  Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
+  Basis basis(size_t depth) const {
+    return evaluator.parameters().at_level(instruction.level + depth);
+  }
   double scale() const { return evaluator.parameters().scale(instruction.level); }
   double plaintext_scale() const {
     return scale() * evaluator.parameters().top_value(basis(1)) / inputs[0]->scale;

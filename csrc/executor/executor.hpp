@@ -23,8 +23,8 @@ class Executor {
 
   struct Shared {
     std::mutex mutex;
-    std::map<BootstrapKind, Bootstrapper> bootstrappers;  // built on first use
-    std::optional<bfv::LookUp> tables;                    // likewise, as are the rest
+    std::map<size_t, Bootstrapper> bootstrappers;  // by period, built on first use
+    std::optional<bfv::LookUp> tables;             // likewise, as are the rest
     std::optional<tfhe::TraceKey> trace;
     std::optional<tfhe::Decider> decider;
   };

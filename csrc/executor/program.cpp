@@ -97,17 +97,18 @@ struct Check {
     counts(1, 2);
     const size_t start = polynomial.first_level(instruction.level);
     reads_at_least(start - instruction.level);
-    need_key(plan, relinearization_key(parameters, at_level(start)), at_level(start));
+    need_key(plan, relinearization_key(parameters, parameters.at_level(start)),
+             parameters.at_level(start));
   }
 
   void operator()(const op::Bootstrap& bootstrap) const {
     counts(std::min<size_t>(instruction.inputs.size(), 2), instruction.inputs.size());
     require(one_level(), "the inputs are at different levels");
-    refreshes(bootstrap.kind, {bootstrap.bound});
+    refreshes(bootstrap.period, {bootstrap.bound});
   }
 
   void operator()(const op::LookUp& step) const {
-    (*this)(op::Bootstrap{step.kind, 1});
+    (*this)(op::Bootstrap{step.period, 1});
     bfv::require_residues(std::vector<u64>(step.table.begin(), step.table.end()),
                           bfv::kPlainModulus, bfv::kPlainModulus);
     plan_table_keys(plan, parameters);
@@ -117,10 +118,10 @@ struct Check {
     const std::vector<size_t>& inputs = instruction.inputs;
     counts(expand.bounds.size(), std::min<size_t>(expand.bounds.size(), 2));
     require(inputs.size() <= 2, "it expands one input or two");
-    require(expand.kind.period == packet_period && inputs[0] % 2 == 0 &&
+    require(expand.period == packet_period && inputs[0] % 2 == 0 &&
                 inputs.back() == inputs[0] + inputs.size() - 1,
             "it reads a pair of inputs that no packet holds");
-    refreshes(expand.kind, expand.bounds);
+    refreshes(expand.period, expand.bounds);
     if (!expand.embeddings) return;
     expand.embeddings->validate(packet_period, inputs.size());
     const size_t size =
@@ -146,7 +147,7 @@ struct Check {
   }
 
  private:
-  Basis basis(size_t depth) const { return at_level(instruction.level + depth); }
+  Basis basis(size_t depth) const { return parameters.at_level(instruction.level + depth); }
   size_t input_level() const { return levels[instruction.inputs[0]]; }
 
   bool one_level() const {
@@ -165,10 +166,10 @@ struct Check {
     require(one_level() && input_level() == instruction.level + depth,
             "an input is at the wrong level");
   }
-  void refreshes(BootstrapKind kind, const std::vector<double>& bounds) const {
+  void refreshes(size_t slots, const std::vector<double>& bounds) const {
     for (const double bound : bounds)
       require(bound >= kMinBound && bound <= kMaxBound, "a bootstrap's bound is from 2^-4 to 2^16");
-    BootstrapPlan(parameters, kind).plan_keys(plan, parameters, instruction.level);
+    BootstrapPlan(parameters, slots).plan_keys(plan, parameters, instruction.level);
   }
   void period(size_t slots) const {
     require(std::has_single_bit(slots) && slots <= parameters.slots(),
@@ -189,6 +190,8 @@ struct Check {
       written.insert(term.output);
     }
     require(written.size() == shape.outputs, "an output has no term");
+    require(shape.giant_step == 0 || shape.count_rotations().giants <= shape.terms.size(),
+            "the giant steps outnumber the terms");
   }
 };
 
@@ -218,7 +221,7 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
   }
   std::fill_n(levels.begin(), packed_inputs_, kPacked);
   for (const size_t level : levels)
-    registers_.push_back({level == kPacked ? kLowest : at_level(level)});
+    registers_.push_back({level == kPacked ? kLowest : parameters_.at_level(level)});
   for (size_t index = 0; index < instructions_.size(); ++index) {
     const Instruction& instruction = instructions_[index];
     try {
@@ -243,8 +246,8 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
         const size_t level = is_guard ? 0 : instruction.level;
         const bool is_final = shrink != nullptr || decides;
         levels.push_back(is_final ? kShrunk : level);
-        registers_.push_back(
-            {is_final ? kLowest : at_level(level), index, index, std::nullopt, decides});
+        registers_.push_back({is_final ? kLowest : parameters_.at_level(level), index, index,
+                              std::nullopt, decides});
         if (shrink != nullptr) registers_.back().shape = shrink->shape;
       }
     } catch (const std::invalid_argument& error) {
@@ -261,7 +264,7 @@ Program::Program(Parameters parameters, std::vector<size_t> input_levels,
 size_t Program::packet_period() const {
   const auto* first =
       instructions_.empty() ? nullptr : std::get_if<op::Expand>(&instructions_[0].operation);
-  return first == nullptr ? 0 : first->kind.period;
+  return first == nullptr ? 0 : first->period;
 }
 
 }  // namespace fheformer

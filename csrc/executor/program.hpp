@@ -57,15 +57,15 @@ struct Polynomial {
   }
 };
 struct Bootstrap {
-  BootstrapKind kind;
+  size_t period;
   double bound;
 };
 struct LookUp {
-  BootstrapKind kind;
+  size_t period;
   std::span<const std::int32_t> table;
 };
 struct Expand {
-  BootstrapKind kind;
+  size_t period;
   std::vector<double> bounds;
   std::optional<EmbeddingTable> embeddings = std::nullopt;  // added to what the packet holds
 };

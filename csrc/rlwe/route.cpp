@@ -2,29 +2,14 @@
 
 #include <cmath>
 
+#include "rlwe/cost.hpp"
+
 namespace fheformer {
 namespace {
-
-// In forward NTTs of one limb.
-constexpr double kInverseCost = 1.4, kConversionTermCost = 0.05, kKeyDigitCost = 0.8;
 
 double bits(const Primes& primes, const std::vector<u64>& values) {
   double total = 0;
   for (const size_t prime : primes) total += std::log2(static_cast<double>(values[prime]));
-  return total;
-}
-
-double conversion_cost(size_t sources, size_t targets) {
-  const auto terms = static_cast<double>(sources);
-  return kInverseCost * terms + static_cast<double>(targets) * (1 + kConversionTermCost * terms);
-}
-
-double cost(const Route& route) {
-  const size_t all = route.primes.size() + route.specials.size();
-  double total = 2 * conversion_cost(route.specials.size(), route.primes.size());
-  for (const Primes& lift : route.lifts) total += conversion_cost(lift.size(), all - lift.size());
-  for (const size_t lift : route.lift_of)
-    total += lift == kNoLift ? 0 : kKeyDigitCost * static_cast<double>(all);
   return total;
 }
 
@@ -56,7 +41,7 @@ Route cheapest_route(const Gadget& gadget, const std::vector<u64>& values) {
   for (auto end = specials.end() - 1; end > specials.begin(); --end) {
     Route route{{}, {}, {}, {specials.begin(), end}, {end, specials.end()}};
     if (!gather_digits(route, gadget, values)) break;
-    if (cost(route) < cost(best)) best = std::move(route);
+    if (SwitchCost(route).total() < SwitchCost(best).total()) best = std::move(route);
   }
   return best;
 }

@@ -18,12 +18,16 @@ std::vector<i64> spread_out(const std::vector<i64>& own, size_t degree) {
 
 }  // namespace
 
-Secret Secret::generate(const Ring& ring, SecretKind kind, const Primes& primes, bool insecure) {
-  SecretRandom random;
-  return {ring, kind,
-          kind == SecretKind::kDense ? random.ternary(ring.degree())
-                                     : random.sparse_ternary(ring.degree(), kSparseWeight),
-          primes, insecure};
+Secret Secret::generate(const Ring& ring, const Primes& primes, bool insecure) {
+  return {ring, SecretKind::kDense, SecretRandom().ternary(ring.degree()), primes, insecure};
+}
+
+Secret Secret::generate_sparse(const Ring& ring, size_t weight, const Primes& primes,
+                               bool insecure) {
+  if (weight > ring.degree() || (weight < kLeastSparseWeight && !insecure))
+    throw std::invalid_argument("a sparse secret's weight is from 32 to the ring's degree");
+  return {ring, SecretKind::kSparse, SecretRandom().sparse_ternary(ring.degree(), weight), primes,
+          insecure};
 }
 
 Secret Secret::generate_in_subring(const Ring& ring, size_t degree, const Primes& primes,

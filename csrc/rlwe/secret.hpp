@@ -10,7 +10,9 @@ namespace fheformer {
 class Secret {
  public:
   // `insecure` lifts the limit on the moduli of samples, for tests on toy rings.
-  static Secret generate(const Ring& ring, SecretKind kind, const Primes& primes, bool insecure);
+  static Secret generate(const Ring& ring, const Primes& primes, bool insecure);
+  static Secret generate_sparse(const Ring& ring, size_t weight, const Primes& primes,
+                                bool insecure);
   // Dense in X^(N / degree).
   static Secret generate_in_subring(const Ring& ring, size_t degree, const Primes& primes,
                                     bool insecure);

@@ -33,7 +33,7 @@ void require_secure(SecretKind secret, size_t degree, double modulus_bits) {
       "a " + std::to_string(std::lround(std::ceil(modulus_bits))) + "-bit modulus under a " +
       (secret == SecretKind::kDense ? "dense" : "sparse") + " secret of degree " +
       std::to_string(degree) + " is below 128-bit security, which allows " + std::to_string(limit) +
-      " bits; use fewer levels or a larger ring");
+      " bits");
 }
 
 }  // namespace fheformer

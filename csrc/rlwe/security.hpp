@@ -7,7 +7,8 @@ namespace fheformer {
 
 enum class SecretKind : std::uint8_t { kDense, kSparse };
 
-inline constexpr size_t kSparseWeight = 32;
+// The limits for a sparse secret are those of this weight, and so hold for any greater one.
+inline constexpr size_t kLeastSparseWeight = 32;
 
 // In bits; 0 where the degree has no secure modulus on record.
 int modulus_limit(SecretKind secret, size_t degree);

@@ -42,7 +42,7 @@ TEST(only_the_right_key_decrypts) {
 TEST(rotations_conjugation_and_products_hold_at_every_level) {
   InsecureRing toy(30);
   KeyPlan plan;
-  for (const Basis basis : {at_level(0), at_level(30)}) {
+  for (const Basis basis : {toy.parameters.at_level(0), toy.parameters.at_level(30)}) {
     for (const i64 steps : {1, -37})
       need_key(plan, rotation_key(toy.parameters, steps, basis), basis);
     need_key(plan, conjugation_key(toy.parameters, basis), basis);
@@ -74,7 +74,7 @@ TEST(rotations_conjugation_and_products_hold_at_every_level) {
 
 TEST(series_take_the_fewest_levels) {
   InsecureRing toy(9);
-  const Basis top = at_level(9);
+  const Basis top = toy.parameters.at_level(9);
   const EvaluationKeys keys =
       toy.secret.make_keys({{relinearization_key(toy.parameters, top), top}});
   const Evaluator evaluator(toy.context, keys);
@@ -118,8 +118,8 @@ TEST(transforms_match_their_terms) {
         expected[term.output][j] += diagonals[i][j % shape.period] * moved[j];
     }
 
-    shape.split_offsets();
-    const Basis basis = at_level(14 - round);
+    shape.split_offsets(static_cast<i64>(round % 3) * 12);
+    const Basis basis = toy.parameters.at_level(14 - round);
     KeyPlan plan;
     shape.plan_keys(plan, toy.parameters, basis);
     const EvaluationKeys keys = toy.secret.make_keys(plan);
@@ -137,12 +137,12 @@ TEST(transforms_match_their_terms) {
 
 TEST(a_bert_base_block_takes_square_root_many_rotations) {
   for (const auto& [folded, giants] : {std::pair(false, 15U), {true, 7U}}) {
-    const auto count = DenseLayer{{}, 768, 768, 256, false, folded}.shape().count_rotations();
+    const auto count = DenseLayer{{}, 768, 768, 256, false, folded, 32}.shape().count_rotations();
     CHECK(count.babies == 3 * 31 && count.giants == 3 * giants, count.babies, count.giants);
   }
   // In a wider row, folding still halves the offsets exactly.
-  CHECK((DenseLayer{{}, 768, 768, 1024, false, true}.shape().terms.size() == 768));
-  CHECK((DenseLayer{{}, 768, 3072, 1024, false, true}.shape().terms.size() == size_t{3} * 896));
+  CHECK((DenseLayer{{}, 768, 768, 1024, false, true, 0}.shape().terms.size() == 768));
+  CHECK((DenseLayer{{}, 768, 3072, 1024, false, true, 0}.shape().terms.size() == size_t{3} * 896));
 }
 
 }  // namespace

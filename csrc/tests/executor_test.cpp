@@ -8,17 +8,13 @@
 namespace fheformer::test {
 namespace {
 
-TEST(bootstraps_refresh_full_and_sparse_slots) {
-  // The head has four rotations here, so at period 512 it is half a trace and half a stage.
-  InsecureRing toy(4, true, 11);
-  for (const BootstrapKind kind :
-       {BootstrapKind{2}, {64}, {512}, {1024}, {16, false}, {1024, false}}) {
-    const size_t period = kind.period;
+void check_bootstraps(InsecureRing& toy, std::initializer_list<size_t> periods, double allowed) {
+  for (const size_t period : periods) {
     KeyPlan plan;
-    BootstrapPlan(toy.parameters, kind).plan_keys(plan, toy.parameters, 4);
+    BootstrapPlan(toy.parameters, period).plan_keys(plan, toy.parameters, 4);
     const EvaluationKeys keys = toy.secret.make_keys(plan);
     const Evaluator evaluator(toy.context, keys);
-    const Bootstrapper bootstrapper(toy.context, kind);
+    const Bootstrapper bootstrapper(toy.context, period);
     for (const auto& [count, bound, level] :
          {std::tuple(1U, 1.0, 4U), {2, 300.0, 2}, {2, 0.1, 0}}) {
       const Slots values[] = {toy.random_slots(period, bound), toy.random_slots(period, bound)};
@@ -27,13 +23,28 @@ TEST(bootstraps_refresh_full_and_sparse_slots) {
       const auto outputs = bootstrapper.refresh(evaluator, {inputs, count}, bound, level);
       CHECK(outputs.size() == count);
       for (size_t k = 0; k < count; ++k) {
-        CHECK(outputs[k].basis == at_level(level) &&
+        CHECK(outputs[k].basis == toy.parameters.at_level(level) &&
               outputs[k].scale == toy.parameters.scale(level));
         const double error = toy.worst_error(outputs[k], values[k]) / bound;
-        CHECK(error < 0x1p-17, period, bound, std::log2(error));
+        CHECK(error < allowed, period, bound, std::log2(error));
       }
     }
   }
+}
+
+TEST(bootstraps_refresh_full_and_sparse_slots_under_two_recipes) {
+  // The head has four rotations here, so at period 512 it is half a trace and half a stage.
+  InsecureRing toy(4, true, 11);
+  Recipe other = sample_recipe(11, 4, true, 40, 8, 4);
+  other.message_ratio = 512;
+  other.sparse_weight = 40;
+  other.eval_mod_range = 14.5;
+  other.eval_mod_degree = 27;
+  other.doublings = 2;
+  other.lowering = other.raising = even_stages(10, 3);
+  InsecureRing second(other);
+  check_bootstraps(toy, {2, 64, 512, 1024}, 0x1p-17);
+  check_bootstraps(second, {16, 1024}, 0x1p-16);
 }
 
 // x -> bootstrap(rotate(x)^2) + 1, then a guarded series.
@@ -43,7 +54,7 @@ Program sample_program(const Parameters& parameters) {
           {1},
           {{op::Rotate{3}, {0}, {1}, 1},
            {op::Multiply{}, {1, 1}, {2}, 0},
-           {op::Bootstrap{{64}, 1}, {2}, {3}, 7},
+           {op::Bootstrap{64, 1}, {2}, {3}, 7},
            {op::Polynomial{{series, 1}, 7}, {3}, {4, 5}, 1},
            {op::AddPlain{{one, 1}}, {4}, {6}, 1}},
           {6, 5}};
@@ -150,9 +161,9 @@ TEST(malformed_programs_and_short_keys_are_refused) {
   CHECK(refused({op::Multiply{}, {0}, {2}, 1}));
   CHECK(refused({op::AddPlain{{table, 6}}, {0}, {2}, 2}));
   CHECK(refused({op::Polynomial{{table, 1}, 1}, {0}, {2, 3}, 0}));
-  CHECK(refused({op::Bootstrap{{48}, 1}, {0}, {2}, 1}));
-  CHECK(refused({op::Bootstrap{{64}, NAN}, {0}, {2}, 1}));
-  CHECK(refused({op::Bootstrap{{64}, 1}, {0}, {2}, 8}));
+  CHECK(refused({op::Bootstrap{48, 1}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{64, NAN}, {0}, {2}, 1}));
+  CHECK(refused({op::Bootstrap{64, 1}, {0}, {2}, 8}));
 
   const Program program = sample_program(toy.parameters);
   KeyPlan plan = program.key_plan();

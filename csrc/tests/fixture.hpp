@@ -7,13 +7,15 @@
 #include "ckks/evaluator.hpp"
 #include "ckks/secret_key.hpp"
 #include "tests/check.hpp"
+#include "tests/recipes.hpp"
 
 namespace fheformer::test {
 
 struct InsecureRing {
-  explicit InsecureRing(size_t levels, bool bootstraps = false, int log_degree = 10)
-      : context(Parameters::choose(log_degree, levels, 40, bootstraps, true), select_kernels(""),
-                2) {}
+  explicit InsecureRing(size_t levels, bool bootstraps = false, size_t log_degree = 10)
+      : InsecureRing(sample_recipe(log_degree, levels, bootstraps)) {}
+  explicit InsecureRing(Recipe recipe)
+      : context(Parameters(std::move(recipe)), select_kernels(""), 2) {}
 
   Slots random_slots(size_t period, double bound = 1, bool complex = false) {
     std::uniform_real_distribution<double> uniform(-bound, bound);

@@ -54,7 +54,7 @@ TEST(every_kernel_set_permutes_as_an_automorphism_does) {
 }
 
 TEST(a_route_takes_only_the_lifts_and_special_primes_that_it_needs) {
-  const Parameters chain = Parameters::choose(16, 14, 40, true, false);
+  const Parameters chain(sample_recipe(16, 14, true, 40, 10));
   const auto route_at = [&](Basis basis) {
     return key_route(chain, relinearization_key(chain, basis), basis);
   };
@@ -70,7 +70,8 @@ TEST(a_route_takes_only_the_lifts_and_special_primes_that_it_needs) {
     }
   }
   // The 174 bits of level 1 fit under four special primes.
-  CHECK(route_at(at_level(1)).lifts.size() == 1 && route_at(at_level(1)).specials.size() == 4);
+  CHECK(route_at(chain.at_level(1)).lifts.size() == 1 &&
+        route_at(chain.at_level(1)).specials.size() == 4);
   CHECK(route_at(chain.full()).unused.empty());
 }
 
@@ -92,7 +93,7 @@ TEST(every_digit_of_a_key_has_the_standard_noise) {
   const InsecureRing toy(2, false, 14);
   const Ring& ring = toy.context.ring;
   const Gadget gadget{{{0}, {1}}, {5}};
-  const Secret secret = Secret::generate(ring, SecretKind::kDense, gadget.primes(), false);
+  const Secret secret = Secret::generate(ring, gadget.primes(), false);
   const SwitchingKey key =
       make_switching_key(ring, secret.squared(gadget.primes()), secret, gadget);
   for (size_t digit = 0; digit < 2; ++digit) {
@@ -106,13 +107,13 @@ TEST(a_sample_past_its_secrets_limit_is_refused) {
   const InsecureRing toy(8, false, 14);  // limits: 430 bits dense, 77 sparse
   const Primes all = toy.parameters.primes(toy.parameters.full());
   const UniformPoly mask(Seed{}, 0);
-  const Secret dense = Secret::generate(toy.context.ring, SecretKind::kDense, all, false);
-  const Secret sparse = Secret::generate(toy.context.ring, SecretKind::kSparse, all, false);
+  const Secret dense = Secret::generate(toy.context.ring, all, false);
+  const Secret sparse = Secret::generate_sparse(toy.context.ring, 32, all, false);
   CHECK(!rejects([&] { dense.sample(mask, toy.parameters.primes({10, 0})); }));
   CHECK(rejects([&] { dense.sample(mask, all); }));
   CHECK(!rejects([&] { sparse.sample(mask, {0}); }));
   CHECK(rejects([&] { sparse.sample(mask, {0, 1}); }));
-  CHECK(rejects([] { Parameters::choose(15, 10, 40, true, false); }));
+  CHECK(rejects([&] { Secret::generate_sparse(toy.context.ring, 31, all, false); }));
 }
 
 TEST(packed_limbs_come_back_and_bad_ones_are_refused) {

@@ -98,14 +98,14 @@ TEST(tables_run_inside_a_bootstrap) {
   }
   for (const auto& [period, count] : {std::pair<size_t, size_t>{512, 1}, {512, 2}, {16, 2}}) {
     KeyPlan plan;
-    BootstrapPlan(toy.parameters, {period}).plan_keys(plan, toy.parameters, 2);
+    BootstrapPlan(toy.parameters, period).plan_keys(plan, toy.parameters, 2);
     plan_table_keys(plan, toy.parameters);
     const EvaluationKeys keys = toy.secret.make_keys(plan);
     std::vector<Slots> values{toy.random_slots(period, 0.5), toy.random_slots(period, 0.5)};
     const Ciphertext x = toy.secret.encrypt(values[0], 0), y = toy.secret.encrypt(values[1], 0);
     const Ciphertext* inputs[] = {&x, &y};
     const std::vector<Ciphertext> results =
-        look_up(Evaluator(toy.context, keys), Bootstrapper(toy.context, {period}),
+        look_up(Evaluator(toy.context, keys), Bootstrapper(toy.context, period),
                 bfv::LookUp(toy.context.tables(), keys.tables()), {inputs, count}, table, 2);
     for (size_t i = 0; i < count; ++i) {
       for (Complex& value : values[i]) value = kTableAmplitude * std::abs(value);

@@ -44,16 +44,16 @@ def encrypted_marks(
     from fheformer.convert.decoder.argmax import one_hot  # which loads SciPy
 
     offered = chains(insecure_log_degree)
-    grid = Grid(1, min(power_of_two(len(values)), offered[0].parameters.slots))
+    grid = Grid(1, min(power_of_two(len(values)), offered[0].recipe.slots))
     graph = Graph(one_hot(Node(Op.INPUT, (), (1, len(values))), grid), 1)
     plans = (plan_on(graph, grid.columns, costs, packets=False) for costs in offered)
     plan = min(filter(None, plans), key=lambda plan: plan.price)
 
-    context, program = make_context(plan.program.parameters, threads), compile_program(plan.program)
+    context, program = make_context(plan.program.recipe, threads), compile_program(plan.program)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, program, secret.make_keys(program.key_specs()))
     slots = plan.wiring.scatter(values[None, None], np.ones((1, 1)))[0]
-    request = seal(secret, plan.wiring, slots, 1 << plan.program.parameters.log_degree)
+    request = seal(secret, plan.wiring, slots, 1 << plan.program.recipe.log_degree)
     start = time.perf_counter()
     response, *_ = executor.run(request)
     facts = {"seconds": time.perf_counter() - start, "bootstraps": plan.program.bootstraps}

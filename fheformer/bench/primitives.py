@@ -11,9 +11,11 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.bench.peer import NotTimedError
+from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.recipe import Recipe
 from fheformer.runtime.memory import require_memory
-from fheformer.runtime.native import choose_kernel, compile_program, describe
+from fheformer.runtime.native import choose_kernel, compile_program, native_parameters
 
 _LOG_DEGREE = 16
 _DEEP_LEVELS, _DEEP_BITS = 22, 48  # the peer's 22 levels; log Q = 1190 against its 1160
@@ -21,7 +23,7 @@ _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS = 14, 36
 
 
 def _measure(
-    parameters: _native.Parameters,
+    recipe: Recipe,
     instruction: Instruction,
     expect: Callable[[np.ndarray], np.ndarray],
     repeats: int,
@@ -31,9 +33,9 @@ def _measure(
     if kernel not in (None, *_native.available_kernels()):
         raise NotTimedError(f"The {kernel} kernels were not timed: this CPU lacks them")
     levels = [instruction.input_level(instruction.level)] * len(instruction.inputs)
-    chain = describe(parameters)
+    parameters = native_parameters(recipe)
     program = compile_program(
-        Program(chain, parameters.slots, levels, [instruction], instruction.outputs)
+        Program(recipe, recipe.slots, levels, [instruction], instruction.outputs)
     )
     limbs = sum(map(parameters.key_limbs, program.key_specs()))
     require_memory(8 * parameters.degree * (limbs + 1500), "this benchmark")
@@ -41,45 +43,45 @@ def _measure(
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, program, secret.make_keys(program.key_specs()))
 
-    values = np.random.default_rng(0).uniform(-1, 1, parameters.slots)
+    values = np.random.default_rng(0).uniform(-1, 1, recipe.slots)
     times, worst = [], 0.0
     for _ in range(repeats + 1):
         (answer,), (seconds,), *_ = executor.run([secret.encrypt(values, n) for n in levels])
-        error = secret.decrypt(answer, instruction.level, parameters.slots) - expect(values)
+        error = secret.decrypt(answer, instruction.level, recipe.slots) - expect(values)
         times.append(seconds)
         worst = max(worst, float(np.abs(error).max()))
     return {
         "seconds": statistics.median(times[1:]),  # the first run builds tables
         "kernel": context.kernel,
-        "log_q": round(float(np.log2(parameters.low).sum())),
-        "log_qp": chain.log_qp,
+        "log_q": round(float(np.log2(recipe.low).sum())),
+        "log_qp": recipe.log_qp,
         "levels_left": instruction.level,
         "scale_bits": round(float(np.log2(parameters.scale(instruction.level)))),
         "worst_slot_bits": round(float(-np.log2(worst)), 1),
     }
 
 
-def _deep_parameters() -> _native.Parameters:
-    return _native.Parameters.choose(_LOG_DEGREE, _DEEP_LEVELS, _DEEP_BITS, bootstraps=False)
+def _deep_recipe() -> Recipe:
+    return choose_recipe(_LOG_DEGREE, _DEEP_LEVELS, _DEEP_BITS, bootstraps=False)
 
 
 def _rotate(threads: int, kernel: str | None = None) -> dict[str, Any]:
     step = Instruction(Code.ROTATE, [0], [1], {"steps": 1}, _DEEP_LEVELS)
-    return _measure(_deep_parameters(), step, lambda x: np.roll(x, -1), 41, threads, kernel)
+    return _measure(_deep_recipe(), step, lambda x: np.roll(x, -1), 41, threads, kernel)
 
 
 def _multiply(threads: int, kernel: str | None = None) -> dict[str, Any]:
     """With relinearisation and rescaling."""
     step = Instruction(Code.MULTIPLY, [0, 1], [2], {}, _DEEP_LEVELS - 1)
-    return _measure(_deep_parameters(), step, np.square, 41, threads, kernel)
+    return _measure(_deep_recipe(), step, np.square, 41, threads, kernel)
 
 
 def _bootstrap(threads: int, kernel: str | None = None) -> dict[str, Any]:
     """Of all 32,768 slots, real."""
-    parameters = _native.Parameters.choose(_LOG_DEGREE, _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS)
-    attrs = {"period": parameters.slots, "bound": 1.0, "sparse_rotations": True}
+    recipe = choose_recipe(_LOG_DEGREE, _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS)
+    attrs = {"period": recipe.slots, "bound": 1.0}
     step = Instruction(Code.BOOTSTRAP, [0], [1], attrs, _BOOTSTRAP_LEVELS)
-    return _measure(parameters, step, lambda x: x, 5, threads, kernel)
+    return _measure(recipe, step, lambda x: x, 5, threads, kernel)
 
 
 PRIMITIVES: dict[str, Callable[[int], dict[str, Any]]] = {

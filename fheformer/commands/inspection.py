@@ -48,7 +48,7 @@ def inspect(
     if stages := forecast.stage_work:
         works["token"] = stages["step"] + stages["head"]
         works["picked_token"] = stages["step"] + stages["pick"]
-    unit = seconds_per_work(info.parameters, threads)
+    unit = seconds_per_work(info.recipe, threads)
     cost = _on_this_machine(unit, works, forecast.memory_bytes, threads)
     report = {**describe(info), "from_configuration": False, **cost}
     if html is not None and model is not None:
@@ -80,8 +80,8 @@ def _from_configuration(
         "max_length": found.max_length,
         "from_configuration": True,
         "security_bits": 128,
-        "ring_degree": 1 << found.parameters.log_degree,
-        "log_qp": found.parameters.log_qp,
+        "ring_degree": 1 << found.recipe.log_degree,
+        "log_qp": found.recipe.log_qp,
         "bootstraps": found.bootstraps,
         "key_switches": found.key_switches,
         "bytes": {
@@ -90,7 +90,7 @@ def _from_configuration(
             "response": found.response_bytes,
         },
         **_on_this_machine(
-            seconds_per_work(found.parameters, threads), works, found.memory_bytes, threads
+            seconds_per_work(found.recipe, threads), works, found.memory_bytes, threads
         ),
         "notes": [_FROM_CONFIGURATION],
     }

@@ -60,7 +60,7 @@ class LayerComparison:
         self._text_rows = np.flatnonzero(tokens.attention_mask[0])
 
     def taps(self, client: Client) -> Taps:
-        parameters = native_parameters(self._program.parameters)
+        parameters = native_parameters(self._program.recipe)
 
         def keep(register: int, saved: bytes) -> None:
             slots = open_register(client._secret, parameters, saved, self._program.slots)

@@ -20,7 +20,7 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
             f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "
             "inputs, convert with --calibration FILE and a few hundred texts like them."
         )
-    if info.parameters.insecure:
+    if info.recipe.insecure:
         notes.append("INSECURE: these are toy parameters, for tests only.")
     return {
         "source": origins.resolve(info.source) if advise else info.source,
@@ -32,8 +32,8 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         "batch_size": info.batch_size,
         "model_id": info.model_id,
         "security_bits": info.security_bits,
-        "ring_degree": 1 << info.parameters.log_degree,
-        "log_qp": info.parameters.log_qp,
+        "ring_degree": 1 << info.recipe.log_degree,
+        "log_qp": info.recipe.log_qp,
         "depth": forecast.depth,
         "bootstraps": forecast.bootstraps,
         "key_switches": forecast.key_switches,

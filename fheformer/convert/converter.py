@@ -106,7 +106,7 @@ def convert(
             break
         plan = plan if table is None else with_look_ups(plan, table)
         features = embeddings or meaning["normalize"]
-        plan.wiring = plan.wiring.rounded(plan.program.parameters, tolerance, features)
+        plan.wiring = plan.wiring.rounded(plan.program.recipe, tolerance, features)
         errors = _simulated_errors(plan, data)
         noted = record(graph, polynomial, sites, data.held_out.hidden, data.held_out.mask)
         if tolerance is None or target.met(errors, _SAFETY):
@@ -132,7 +132,7 @@ def convert(
     info = ModelInfo(
         model_id=model_id(embedder, plan.wiring, plan.program, plan.wirings, plan.programs),
         max_length=embedder.max_length,
-        parameters=plan.program.parameters,
+        recipe=plan.program.recipe,
         forecast=plan.forecast,
         self_check=_summary(errors, data, tolerance),
         batch_size=plan.wiring.batch,

@@ -152,7 +152,7 @@ def with_decision(
     bound = max(bound, 4 * abs(threshold or 0))
     blocks, slots = np.divmod(wiring.results[0].astype(np.int64), wiring.slots)
     rivals = 2 if several else max(len(slots), 2)
-    noise = 2 * bound * native_parameters(program.parameters).decision_noise(rivals)
+    noise = 2 * bound * native_parameters(program.recipe).decision_noise(rivals)
     if tolerance is not None and _DEVIATIONS * noise > tolerance / 2:
         raise ConversionError(
             f"--output-type label tells this model's outputs apart to {_DEVIATIONS * noise:.2g}: "
@@ -183,5 +183,5 @@ def _logit_limit(meaning: Mapping[str, Any], threshold: float | None) -> float |
 
 def _replanned(plan: Plan, steps: list[Instruction], outputs: list[int], wiring: Wiring) -> Plan:
     program = replace(plan.program, instructions=steps, outputs=outputs)
-    costs = CostModel(native_parameters(program.parameters))
+    costs = CostModel(program.recipe)
     return Plan(program, wiring, forecast(program, costs))

@@ -24,10 +24,10 @@ from fheformer.convert.schedule.forecast import cache_bytes
 from fheformer.convert.trace import trace
 from fheformer.ir.evaluate import apply, attention_scores
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.ir.program import REFRESHES, Instruction, ParameterSet, Program
+from fheformer.ir.program import REFRESHES, Instruction, Program
+from fheformer.ir.recipe import Recipe
 from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.execution.profile import numbered_layer
-from fheformer.runtime.native import native_parameters
 from fheformer.runtime.tasks import GENERATION
 
 # Near those of GPT-2's and SmolLM2's layers at the default tolerance.
@@ -43,7 +43,7 @@ class Prediction:
 
     task: str
     max_length: int
-    parameters: ParameterSet
+    recipe: Recipe
     bootstraps: int
     key_switches: int
     work: float
@@ -57,7 +57,7 @@ class Prediction:
 def predict(model: StandIn, max_length: int | None) -> Prediction:
     max_length = model.checkpoint.default_length if max_length is None else max_length
     plan = _plan(model, max_length)
-    costs, forecast = CostModel(native_parameters(plan.program.parameters)), plan.forecast
+    costs, forecast = CostModel(plan.program.recipe), plan.forecast
     added = model.missing_layers * _totals(_first_layer(plan.program), costs)
     token_work, response, cache = None, float(forecast.response_bytes), 0
     if plan.programs:
@@ -72,7 +72,7 @@ def predict(model: StandIn, max_length: int | None) -> Prediction:
     return Prediction(
         task=model.checkpoint.task,
         max_length=max_length,
-        parameters=plan.program.parameters,
+        recipe=plan.program.recipe,
         bootstraps=forecast.bootstraps + int(bootstraps),
         key_switches=forecast.key_switches + int(key_switches),
         work=forecast.work + work,

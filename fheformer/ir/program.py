@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias
 
 from fheformer.ir.chebyshev import series_depth
+from fheformer.ir.recipe import Recipe
 
 # (kind, Galois element, special primes, low primes, high primes): one evaluation key.
 KeySpec: TypeAlias = tuple[str, int, int, int, int]
+
+
+def covers(keys: Iterable[KeySpec], needed: Iterable[KeySpec]) -> bool:
+    """A key serves at its own level and below."""
+    levels = {spec[:3]: spec[3:] for spec in keys}
+    return all(all(map(int.__ge__, levels.get(spec[:3], (0, 0)), spec[3:])) for spec in needed)
 
 
 class Code(str, Enum):
@@ -37,15 +44,15 @@ class Code(str, Enum):
     # (a1, b1, a2, b2, ...): the sum of the products.
     MULTIPLY = "multiply"
     # Row (o, i, k) of `terms`: output o += that row of the table `diagonals` * rotate(input i, k).
+    # Each k is a multiple of `giant_step` plus a baby step under it, or with 0 a baby step alone.
     TRANSFORM = "transform"
     # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
-    # matrix `weights`. `cyclic` promises that all runs are alike. `folded` picks the cheaper
-    # of two methods, and `tight`, if there and true, the shorter fold (csrc/ckks/dense.hpp).
+    # matrix `weights`. `cyclic` promises that all runs are alike. `folded` picks one of two
+    # methods (csrc/ckks/dense.hpp), and `giant_step` is as for TRANSFORM.
     DENSE = "dense"
     # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"
     # One or two inputs, within `bound` in size and repeating with `period`, at a higher level.
-    # `sparse_rotations`, if there and true, picks the faster method (csrc/ckks/bootstrap.hpp).
     BOOTSTRAP = "bootstrap"
     # As BOOTSTRAP, with no `bound`, but through the int32 `table`, as `ir.tables.look_up` reads it.
     LOOK_UP = "look_up"
@@ -105,27 +112,11 @@ class Instruction:
         return max(level + self.depth, self.attrs.get("guard_depth", 0))
 
 
-@dataclass(frozen=True)
-class ParameterSet:
-    """A CKKS modulus chain, as csrc/ckks/parameters.hpp lays it out."""
-
-    log_degree: int
-    low: tuple[int, ...]
-    high: tuple[int, ...]
-    special: tuple[int, ...]
-    insecure: bool = False
-
-    @property
-    def log_qp(self) -> int:
-        """The bits of the largest modulus that any key can have."""
-        return math.ceil(sum(map(math.log2, self.low + self.high + self.special)))
-
-
 @dataclass
 class Program:
     """Registers are numbered in the order of writing, the inputs first."""
 
-    parameters: ParameterSet
+    recipe: Recipe
     slots: int  # every ciphertext repeats with this period
     input_levels: list[int]
     instructions: list[Instruction]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fheformer import _native
-from fheformer.ir.program import ParameterSet
+from fheformer.ir.recipe import Recipe
 from fheformer.ir.rounding import least_spacing, round_to, spacing_for
 
 # A health value under this many limits has not wrapped around, and its polynomial has hardly
@@ -58,7 +58,7 @@ class Wiring:
         """How many come back from a server that decides."""
         return self.results.size if self.each_label else 1
 
-    def validate(self, tokens: int, width: int, parameters: ParameterSet) -> None:
+    def validate(self, tokens: int, width: int, recipe: Recipe) -> None:
         """Raise ValueError unless every index points into its array, and the ring has room."""
         columns = 0 if self.tables is None else self.tables.size // self.rows
         limits = (1 + self.rows * (2 + width + columns), len(self.shapes) * self.slots, self.slots)
@@ -72,9 +72,8 @@ class Wiring:
             self.tables is None or self.tables.dtype.kind == "f",
             len(self.levels) == len(self.sources),
             len(self.packet_bounds) in (0, len(self.sources)),
-            max(self.levels) <= len(parameters.low) - _native.BASE_PRIMES,
-            tokens <= self.rows <= self.sources.shape[1]
-            and self.slots < 1 << parameters.log_degree,
+            max(self.levels) <= recipe.levels,
+            tokens <= self.rows <= self.sources.shape[1] and self.slots <= recipe.slots,
             self.slots.bit_count() == self.rows.bit_count() == 1,
             len(self.results) in (1, self.rows),
             0 < self.health_outputs < len(self.shapes) - (len(self.results) > 1),
@@ -90,9 +89,7 @@ class Wiring:
         if not all(rules):
             raise ValueError("the wiring does not fit the model")
 
-    def rounded(
-        self, parameters: ParameterSet, tolerance: float | None, embeddings: bool = False
-    ) -> Wiring:
+    def rounded(self, recipe: Recipe, tolerance: float | None, embeddings: bool = False) -> Wiring:
         """Return this wiring with the grid for its results, which depends on no query.
 
         `embeddings` may be scaled to length 1, so short ones get a grid relative to their size.
@@ -102,7 +99,7 @@ class Wiring:
         period, bound = map(max, zip(*shapes, strict=True))
         size = min(bound / OUTPUT_ROOM, 1) if embeddings else 1
         wanted = spacing_for(size * (tolerance or NOMINAL_TOLERANCE))
-        least = least_spacing(parameters.low[0] / (2 * bound), period, shown / len(blocks))
+        least = least_spacing(recipe.low[0] / (2 * bound), period, shown / len(blocks))
         return replace(self, spacing=max(wanted, least))
 
     def on_grid(self, values: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ _TEMPLATES.filters.update(size=format_size, share=format_share, number=charts.fo
 
 def html_view(model: ServerModel) -> str:
     """Return a fragment that takes its colours from the page around it."""
-    return _render("view.html", model, seconds_per_work(model.info.parameters, None), None)
+    return _render("view.html", model, seconds_per_work(model.info.recipe, None), None)
 
 
 def html_page(model: ServerModel, unit: float, threads: int) -> str:

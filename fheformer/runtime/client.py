@@ -45,7 +45,7 @@ class Client:
         require_every_label(model)
         self.info = model.info
         self._model = with_rounding(model)
-        self._context = make_context(model.info.parameters, threads)
+        self._context = make_context(model.info.recipe, threads)
         if key is None:
             self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)
         else:
@@ -86,12 +86,12 @@ class Client:
 
     def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
         """Make the keys that a server needs to evaluate this client's requests."""
-        parameters, forecast = self.info.parameters, self.info.forecast
+        recipe, forecast = self.info.recipe, self.info.forecast
         require_memory(forecast.key_memory_bytes, "making the keys")
-        weights = list(map(native_parameters(parameters).key_limbs, forecast.key_specs))
+        weights = list(map(native_parameters(recipe).key_limbs, forecast.key_specs))
         with progress_bar("Making keys", weights, progress) as advance:
             handle = self._secret.make_keys(forecast.key_specs, advance)
-        return EvaluationKeys(handle, parameters, self.key_id)
+        return EvaluationKeys(handle, recipe, self.key_id)
 
     def save_secret_key(self, path: PathLike, *, force: bool = False) -> None:
         """Write the secret key, readable by its owner alone. Only `force` replaces another."""
@@ -116,7 +116,7 @@ class Client:
             raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
         batches = -(-count // wiring.batch)
         require_memory(batches * self.info.forecast.request_bytes, f"encrypting {count} inputs")
-        ciphertexts, degree = [], 1 << self.info.parameters.log_degree
+        ciphertexts, degree = [], 1 << self.info.recipe.log_degree
         for batch in tokens.batches(wiring.batch):  # slots take more memory than their ciphertexts
             ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(batch), degree))
             if not embedder.width:
@@ -129,7 +129,7 @@ class Client:
         """Encrypt a decoder's prompt, or its last token after turn 0, to ask for `count` more."""
         if not self._model.stages:
             raise InputError(f"this model is for {self.info.task}, and takes no turns: use encrypt")
-        degree, groups = 1 << self.info.parameters.log_degree, []
+        degree, groups = 1 << self.info.recipe.log_degree, []
         for wiring, slots in turn_slots(self._model, ids, not turn.number, count):
             groups.append(seal(self._secret, wiring, slots, degree))
         return Request(

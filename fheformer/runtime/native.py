@@ -5,33 +5,24 @@ from __future__ import annotations
 import os
 
 from fheformer import _native
-from fheformer.errors import InputError
-from fheformer.ir.program import ParameterSet, Program
+from fheformer.errors import InputError, RecipeError
+from fheformer.ir.program import Program
+from fheformer.ir.recipe import Recipe
 from fheformer.runtime import cgroups
 
 _MAX_THREADS = 1024
 
 
-def describe(parameters: _native.Parameters) -> ParameterSet:
-    low, high, special = (
-        tuple(part) for part in (parameters.low, parameters.high, parameters.special)
-    )
-    return ParameterSet(parameters.log_degree, low, high, special, parameters.insecure)
-
-
-def native_parameters(parameters: ParameterSet) -> _native.Parameters:
-    """Raises ValueError for a chain that is malformed or, unless marked so, insecure."""
-    return _native.Parameters(
-        parameters.log_degree,
-        parameters.low,
-        parameters.high,
-        parameters.special,
-        parameters.insecure,
-    )
+def native_parameters(recipe: Recipe) -> _native.Parameters:
+    """Raises RecipeError for a recipe that is malformed or, unless marked so, insecure."""
+    try:
+        return _native.Parameters(recipe)
+    except _native.InvalidRecipe as error:
+        raise RecipeError(str(error)) from error
 
 
 def compile_program(program: Program) -> _native.Program:
-    parameters = native_parameters(program.parameters)
+    parameters = native_parameters(program.recipe)
     return _native.Program(parameters, program.input_levels, program.instructions, program.outputs)
 
 
@@ -58,5 +49,5 @@ def choose_threads(threads: int | None) -> int:
     return threads
 
 
-def make_context(parameters: ParameterSet, threads: int | None) -> _native.Context:
-    return _native.Context(native_parameters(parameters), choose_kernel(), choose_threads(threads))
+def make_context(recipe: Recipe, threads: int | None) -> _native.Context:
+    return _native.Context(native_parameters(recipe), choose_kernel(), choose_threads(threads))

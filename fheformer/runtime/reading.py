@@ -1,4 +1,4 @@
-"""How a converted model's answers are read, whichever version stored it."""
+"""How a converted model's answers are read."""
 
 from __future__ import annotations
 
@@ -14,18 +14,17 @@ def with_rounding(model: ClientModel) -> ClientModel:
     info = model.info
     tolerance, features = info.self_check.tolerance, info.normalize or info.pooling is not None
     stages = {
-        name: wiring.rounded(info.parameters, BLUR if name == "pick" else tolerance)
+        name: wiring.rounded(info.recipe, BLUR if name == "pick" else tolerance)
         for name, wiring in model.stages.items()
     }
-    wiring = model.wiring.rounded(info.parameters, tolerance, features)
+    wiring = model.wiring.rounded(info.recipe, tolerance, features)
     return replace(model, wiring=wiring, stages=stages)
 
 
 def require_every_label(model: ClientModel) -> None:
-    """Version 0.1 had a multi-label model's server pick one label, which answers nothing."""
+    """A server that picks one label of a multi-label model answers nothing."""
     info, wiring = model.info, model.wiring
-    several = info.multi_label or (info.score_function == "sigmoid" and len(info.labels) > 1)
-    if wiring.decides and several and not wiring.each_label:
+    if wiring.decides and info.multi_label and not wiring.each_label:
         raise FormatError(
             "this multi-label model was converted to give its best label alone, and not all that "
             "apply: convert it again with --output-type label"

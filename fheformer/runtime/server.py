@@ -51,12 +51,12 @@ class Server:
         self.last_spilled = 0  # the bytes that it moved to disk for want of memory
         # For `run --compare`: after so many instructions, a function gets its register, encrypted.
         self._taps: Taps = {}
-        self._context = make_context(model.info.parameters, threads)
-        self._limb, self._turn = limb_bytes(model.info.parameters.log_degree), ProcessLock()
+        self._context = make_context(model.info.recipe, threads)
+        self._limb, self._turn = limb_bytes(model.info.recipe.log_degree), ProcessLock()
         coming = self._batch_bytes = batch_bytes(model.info)
         if not isinstance(keys, EvaluationKeys):
             (described := KeyFile.read(keys)).require_fit(model.info)
-            coming += loading_bytes(described.parameters, described.specs)
+            coming += loading_bytes(described.recipe, described.specs)
         programs = _compiled(model)
         self._work = [instruction.work for instruction in model.program.instructions]
         self._outputs, self._layer_ends = model.program.outputs, layer_ends(model.program)
@@ -237,7 +237,7 @@ def require_room(
     if client_batches:
         coming = client_bytes(info, client_batches)
     else:
-        coming = loading_bytes(info.parameters, info.forecast.key_specs)
+        coming = loading_bytes(info.recipe, info.forecast.key_specs)
     programs = _compiled(model)  # held, as a Server holds them, while the process is measured
     _, budget = _planned(model, choose_threads(threads), memory_limit)
     budget.room(batch_bytes(info) + coming)

@@ -21,10 +21,9 @@ from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.native import choose_threads, native_parameters
 
-# EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40.
-_BOOTSTRAP_NOISE = 45.0
-_ANGLE = 2 * math.pi / _native.MESSAGE_RATIO
-_SINE_GAIN = (1 + _ANGLE**2 / 8) / _ANGLE  # as in csrc/ckks/bootstrap.cpp, for a bound of 1
+# EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40. It grows
+# with the message ratio and with the square of the range.
+_BOOTSTRAP_NOISE = 45.0 / (724 * 12.5**2)
 # A folded product's real part doubles its rescale's noise, and the conjugation adds its own.
 _FOLDED_NOISE = math.sqrt(5)
 _BATCH_SLOTS = 1 << 16  # slots of all the inputs that run together
@@ -41,21 +40,25 @@ class Simulator:
         # Drawing fresh normal numbers would take longer than the arithmetic.
         self._pool = self._random.standard_normal(_NOISE_POOL)
 
-        parameters = native_parameters(program.parameters)
+        recipe, parameters = program.recipe, native_parameters(program.recipe)
         # Rounding adds a uniform term per secret coefficient. A ciphertext that repeats has
         # independent noise in each copy, and decryption averages them.
         coefficient = math.sqrt((1 + 2 * parameters.degree / 3) / 12)
         slot = coefficient * math.sqrt(program.slots) * noise
         self._pool *= slot / parameters.scale(0)
         self._bootstrap_noise = _BOOTSTRAP_NOISE * parameters.scale(0) / 2**40
+        self._bootstrap_noise *= recipe.message_ratio * recipe.eval_mod_range**2
+        # As `sine_gain` in csrc/ckks/bootstrap.cpp, for a bound of 1.
+        self._angle = 2 * math.pi / recipe.message_ratio
+        self._sine_gain = (1 + self._angle**2 / 8) / self._angle
         # In the pool's units, for a period and a bound of 1.
-        self._shrink_noise = 2 * parameters.scale(0) / parameters.low[0] / math.sqrt(program.slots)
+        self._shrink_noise = 2 * parameters.scale(0) / recipe.low[0] / math.sqrt(program.slots)
         self._table_noise = 0.0  # in turns
         if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
             self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
         self._parameters, self._noisy = parameters, noise
         self._health = _sums_of_guards(program)
-        bits = np.cumsum(np.log2(np.array(parameters.low, float)))[_native.BASE_PRIMES - 1 :]
+        bits = np.cumsum(np.log2(np.array(recipe.low, float)))[recipe.base_primes - 1 :]
         self._capacities = 2 ** np.minimum(bits - 1, 200) / parameters.scale(0)  # by level
         self._entries: np.ndarray = np.zeros((0, 0), np.int64)
         self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
@@ -206,7 +209,7 @@ class Simulator:
 
     def _bootstrap(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
         """A value far past its bound wraps around, as the sine in EvalMod makes it."""
-        bent = np.sin(_period_mean(x, period) * (_ANGLE / bound)) * (_SINE_GAIN * bound)
+        bent = np.sin(_period_mean(x, period) * (self._angle / bound)) * (self._sine_gain * bound)
         return self._add_noise(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
 
     def _look_up(self, x: np.ndarray, period: int, table: np.ndarray) -> np.ndarray:
@@ -214,11 +217,11 @@ class Simulator:
         turns += self._random.normal(0, self._table_noise, turns.shape)
         entries = np.tile(look_up(turns, table), x.shape[1] // period)
         return self._add_noise(
-            entries, _native.TABLE_AMPLITUDE / _SINE_GAIN * self._bootstrap_noise
+            entries, _native.TABLE_AMPLITUDE / self._sine_gain * self._bootstrap_noise
         )
 
     def _expand(self, x: np.ndarray, bound: float) -> np.ndarray:
-        clipped = x.clip(-_SINE_GAIN * bound, _SINE_GAIN * bound)
+        clipped = x.clip(-self._sine_gain * bound, self._sine_gain * bound)
         return self._add_noise(clipped, bound * self._bootstrap_noise)
 
     def _embeddings(self, attrs: dict[str, Any]) -> list[np.ndarray]:
@@ -227,7 +230,7 @@ class Simulator:
         rows = zip(
             looked_up(attrs, self._entries, self._program.slots), attrs["bounds"], strict=True
         )
-        return [self._random.normal(x, angle * _SINE_GAIN * bound) for x, bound in rows]
+        return [self._random.normal(x, angle * self._sine_gain * bound) for x, bound in rows]
 
     def _decide(self, inputs: list[np.ndarray], attrs: dict[str, Any]) -> np.ndarray:
         *logits, health = inputs

@@ -7,6 +7,7 @@ import shutil
 import zipfile
 import zlib
 from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from fheformer.cli.main import main
 from fheformer.glue.journal import Journal
 from fheformer.ir.program import Code, Instruction
 from fheformer.runtime.input_files import read_examples, read_texts
-from fheformer.runtime.native import compile_program, make_context
+from fheformer.runtime.native import compile_program, make_context, native_parameters
 from fheformer.runtime.offline_product import ProductClient, ProductServer
 from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.routes import make_app
@@ -135,16 +136,20 @@ class ServerModels(Files):
             emit(Code.LOOK_UP, [x], 0, period=8, table=np.arange(65537, dtype=np.int32))
         emit(Code.POLYNOMIAL, [x], 0, 2, coefficients=table, guard_depth=2)
         terms = np.array([[0, 0, 0], [0, 0, 1], [1, 0, 2], [1, 0, -1]])
-        y = emit(Code.TRANSFORM, [x], 1, 2, terms=terms, diagonals=table * 1j)
+        y = emit(Code.TRANSFORM, [x], 1, 2, terms=terms, diagonals=table * 1j, giant_step=2)
         emit(Code.TWICE_REAL, [emit(Code.JOIN, [y, y + 1], 1)], 1)
         emit(Code.LOWER, [y], 0)
-        model.save(folder / "server")
+        specs = compile_program(model.program).key_specs()
+        limbs = sum(map(native_parameters(model.info.recipe).key_limbs, specs))
+        memory = 8 * limbs << model.info.recipe.log_degree
+        forecast = replace(model.info.forecast, key_specs=specs, key_memory_bytes=memory)
+        replace(model, info=replace(model.info, forecast=forecast)).save(folder / "server")
         self.keys = {}
 
     def read(self, folder, name, random):
         with suppress(FHEFormerError):
             model, request = ServerModel.load(folder), Request.load(folder / "request")
-            specs, parameters = compile_program(model.program).key_specs(), model.info.parameters
+            specs, parameters = compile_program(model.program).key_specs(), model.info.recipe
             if (wanted := (parameters, *specs)) not in self.keys:
                 self.keys = dict(list(self.keys.items())[-8:])
                 self.keys[wanted] = _native.SecretKey(make_context(parameters, 1)).make_keys(specs)

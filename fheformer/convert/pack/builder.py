@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from itertools import count
 from typing import Any
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from fheformer.convert.pack.layout import Grid
 from fheformer.ir.chebyshev import guard_depth
+from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.program import Code, Instruction
+from fheformer.ir.splits import transform_counts
 
 # (output, input, offset) to one period of the diagonal.
 Terms = Mapping[tuple[int, int, int], np.ndarray]
@@ -86,8 +88,9 @@ class Builder:
     def transform(self, inputs: Sequence[int], terms: Terms) -> list[int]:
         indices = self._shared(np.array(list(terms), dtype=np.int64))
         outputs = int(indices[:, 0].max()) + 1
-        diagonals = self._table(list(terms.values()))
-        return self.emit(Code.TRANSFORM, inputs, outputs, terms=indices, diagonals=diagonals)
+        attrs = {"terms": indices, "diagonals": self._table(list(terms.values()))}
+        step = first_giant_step(partial(transform_counts, indices.tobytes(), len(inputs), outputs))
+        return self.emit(Code.TRANSFORM, inputs, outputs, **attrs, giant_step=step)
 
     def polynomial(self, x: int, coefficients: np.ndarray, least_guard: int, wide: bool) -> int:
         """Each ciphertext pays only for the highest degree among its own slots."""
@@ -99,8 +102,7 @@ class Builder:
         return self.emit(Code.POLYNOMIAL, [x], 2, **attrs)[0]
 
     def look_up(self, inputs: Sequence[int], period: int, table: np.ndarray) -> list[int]:
-        kind = {"period": period, "sparse_rotations": True}
-        return self.emit(Code.LOOK_UP, inputs, len(inputs), **kind, table=table)
+        return self.emit(Code.LOOK_UP, inputs, len(inputs), period=period, table=table)
 
     def _table(self, rows: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """Return the rows as a table of their shortest common period, which encodes fastest."""

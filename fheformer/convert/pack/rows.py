@@ -15,7 +15,7 @@ def dense(
     """In pieces of at most `most` ciphertexts out and in, so that neither side is whole at once."""
     grid, results = layout.grid, []
     cyclic = layout.shape[0] == grid.batch == 1
-    attrs = {"columns": grid.columns, "cyclic": cyclic, "folded": False}
+    attrs = {"columns": grid.columns, "cyclic": cyclic}
     height, width = (blocks * grid.columns for blocks in most)
     for rows in np.split(weight, range(height, len(weight), height)):
         sums: list[int] = []

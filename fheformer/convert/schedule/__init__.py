@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from fheformer import _native
 from fheformer.convert.pack import PackedGraph, head_width, pack
 from fheformer.convert.pack.arrange import slice_heads
+from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
@@ -43,7 +43,7 @@ class Plan:
 
     @property
     def price(self) -> float:
-        limb = 8 << self.program.parameters.log_degree
+        limb = 8 << self.program.recipe.log_degree
         return self.forecast.work + _KEY_LIMB_PRICE * self.forecast.key_memory_bytes / limb
 
 
@@ -55,7 +55,7 @@ def schedule(
 ) -> Plan:
     """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
     batching, offered, best = batching or Batching(), chains(insecure_log_degree), None
-    for batch in batching.sizes(offered[0].parameters.slots, graph.tokens):
+    for batch in batching.sizes(offered[0].recipe.slots, graph.tokens):
         plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
         plan = min(plans, key=lambda plan: plan.price)
         if best is not None and not batching.fits(plan.forecast):
@@ -68,18 +68,14 @@ def schedule(
 def chains(insecure_log_degree: int | None) -> list[CostModel]:
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
-    try:
-        return [
-            CostModel(_native.Parameters.choose(log_degree, levels, _SCALE_BITS, True, insecure))
-            for levels in _LEVELS
-        ]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}") from error
+    if not isinstance(log_degree, int) or not 10 <= log_degree <= 17:
+        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}")
+    return [CostModel(choose_recipe(log_degree, n, _SCALE_BITS, True, insecure)) for n in _LEVELS]
 
 
 def candidates(graph: Graph, batch: int, offered: list[CostModel]) -> list[_Way]:
     found = []
-    for packed in _packings(graph, offered[0].parameters.slots, batch):
+    for packed in _packings(graph, offered[0].recipe.slots, batch):
         placed = zip(place_bootstraps(packed, offered), offered, strict=True)
         found += [(packed, placement, costs) for placement, costs in placed if placement]
         if batch > 1:  # whose programs are long, and whose keys hardly count

@@ -1,43 +1,34 @@
 """What each instruction costs, in NTTs of one limb and in limbs of memory.
 
 The formulas count what csrc does, and the constants are its other kernels' times over an NTT's.
+The parts of a key switch are priced in csrc/rlwe/cost.hpp, since the runtime picks routes by them.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import NamedTuple
-
-import numpy as np
+from functools import cache, partial
+from typing import Any
 
 from fheformer import _native
 from fheformer.ir.chebyshev import series_depth
 from fheformer.ir.embeddings import entry_count
+from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.program import Code, Instruction
+from fheformer.ir.recipe import Recipe
+from fheformer.ir.splits import Counts, dense_counts, transform_counts
+from fheformer.runtime.native import native_parameters
 
-_LIFT = 1.4  # an inverse NTT, with its share of the overflow estimate
-_CONVERSION_TERM = 0.08
-_KEY_DIGIT = 0.75  # expanding a mask, reading a body, and both products
 _SCALAR_TERM = 0.07
 _VECTOR_TERM = 0.22
-_PASS = 0.4  # reducing and writing one limb
+_PASS = _native.PASS_COST
 _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
 _LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
 _TABLE_BATCH = 60_000.0  # measured: all of csrc/bfv/look_up.hpp, once
 _SELECTION, _TFHE_BOOTSTRAP = 0.11, 130.0  # measured: one step of a look-up; a precise bootstrap
 _MATCH_BOOTSTRAPS = 8  # for each label after the first, and for the health value
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
-
-
-class Counts(NamedTuple):
-    """Of a linear transform."""
-
-    terms: int
-    decompositions: int
-    babies: int
-    giants: int
-    period: int
+_DenseShape = tuple[int, int, int, bool]  # outputs, inputs, columns, and whether it is cyclic
 
 
 @dataclass(frozen=True)
@@ -59,20 +50,14 @@ class _Basis:
     """The parts of a key switch on one set of primes."""
 
     def __init__(self, parameters: _native.Parameters, low: int, high: int) -> None:
-        self.specials, self.lifts, digits = parameters.switch_shape(low, high)
+        self.specials, self.decompose, self.product = parameters.switch_cost(low, high)
         self.limbs = low + high
         self.extended = self.limbs + self.specials
-        self.product = self.extended * (digits * _KEY_DIGIT + 2 * _PASS)
         self.join = Cost(2 * self.limbs * (_PASS + 2 * _VECTOR_TERM))
-
-    @cached_property
-    def decompose(self) -> float:
-        return sum(size * _LIFT + (self.extended - size) * _reduce(size) for size in self.lifts)
 
     def divide(self, specials: int, rescale: bool) -> float:
         """Of one polynomial."""
-        dropped = specials + rescale
-        return dropped * _LIFT + (self.limbs - rescale) * (_reduce(dropped) + _PASS)
+        return _native.division_cost(specials + rescale, self.limbs - rescale)
 
     def switch(self, rescale: bool) -> Cost:
         time = self.decompose + self.product + 2 * self.divide(self.specials, rescale)
@@ -91,14 +76,10 @@ class _Basis:
         return Cost(time, 0, 3 * self.limbs)
 
 
-def _reduce(primes: int) -> float:
-    return 1 + _PASS / 2 + (primes + 1) * _CONVERSION_TERM
-
-
 class CostModel:
-    def __init__(self, parameters: _native.Parameters) -> None:
-        self.parameters = parameters
-        self._basis = cache(lambda low, high=0: _Basis(parameters, low, high))
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe, self.parameters = recipe, native_parameters(recipe)
+        self._basis = cache(lambda low, high=0: _Basis(self.parameters, low, high))
         self.bootstrap = cache(self._bootstrap)
         self._series = cache(self._series_cost)
         self._dense = cache(self._dense_cost)
@@ -112,7 +93,7 @@ class CostModel:
 
     def _instruction(self, instruction: Instruction, level: int) -> Cost:
         attrs, inputs, outputs = instruction.attrs, len(instruction.inputs), instruction.outputs
-        low = _native.BASE_PRIMES + instruction.input_level(level)
+        low = self.recipe.base_primes + instruction.input_level(level)
         basis = self._basis(low)
         match instruction.op:
             case Code.ADD | Code.ADD_PLAIN:
@@ -124,8 +105,8 @@ class CostModel:
             case Code.TWICE_REAL | Code.TWICE_IMAGINARY:
                 return basis.twice_real()
             case Code.DENSE:
-                folded = self.folds(instruction, level)
-                return self._dense(*_dense_shape(instruction), low, folded)
+                way = attrs if "giant_step" in attrs else self.dense_method(instruction, level)
+                return self._dense(_dense_shape(instruction), low, way["folded"], way["giant_step"])
             case Code.LOWER:
                 return basis.combination(1)
             case Code.MULTIPLY:
@@ -135,7 +116,7 @@ class CostModel:
             case Code.BOOTSTRAP:
                 return self.bootstrap(attrs["period"], level, inputs)
             case Code.LOOK_UP:
-                tables = _TABLE_BATCH * table_batches(instruction, self.parameters.slots)
+                tables = _TABLE_BATCH * table_batches(instruction, self.recipe.slots)
                 return self.bootstrap(attrs["period"], level, inputs) + Cost(tables, 2)
             case Code.EXPAND:
                 return self._expansion(attrs["period"], level, inputs) + self._look_ups(instruction)
@@ -146,7 +127,9 @@ class CostModel:
                 )
             case Code.SHRINK:
                 return basis.combination(1) + basis.switch(False)
-        counts = _transform_counts(attrs["terms"].tobytes(), inputs, len(outputs))
+        counts = transform_counts(
+            attrs["terms"].tobytes(), inputs, len(outputs), attrs["giant_step"]
+        )
         counts = counts._replace(period=attrs["diagonals"].shape[1])
         return self._transform(counts, len(outputs), basis, encodes=True)
 
@@ -158,35 +141,41 @@ class CostModel:
         polys = len(attrs["offsets"]) * coefficients / self.parameters.tfhe_degree
         return Cost(polys * _SELECTION, 1)
 
-    def folds(self, dense: Instruction, level: int) -> bool:
-        """Say whether a weight matrix is cheaper folded, with its result at `level`."""
-        if dense.attrs["columns"] == 1:
-            return False
-        low = _native.BASE_PRIMES + dense.input_level(level)
-        plain, folded = (self._dense(*_dense_shape(dense), low, way) for way in (False, True))
-        return folded.time < plain.time
+    def dense_method(self, dense: Instruction, level: int) -> dict[str, Any]:
+        """Return the attributes of the cheapest way, with the result at `level`."""
+        shape, low = _dense_shape(dense), self.recipe.base_primes + dense.input_level(level)
+        ways = [
+            (folded, first_giant_step(partial(dense_counts, *shape, folded)))
+            for folded in (False, True)[: dense.attrs["columns"]]
+        ]
+        folded, giant_step = min(ways, key=lambda way: self._dense(shape, low, *way).time)
+        return {"folded": folded, "giant_step": giant_step}
 
     def division(self) -> float:
         """Return the cost of what `Context.division_seconds` times."""
-        return 2 * self._basis(len(self.parameters.low)).divide(len(self.parameters.special), False)
+        return 2 * self._basis(len(self.recipe.low)).divide(len(self.recipe.special), False)
 
     def kept_limbs(self, period: int) -> float:
         """Return the memory of the tables that bootstraps of one period keep between calls."""
         lowering, head, _, raising = _native.bootstrap_counts(self.parameters, period)
-        primes = sum(map(len, (self.parameters.low, self.parameters.high, self.parameters.special)))
+        primes = len(self.recipe.primes)
         tables = sum(self._size(Counts(*counts)) for counts in (head, *raising)) * (primes + 1)
         sizes = [self._size(Counts(*counts)) for counts in lowering]
-        return tables + sum(sizes) + sizes[-1] * _LOWERING_ENCODINGS * (2 * _native.BASE_PRIMES + 1)
+        return (
+            tables
+            + sum(sizes)
+            + sizes[-1] * _LOWERING_ENCODINGS * (2 * self.recipe.base_primes + 1)
+        )
 
     def _size(self, counts: Counts) -> float:
         """The plaintexts on one prime, in limbs."""
-        return counts.terms * counts.period / self.parameters.slots
+        return counts.terms * counts.period / self.recipe.slots
 
     def _transform(self, counts: Counts, outputs: int, basis: _Basis, encodes: bool) -> Cost:
         rotations = counts.babies + counts.giants
         specials = basis.specials if rotations else 0
         limbs, rows, size = basis.limbs + specials, counts.giants + outputs, self._size(counts)
-        short = self.parameters.slots // counts.period >= _SCALAR_RUN
+        short = self.recipe.slots // counts.period >= _SCALAR_RUN
         giant = basis.divide(specials, False) + basis.decompose + basis.product + 2 * limbs * _PASS
         time = (
             counts.decompositions * basis.decompose
@@ -200,11 +189,10 @@ class CostModel:
         scratch -= 2 * outputs * (basis.limbs - 1)  # the sums become the outputs
         return Cost(time, rotations, scratch)
 
-    def _dense_cost(
-        self, outputs: int, inputs: int, columns: int, cyclic: bool, low: int, folded: bool
-    ) -> Cost:
+    def _dense_cost(self, shape: _DenseShape, low: int, folded: bool, giant_step: int) -> Cost:
+        outputs, inputs, columns, _ = shape
         basis, sources, results = self._basis(low), -(-inputs // columns), -(-outputs // columns)
-        counts = _dense_counts(outputs, inputs, columns, cyclic, folded)
+        counts = dense_counts(*shape, folded, giant_step)
         product = self._transform(counts, results, basis, encodes=True)
         if not folded:
             return product
@@ -223,7 +211,7 @@ class CostModel:
         for power in powers:
             total += below((power - 1).bit_length() - 1).products(1)
         for remaining in range(guard_depth - depth + 1):
-            total += self._basis(_native.BASE_PRIMES + remaining + 1).products(1)
+            total += self._basis(self.recipe.base_primes + remaining + 1).products(1)
 
         def within(degree: int, depth: int) -> Cost:
             basis, inner, products = below(depth - 1), Cost(), 0
@@ -241,7 +229,7 @@ class CostModel:
     def _bootstrap(self, period: int, level: int, inputs: int) -> Cost:
         total = self._expansion(period, level, inputs)
         *first, last = _native.bootstrap_counts(self.parameters, period)[0]
-        base = self._basis(_native.BASE_PRIMES)
+        base = self._basis(self.recipe.base_primes)
         for counts in first:
             total += self._transform(Counts(*counts), 1, base, encodes=True)
         return total + self._transform(Counts(*last), 1, base, encodes=False)
@@ -249,17 +237,19 @@ class CostModel:
     def _expansion(self, period: int, level: int, inputs: int) -> Cost:
         """A bootstrap from its coefficients on."""
         _, head, trace, raising = _native.bootstrap_counts(self.parameters, period)
-        low, high = _native.BASE_PRIMES + level, _native.EVAL_MOD_PRIMES
+        low, high = self.recipe.base_primes + level, self.recipe.eval_mod_primes
         raised, steps = self._basis(low, high + len(raising)), Counts(*head).babies
-        each = 4 * _reduce(1) + steps * (_KEY_DIGIT + 2 * _PASS + 2 * _VECTOR_TERM)
-        total = Cost((raised.limbs + 1) * each, 1 + steps) + raised.switch(False) * trace
+        limbs = raised.limbs + 1
+        each = _native.key_product_cost(limbs, 1) + 2 * limbs * _VECTOR_TERM
+        total = Cost(4 * _native.conversion_cost(1, limbs) + steps * each, 1 + steps)
+        total += raised.switch(False) * trace
         for used, counts in enumerate(raising):
             basis = self._basis(low, high + len(raising) - used)
             total += self._transform(Counts(*counts), 1, basis, False)
 
         eval_mod = self._basis(low, high).products(1)
-        eval_mod += self._series(_native.EVAL_MOD_DEGREE, 0, low, high - 1)
-        for left in range(1, high - series_depth(_native.EVAL_MOD_DEGREE)):
+        eval_mod += self._series(self.recipe.eval_mod_degree, 0, low, high - 1)
+        for left in range(1, self.recipe.doublings + 1):
             eval_mod += self._basis(low, left).products(1)
         return total + self._basis(low, high).switch(False) + eval_mod * inputs
 
@@ -269,17 +259,6 @@ def table_batches(step: Instruction, slots: int) -> int:
     return -(-len(step.inputs) * step.attrs["period"] // slots) if step.op is Code.LOOK_UP else 0
 
 
-def _dense_shape(dense: Instruction) -> tuple[int, int, int, bool]:
+def _dense_shape(dense: Instruction) -> _DenseShape:
     outputs, inputs = dense.attrs["weights"].shape
     return outputs, inputs, dense.attrs["columns"], dense.attrs["cyclic"]
-
-
-@cache
-def _transform_counts(terms: bytes, inputs: int, outputs: int) -> Counts:
-    table = np.frombuffer(terms, np.int64).reshape(-1, 3)
-    return Counts(*_native.transform_counts(table, inputs, outputs))
-
-
-@cache
-def _dense_counts(outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool) -> Counts:
-    return Counts(*_native.dense_counts(outputs, inputs, columns, cyclic, folded))

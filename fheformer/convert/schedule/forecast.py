@@ -16,7 +16,7 @@ _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
 
 def forecast(program: Program, costs: CostModel) -> Forecast:
     """Also notes each instruction's work on it, for progress bars."""
-    parameters, base = costs.parameters, _native.BASE_PRIMES
+    recipe, parameters, base = costs.recipe, costs.parameters, costs.recipe.base_primes
     compiled = compile_program(program)
     specs = compiled.key_specs()
     steps = [costs.instruction(step, step.level) for step in program.instructions]
@@ -41,9 +41,9 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         alive -= sum(map(sizes.pop, dying))
 
     periods = {step.attrs["period"] for step in program.instructions if step.op in REFRESHES}
-    primes = len(parameters.low) + len(parameters.high) + len(parameters.special)
+    primes = len(recipe.primes)
     tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
-    batches = sum(table_batches(step, parameters.slots) for step in program.instructions)
+    batches = sum(table_batches(step, recipe.slots) for step in program.instructions)
     tables += _native.TABLE_LIMBS / 2 if batches else 0  # in a ring of half the degree
     limb = 8 * parameters.degree
     sent = [base + level for level in program.sent_levels]
@@ -73,13 +73,15 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
 
 def cache_bytes(step: Program) -> int:
     levels = zip(step.carried, step.input_levels[-len(step.carried) :], strict=True)
-    limbs = sum(2 * (_native.BASE_PRIMES + level) for name, level in levels if name in step.kept)
-    return limbs * 8 << step.parameters.log_degree
+    limbs = sum(
+        2 * (step.recipe.base_primes + level) for name, level in levels if name in step.kept
+    )
+    return limbs * 8 << step.recipe.log_degree
 
 
 def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
     """Of a decoder's prompt and logits, with the keys and the memory of all its programs."""
-    parameters = native_parameters(step.parameters)
+    parameters = native_parameters(step.recipe)
     levels: dict[tuple[str, int, int], tuple[int, int]] = {}
     for kind, galois, specials, low, high in (s for f in stages.values() for s in f.key_specs):
         known = levels.get((kind, galois, specials), (0, 0))

@@ -15,7 +15,6 @@ from fheformer.convert.schedule.order import on_demand
 from fheformer.convert.schedule.placement import Refresh
 from fheformer.ir.graph import Node, Op
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import describe
 
 # These multiply by a plaintext first, whose scale takes up the difference between levels.
 _ANY_LEVEL = (Code.TRANSFORM, Code.DENSE, Code.POLYNOMIAL, Code.BOOTSTRAP, Code.LOOK_UP)
@@ -46,8 +45,8 @@ def assemble(
     for instruction in reversed(instructions):
         instruction.level = max(needed[result] for result in instruction.results)
         if instruction.op is Code.DENSE:
-            folded = costs.folds(instruction, instruction.level)
-            instruction.attrs = {**instruction.attrs, "folded": folded, "tight": True}
+            method = costs.dense_method(instruction, instruction.level)
+            instruction.attrs = {**instruction.attrs, **method}
         for register in instruction.inputs:
             needed[register] = max(needed[register], instruction.input_level(instruction.level))
 
@@ -62,7 +61,7 @@ def assemble(
         level = node.attrs["level"] if "level" in node.attrs else own[node.attrs["name"]]
         outputs += [writer.read(register, level, node.path) for register in registers]
     return Program(
-        describe(costs.parameters),
+        costs.recipe,
         packed.grid.slots,
         [needed[register] for register in inputs],
         writer.instructions,
@@ -90,16 +89,12 @@ def _bound(peak: float) -> float:
     return min(max(peak, smallest), largest)
 
 
-def _kind(period: int) -> dict[str, int]:
-    return {"period": period, "sparse_rotations": True}
-
-
 def _expansions(packed: PackedGraph, inputs: list[int]) -> list[Instruction]:
     registers, bounds = list(packed.inputs), list(map(_bound, packed.inputs.values()))
     return [
         Instruction(Code.EXPAND, inputs[pair], registers[pair], attrs, path="request")
         for pair in (slice(start, start + 2) for start in range(0, len(inputs), 2))
-        for attrs in [{**_kind(packed.grid.slots), "bounds": bounds[pair]}]
+        for attrs in [{"period": packed.grid.slots, "bounds": bounds[pair]}]
     ]
 
 
@@ -116,7 +111,7 @@ def _with_bootstraps(
         for source in dict.fromkeys(entry.node.inputs):
             if (entry.node, source) in refreshes:
                 old, current[source] = current[source], [next(fresh) for _ in current[source]]
-                attrs = {**_kind(by_node[source].period), "bound": _bound(source.peak)}
+                attrs = {"period": by_node[source].period, "bound": _bound(source.peak)}
                 instructions += [
                     Instruction(Code.BOOTSTRAP, old[pair], new, attrs, path=source.path)
                     for pair in by_node[source].pairs()

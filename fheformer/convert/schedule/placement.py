@@ -72,7 +72,7 @@ class _Outline:
             return None
         time = 0.0
         for (own, _), steps in self.alike.items():
-            if steps[0].input_level(own.at(level)) > costs.parameters.levels:
+            if steps[0].input_level(own.at(level)) > costs.recipe.levels:
                 return None
             time += len(steps) * costs.instruction(steps[0], own.at(level)).time
         return time, [demand.at(level) for demand in self.inputs]
@@ -101,7 +101,7 @@ def _search(
     packed: PackedGraph, outlines: Mapping[Node, _Outline], costs: CostModel
 ) -> Placement | None:
     by_node = {entry.node: entry for entry in packed.nodes}
-    levels = costs.parameters.levels
+    levels = costs.recipe.levels
 
     @cache
     def refresh_time(node: Node, level: int) -> float:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import statistics
 
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.ir.program import ParameterSet
-from fheformer.runtime.native import make_context, native_parameters
+from fheformer.ir.recipe import Recipe
+from fheformer.runtime.native import make_context
 
 _TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
 
 
-def seconds_per_work(parameters: ParameterSet, threads: int | None) -> float:
-    context = make_context(parameters, threads)
+def seconds_per_work(recipe: Recipe, threads: int | None) -> float:
+    context = make_context(recipe, threads)
     division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
-    return division / CostModel(native_parameters(parameters)).division()
+    return division / CostModel(recipe).division()

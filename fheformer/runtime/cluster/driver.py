@@ -77,7 +77,7 @@ class Cluster:
         """A worker is sent the model and the keys with its first batch."""
         if not isinstance(keys, EvaluationKeys):
             raise InputError(f"expected EvaluationKeys, but got {type(keys).__name__}")
-        name = keys.key_id, keys.parameters, tuple(keys.specs)
+        name = keys.key_id, keys.recipe, tuple(keys.specs)
         return ClusterServer(self, model, KeySource(name, keys.described, keys.blobs))
 
     def close(self) -> None:

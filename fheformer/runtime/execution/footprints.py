@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from fheformer.ir.program import KeySpec, ParameterSet
+from fheformer.ir.program import KeySpec
+from fheformer.ir.recipe import Recipe
 from fheformer.runtime.execution.spill_plan import limb_bytes
 from fheformer.runtime.native import native_parameters
 from fheformer.runtime.storage.model_info import ModelInfo
@@ -19,23 +20,23 @@ def batch_bytes(info: ModelInfo) -> int:
     return 2 * (info.forecast.request_bytes + info.forecast.response_bytes)
 
 
-def loading_bytes(parameters: ParameterSet, specs: list[KeySpec]) -> int:
+def loading_bytes(recipe: Recipe, specs: list[KeySpec]) -> int:
     """Of keys that are read from a file."""
-    largest = max(map(native_parameters(parameters).key_bytes, specs), default=0)
-    return _key_bytes(parameters, specs) + min(2 * largest, _MALLOC_KEEPS)
+    largest = max(map(native_parameters(recipe).key_bytes, specs), default=0)
+    return _key_bytes(recipe, specs) + min(2 * largest, _MALLOC_KEEPS)
 
 
 def client_bytes(info: ModelInfo, batches: int) -> int:
     """Of a client that has made its keys, and holds a request and a response of so many batches."""
-    parameters, forecast = info.parameters, info.forecast
-    limbs = _CLIENT_LIMBS_PER_PRIME * len(parameters.low + parameters.high + parameters.special)
+    recipe, forecast = info.recipe, info.forecast
+    limbs = _CLIENT_LIMBS_PER_PRIME * len(recipe.primes)
     limbs *= 2 if forecast.look_ups else 1  # tables have a ring and a chain of their own
-    own = _CLIENT_BYTES + limbs * limb_bytes(parameters.log_degree)
+    own = _CLIENT_BYTES + limbs * limb_bytes(recipe.log_degree)
     messages = (batches + _ENCRYPTION_COPIES) * forecast.request_bytes
     messages += batches * forecast.response_bytes
-    return _key_bytes(parameters, forecast.key_specs) + own + messages
+    return _key_bytes(recipe, forecast.key_specs) + own + messages
 
 
-def _key_bytes(parameters: ParameterSet, specs: list[KeySpec]) -> int:
-    limbs = sum(map(native_parameters(parameters).key_limbs, specs))
-    return limbs * limb_bytes(parameters.log_degree)
+def _key_bytes(recipe: Recipe, specs: list[KeySpec]) -> int:
+    limbs = sum(map(native_parameters(recipe).key_limbs, specs))
+    return limbs * limb_bytes(recipe.log_degree)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from fheformer import _native
 from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.splits import dense_counts
 from fheformer.runtime.storage.model_info import Forecast
 
 _NEVER = -1
 _GAP_WORDS = 136  # after each limb, as in csrc/ring/limb_pool.cpp
 _REGISTER_COPIES = 3  # of one on its way to or from the disk
 _TERM_WORDS = 24  # of bookkeeping, beside each diagonal
-_dense_counts = lru_cache(maxsize=256)(_native.dense_counts)
 
 
 class Move(NamedTuple):
@@ -40,7 +38,7 @@ class SpillPlan:
     """
 
     def __init__(self, program: Program, forecast: Forecast, threads: int) -> None:
-        steps, limb = program.instructions, limb_bytes(program.parameters.log_degree)
+        steps, limb = program.instructions, limb_bytes(program.recipe.log_degree)
         sizes = limb * np.fromiter(_limbs(program), np.int64)
         # One entry for each register that an instruction touches, in the program's order.
         counts = np.fromiter((len({*s.inputs, *s.outputs}) for s in steps), np.int64)
@@ -62,13 +60,11 @@ class SpillPlan:
         waiting = np.cumsum(totals(at[kept] + 1, ids[kept]) - totals(following[kept], ids[kept]))
         needed = self._fixed + totals(at, ids)
         # A transform's diagonals are encoded once, and again by each thread that has a prime.
-        copies = 1 + min(threads, len(program.parameters.low + program.parameters.special))
+        copies = 1 + min(threads, len(program.recipe.low + program.recipe.special))
         self.buffers = copies * max(map(_diagonal_bytes, steps), default=0)
         self.buffers += _REGISTER_COPIES * int(sizes.max(initial=0))
         self.usage = needed + waiting  # during each instruction, with nothing on disk
         self.least, self.peak = int(needed.max(initial=0)), int(self.usage.max(initial=0))
-        if not scratch.any():  # an older model, which does not say where its memory goes
-            self.least = self.peak = max(self.peak, forecast.working_memory_bytes)
 
     def moves(self, room: int, start: int, on_disk: Iterable[int]) -> Iterator[Move]:
         """Keep the working memory within `room`, from a `start` with no register in memory."""
@@ -109,14 +105,15 @@ def _diagonal_bytes(step: Instruction) -> int:
     if step.op is Code.TRANSFORM:
         terms, period = np.shape(step.attrs["diagonals"])
     elif step.op is Code.DENSE:
-        layout = (step.attrs[name] for name in ("columns", "cyclic", "folded"))
-        terms, *_, period = _dense_counts(*np.shape(step.attrs["weights"]), *layout)
+        layout = (step.attrs[name] for name in ("columns", "cyclic", "folded", "giant_step"))
+        counts = dense_counts(*np.shape(step.attrs["weights"]), *layout)
+        terms, period = counts.terms, counts.period
     return 8 * terms * (2 * period + _TERM_WORDS)
 
 
 def _limbs(program: Program) -> Iterator[int]:
     """Of each register in turn."""
-    steps, base = program.instructions, _native.BASE_PRIMES
+    steps, base = program.instructions, program.recipe.base_primes
     packed = bool(steps) and steps[0].op is Code.EXPAND
     yield from (2 if packed else 2 * (base + level) for level in program.input_levels)
     for step in steps:

@@ -96,6 +96,6 @@ class TurnEvaluator:
 
     def _zero(self, level: int) -> bytes:
         """A saved register, in place of the token that the server has not picked."""
-        chain = native_parameters(self._info.parameters)
-        size = chain.ciphertext_bytes(_native.BASE_PRIMES + level, False)
+        chain = native_parameters(self._info.recipe)
+        size = chain.ciphertext_bytes(self._info.recipe.base_primes + level, False)
         return struct.pack("=d", chain.scale(level)) + bytes(size)

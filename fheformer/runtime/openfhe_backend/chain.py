@@ -35,7 +35,7 @@ class Chain:
     @classmethod
     def choose(cls, library: Any, program: Program) -> Chain:
         """The fewest digits, which make the smallest keys, and then the widest scale."""
-        steps, ours = program.instructions, program.parameters
+        steps, ours = program.instructions, program.recipe
         primes = BASE_PRIMES + max(max(s.level, s.input_level(s.level)) for s in steps)
         stages = []
         if any(step.op is Code.BOOTSTRAP for step in steps):

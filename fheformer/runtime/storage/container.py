@@ -23,8 +23,8 @@ from fheformer.runtime.storage.drafts import drafted_file
 PathLike: TypeAlias = "str | os.PathLike[str]"
 
 FORMAT_VERSION = 2
-# Only a model has fields that format 1 lacks. The other kinds stay readable by its release.
-_FIRST_VERSION = 1
+# The other kinds have not changed since format 1, and are still written so.
+_CHANGED_KINDS, _FIRST_VERSION = ("client model", "server model", "evaluation keys"), 1
 _MAGIC = b"\x89FHEFRM\n"
 _PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length and its CRC-32
 SECRET_KIND = "secret key"
@@ -44,6 +44,7 @@ class Header:
     key_id: str | None = None
     model_id: str | None = None
     fields: dict[str, Any] = field(default_factory=dict)
+    version: int = field(default=FORMAT_VERSION, compare=False)  # of the file that it was read from
 
 
 class Outline(NamedTuple):
@@ -118,8 +119,10 @@ def write(
 
 def encode(header: Header, sizes: Sequence[int], blobs: Iterable[bytes]) -> Iterator[bytes]:
     """Yield a file in parts, of which the last is its checksum."""
-    text = json.dumps({**asdict(header), "sizes": list(sizes)}, allow_nan=False).encode()
-    version = FORMAT_VERSION if header.kind.endswith("model") else _FIRST_VERSION
+    entries = {**asdict(header), "sizes": list(sizes)}
+    del entries["version"]
+    text = json.dumps(entries, allow_nan=False).encode()
+    version = FORMAT_VERSION if header.kind in _CHANGED_KINDS else _FIRST_VERSION
     start = _PREFIX.pack(_MAGIC, version, len(text), zlib.crc32(text)) + text
     digest = hashlib.sha256(start)
     yield start
@@ -207,7 +210,7 @@ def _read_header(stream: BinaryIO, path: PathLike, kind: str) -> tuple[Header, l
         raise ValueError("its header is cut short or altered")
     entries = json.loads(text)
     sizes = entries.pop("sizes")
-    header = Header(**entries)
+    header = Header(**entries, version=version)
     if header.kind != kind:
         raise FormatError(f"{path} holds the {header.kind!s:.40}: give the path of the {kind}")
     ids = (header.parameter_hash, header.key_id or "", header.model_id or "")

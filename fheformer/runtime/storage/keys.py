@@ -7,24 +7,25 @@ from dataclasses import asdict, dataclass
 
 from fheformer import _native
 from fheformer.errors import FormatError
-from fheformer.ir.program import KeySpec, ParameterSet
+from fheformer.ir.program import KeySpec, covers
+from fheformer.ir.recipe import Recipe
 from fheformer.runtime.memory import require_memory
 from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.storage import container
 from fheformer.runtime.storage.container import Header, PathLike
-from fheformer.runtime.storage.model_info import ModelInfo, parameter_hash, parameters_from_json
+from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.runtime.storage.recipes import recipe_from_json, recipe_hash
+from fheformer.runtime.storage.upgrades import upgraded_fields
 
 _KIND = "evaluation keys"
 
 
 class EvaluationKeys:
-    """Made by `Client.generate_keys`. They fit any model of the same parameters and rotations."""
+    """Made by `Client.generate_keys`. They fit any model of the same recipe and rotations."""
 
-    def __init__(
-        self, handle: _native.EvaluationKeys, parameters: ParameterSet, key_id: str
-    ) -> None:
+    def __init__(self, handle: _native.EvaluationKeys, recipe: Recipe, key_id: str) -> None:
         self.handle = handle
-        self.parameters = parameters
+        self.recipe = recipe
         self.key_id = key_id  # names the secret key that they belong to
 
     @property
@@ -34,22 +35,22 @@ class EvaluationKeys:
     @property
     def nbytes(self) -> int:
         """Their size in a file, less its header."""
-        return sum(map(native_parameters(self.parameters).key_bytes, self.specs))
+        return sum(map(native_parameters(self.recipe).key_bytes, self.specs))
 
     @property
     def described(self) -> KeyFile:
-        return KeyFile(self.key_id, self.parameters, self.specs)
+        return KeyFile(self.key_id, self.recipe, self.specs)
 
     def blobs(self) -> Iterator[bytes]:
         """Yield each key as a file has it."""
-        context = make_context(self.parameters, None)
+        context = make_context(self.recipe, None)
         return (self.handle.export_key(context, spec) for spec in self.specs)
 
     def save(self, path: PathLike) -> None:
         specs = self.specs
-        fields = {"parameters": asdict(self.parameters), "specs": specs}
-        header = Header(_KIND, parameter_hash(self.parameters), self.key_id, fields=fields)
-        sizes = list(map(native_parameters(self.parameters).key_bytes, specs))
+        fields = {"recipe": asdict(self.recipe), "specs": specs}
+        header = Header(_KIND, recipe_hash(self.recipe), self.key_id, fields=fields)
+        sizes = list(map(native_parameters(self.recipe).key_bytes, specs))
         container.write(path, header, sizes, self.blobs())
 
     @classmethod
@@ -67,11 +68,11 @@ class ArrivingKeys:
     """Keys that come one at a time, in the order of their specs. A bad one raises ValueError."""
 
     def __init__(self, described: KeyFile, threads: int | None) -> None:
-        chain = native_parameters(described.parameters)
+        chain = native_parameters(described.recipe)
         limbs = sum(map(chain.key_limbs, described.specs))
         require_memory(8 * chain.degree * limbs, "loading the keys")
         self._described, self._awaited = described, described.specs[::-1]
-        self._context = make_context(described.parameters, threads)
+        self._context = make_context(described.recipe, threads)
         self._handle = _native.EvaluationKeys(chain)
 
     def add(self, blob: bytes) -> None:
@@ -80,7 +81,7 @@ class ArrivingKeys:
     def finish(self) -> EvaluationKeys:
         if self._awaited:
             raise ValueError("some keys are missing")
-        return EvaluationKeys(self._handle, self._described.parameters, self._described.key_id)
+        return EvaluationKeys(self._handle, self._described.recipe, self._described.key_id)
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,18 @@ class KeyFile:
     """What a file of evaluation keys says of itself. Reading that takes no time."""
 
     key_id: str
-    parameters: ParameterSet
+    recipe: Recipe
     specs: list[KeySpec]
 
     @classmethod
     def read(cls, path: PathLike, name: str | None = None, verify: bool = False) -> KeyFile:
         with container.outline(path, _KIND, name, verify) as (header, sizes, _):
-            parameters = parameters_from_json(header.fields["parameters"])
-            specs = list(map(tuple, header.fields["specs"]))
-            if sizes != list(map(native_parameters(parameters).key_bytes, specs)):
+            fields = upgraded_fields(header)
+            recipe = recipe_from_json(fields["recipe"])
+            specs = list(map(tuple, fields["specs"]))
+            if sizes != list(map(native_parameters(recipe).key_bytes, specs)):
                 raise ValueError("its keys have the wrong sizes")
-            return cls(str(header.key_id), parameters, specs)
+            return cls(str(header.key_id), recipe, specs)
 
     @staticmethod
     def blobs(path: PathLike, name: str | None = None) -> Iterator[bytes]:
@@ -107,12 +109,7 @@ class KeyFile:
             yield from blobs
 
     def fits(self, info: ModelInfo) -> bool:
-        """A key serves at its own level and below."""
-        levels = {spec[:3]: spec[3:] for spec in self.specs}
-        return self.parameters == info.parameters and all(
-            spec[:3] in levels and all(map(int.__ge__, levels[spec[:3]], spec[3:]))
-            for spec in info.forecast.key_specs
-        )
+        return self.recipe == info.recipe and covers(self.specs, info.forecast.key_specs)
 
     def require_fit(self, info: ModelInfo) -> None:
         if not self.fits(info):

@@ -101,7 +101,7 @@ class Message:
         counts = header.fields["counts"]
         if not counts or not all(type(count) is int and count > 0 for count in counts):
             raise ValueError("a batch has no ciphertexts")
-        inputs = header.fields.get("inputs", len(counts))
+        inputs = header.fields["inputs"]
         if type(inputs) is not int or not len(counts) <= inputs <= MOST_INPUTS:
             raise ValueError("it misstates its number of inputs")
         ids = header.parameter_hash, str(header.key_id), str(header.model_id)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import FormatError
-from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.program import Code, Instruction, Program, covers
 from fheformer.ir.wiring import Wiring
 from fheformer.runtime.embedder import Embedder, Tokens
 from fheformer.runtime.native import compile_program
@@ -28,6 +28,7 @@ from fheformer.runtime.storage.model_folders import (
 from fheformer.runtime.storage.model_info import ModelInfo
 from fheformer.runtime.storage.record import Record
 from fheformer.runtime.storage.schema import require_types
+from fheformer.runtime.storage.upgrades import upgraded_fields
 from fheformer.runtime.tasks import GENERATION, UNLABELLED
 
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
@@ -66,11 +67,11 @@ class ClientModel:
             settings = {"cuts_second": info.task == "question-answering", **tree["settings"]}
             embedder = Embedder.from_state(settings, tree["tables"], tokenizer.decode())
             wiring = Wiring(**tree["wiring"])
-            stages = {name: Wiring(**entry) for name, entry in tree.get("stages", {}).items()}
+            stages = {name: Wiring(**entry) for name, entry in tree["stages"].items()}
             _require_stages(info, stages, ("step", "pick"))
             for each in (wiring, *stages.values()):
                 require_types(each)
-                each.validate(embedder.max_length, embedder.width, info.parameters)
+                each.validate(embedder.max_length, embedder.width, info.recipe)
             named = info.task not in UNLABELLED
             if len(info.labels) != wiring.results.shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
@@ -104,7 +105,7 @@ class ServerModel:
         path = find_half(folder, "server", **hub_options)
         with container.read(path, "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
-            record = Record.from_json(tree.pop("record", {}))
+            record = Record.from_json(tree.pop("record"))
             stages = {name: _program(info, each) for name, each in tree.pop("stages", {}).items()}
             _require_stages(info, stages, ("step", "head", "pick"))
             return cls(info, _program(info, tree), stages, record)
@@ -112,9 +113,10 @@ class ServerModel:
 
 def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
     steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
-    program = Program(info.parameters, instructions=steps, **tree)
+    program = Program(info.recipe, instructions=steps, **tree)
     require_types(program)
-    compile_program(program)
+    if not covers(info.forecast.key_specs, compile_program(program).key_specs()):
+        raise ValueError("it needs keys that it does not list")
     if len(program.carried) > len(program.input_levels) or len(program.kept) > len(program.outputs):
         raise ValueError("it keeps more than it has")
     written = {register for step in steps for register in step.results}
@@ -139,7 +141,7 @@ def model_id(
     arrays: _Arrays = {}
     halves = _client_tree(embedder, wiring, wirings), _server_tree(program, programs)
     digest = hashlib.sha256(
-        json.dumps(_flatten([*halves, asdict(program.parameters)], arrays)).encode()
+        json.dumps(_flatten([*halves, asdict(program.recipe)], arrays)).encode()
     )
     for _, array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
@@ -192,7 +194,8 @@ def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:
 
 
 def _restore(header: Header, blobs: list[bytes]) -> tuple[ModelInfo, dict[str, Any]]:
-    return ModelInfo.from_json(header.fields["info"]), _unflatten(header.fields["content"], blobs)
+    fields = upgraded_fields(header, blobs)
+    return ModelInfo.from_json(fields["info"]), _unflatten(fields["content"], blobs)
 
 
 def _flatten(tree: Any, arrays: _Arrays) -> Any:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from fheformer.errors import FormatError
-from fheformer.ir.program import KeySpec, ParameterSet
+from fheformer.ir.program import KeySpec
+from fheformer.ir.recipe import Recipe
 from fheformer.runtime.native import native_parameters
 from fheformer.runtime.scores import FUNCTIONS
+from fheformer.runtime.storage.recipes import recipe_from_json, recipe_hash
 from fheformer.runtime.storage.schema import require_types
 
 
@@ -73,7 +73,7 @@ class ModelInfo:
     labels: list[str]
     score_function: str  # from the server's logits to a pipeline's scores
     max_length: int
-    parameters: ParameterSet = field(repr=False)
+    recipe: Recipe = field(repr=False)
     forecast: Forecast = field(repr=False)
     self_check: SelfCheck = field(repr=False)
     pooling: str | None = None  # set exactly when the output is one embedding for each input
@@ -95,32 +95,29 @@ class ModelInfo:
 
     @property
     def parameter_hash(self) -> str:
-        return parameter_hash(self.parameters)
+        return recipe_hash(self.recipe)
 
     @property
     def security_bits(self) -> int:
-        return 0 if self.parameters.insecure else 128
+        return 0 if self.recipe.insecure else 128
 
     @property
     def security(self) -> str:
-        return "none: toy parameters, for tests only" if self.parameters.insecure else "128 bits"
+        return "none: toy parameters, for tests only" if self.recipe.insecure else "128 bits"
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> ModelInfo:
         specs = list(map(tuple, entries["forecast"]["key_specs"]))
         nested = {
-            "parameters": parameters_from_json(entries["parameters"]),
+            "recipe": recipe_from_json(entries["recipe"]),
             "forecast": Forecast(**{**entries["forecast"], "key_specs": specs}),
             "self_check": SelfCheck(**entries["self_check"]),
         }
-        # Format 1 tells a multi-label model by its scores, and its servers pick a single label.
-        several = entries["score_function"] == "sigmoid" and len(entries["labels"]) > 1
-        implied = {"multi_label": several and entries.get("output_type") != "label"}
-        info = cls(**{**implied, **entries, **nested})
+        info = cls(**{**entries, **nested})
         require_types(info)
         if not FUNCTIONS.keys() >= {info.score_function, info.output_function}:
             raise ValueError("it names an unknown function")
-        chain, forecast = native_parameters(info.parameters), info.forecast
+        chain, forecast = native_parameters(info.recipe), info.forecast
         limbs = sum(map(chain.key_limbs, forecast.key_specs))
         if len({spec[:3] for spec in forecast.key_specs}) < len(forecast.key_specs):
             raise ValueError("it lists a key twice")
@@ -132,20 +129,8 @@ class ModelInfo:
 
     def require_secure(self, allow_insecure: bool) -> None:
         """A client must not be talked into toy parameters by the folder that it was given."""
-        if self.parameters.insecure and not allow_insecure:
+        if self.recipe.insecure and not allow_insecure:
             raise FormatError(
                 "this model was converted with toy parameters that protect nothing: convert it "
                 "again without them (tests pass --insecure-log-degree or --allow-insecure)"
             )
-
-
-def parameter_hash(parameters: ParameterSet) -> str:
-    return hashlib.sha256(json.dumps(asdict(parameters)).encode()).hexdigest()[:32]
-
-
-def parameters_from_json(entries: dict[str, Any]) -> ParameterSet:
-    """Raises ValueError unless the chain is valid, and secure or marked as insecure."""
-    chain = {part: tuple(entries[part]) for part in ("low", "high", "special")}
-    parameters = ParameterSet(**{**entries, **chain})
-    native_parameters(parameters)
-    return parameters

@@ -41,10 +41,9 @@ class Record:
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> Record:
-        parts = {"domains": [], "errors": [], **entries}
         record = cls(
-            [Domain(**entry) for entry in parts["domains"]],
-            [LayerError(**entry) for entry in parts["errors"]],
+            [Domain(**entry) for entry in entries["domains"]],
+            [LayerError(**entry) for entry in entries["errors"]],
         )
         require_types(record)
         return record
