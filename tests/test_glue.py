@@ -2,8 +2,10 @@
 
 import csv
 import json
+import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -32,12 +34,6 @@ def write(path, *rows):
 
 def write_sst2(path, texts, labels):
     write(path, ("sentence", "label"), *zip(texts, labels, strict=True))
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 @pytest.fixture
@@ -262,7 +258,7 @@ def test_stsb_is_scored_by_correlation(tmp_path):
     assert report["agreement"] == 1
 
 
-def test_an_interrupted_encrypted_run_continues(toy_folder, data, cache, monkeypatch):
+def test_an_interrupted_encrypted_run_continues(toy_folder, data, monkeypatch):
     evaluate, calls = Server.evaluate, []
 
     def stop_at_the_second(*arguments, **options):
@@ -278,7 +274,7 @@ def test_an_interrupted_encrypted_run_continues(toy_folder, data, cache, monkeyp
     report = commands.glue("sst2", toy_folder, **options)
     assert (len(calls), report["resumed"], report["simulated"]) == (3, 1, False)
     assert report["output_error"]["worst"] < 0.05
-    assert not list(cache.rglob("*.progress"))
+    assert not list(Path(os.environ["XDG_CACHE_HOME"]).rglob("*.progress"))
 
 
 def test_a_progress_file_serves_only_its_own_run(toy_folder, data):
