@@ -14,9 +14,9 @@ import numpy as np
 from fheformer import _native
 from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.first_rules import first_giant_step
+from fheformer.ir.native import compile_program, make_context
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts, transform_counts
-from fheformer.runtime.native import compile_program, make_context
 
 TOKENS, COLUMNS, SLOTS = 128, 256, 32768
 # (name, inputs, outputs, the level that the scheduler gives the result)

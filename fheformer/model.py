@@ -12,28 +12,28 @@ import numpy as np
 from fheformer.convert.ends import Ends
 from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.files.reader import read_texts
+from fheformer.inputs.texts import Texts, as_list, as_tokens
+from fheformer.ir.tasks import OWN_POOLING, canonical_task, check_pooling, serves
 from fheformer.model_card import write_model_card
 from fheformer.runtime.client import Client
-from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
-from fheformer.runtime.input_files import read_texts
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.reading import require_every_label, with_rounding
 from fheformer.runtime.server import Server, require_room
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage import origins
-from fheformer.runtime.storage.container import PathLike, user_path
-from fheformer.runtime.storage.drafts import drafted_folder
-from fheformer.runtime.storage.hub import is_hub_id
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel
-from fheformer.runtime.storage.model_folders import check_destination, is_converted
-from fheformer.runtime.tasks import OWN_POOLING, canonical_task, check_pooling, serves
-from fheformer.runtime.texts import Texts, as_list, as_tokens
+from fheformer.storage import origins
+from fheformer.storage.hub import is_hub_id
+from fheformer.storage.model_files import ClientModel, ServerModel
+from fheformer.storage.model_folders import check_destination, is_converted
+from fheformer.system.drafts import drafted_folder
+from fheformer.system.paths import PathLike, user_path
 
 if TYPE_CHECKING:
     import torch
 
-    from fheformer.convert.checkpoint import Checkpoint
+    from fheformer.convert.checkpoint.plain import Checkpoint
 
 Source: TypeAlias = "PathLike | torch.nn.Module"
 
@@ -155,7 +155,7 @@ class FHEModel:
             return opened
 
         # These import torch, which opening a converted folder does not need.
-        from fheformer.convert.checkpoint import copy_module
+        from fheformer.convert.checkpoint.in_memory import copy_module
         from fheformer.convert.converter import convert
 
         if isinstance(calibration, str | os.PathLike):
@@ -302,7 +302,7 @@ class FHEModel:
 
     def _load_like(self, model: Source, revision: str | None = None) -> Checkpoint:
         """Load a plain model for this one's task and pooling."""
-        from fheformer.convert.checkpoint import copy_module
+        from fheformer.convert.checkpoint.in_memory import copy_module
         from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer
 
         info, embedder = self.info, self._client.embedder
@@ -324,7 +324,7 @@ class FHEModel:
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
-        from fheformer.pictures import html_view  # which loads a template engine
+        from fheformer.pictures.views import html_view  # which loads a template engine
 
         return html_view(self._server)
 
@@ -336,7 +336,7 @@ class FHEModel:
 
 def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:
     """Load a student's folder, or any checkpoint that Transformers loads."""
-    from fheformer.convert.checkpoint import load_checkpoint
+    from fheformer.convert.checkpoint.loading import load_checkpoint
     from fheformer.distill.files import as_checkpoint, is_student
 
     if not is_student(model):

@@ -6,10 +6,10 @@ import json
 import os
 from pathlib import Path
 
-from fheformer.runtime.memory import format_size
-from fheformer.runtime.storage.container import atomic_file
-from fheformer.runtime.storage.model_info import ModelInfo
-from fheformer.runtime.tasks import EMBEDDING, GENERATION
+from fheformer.ir.tasks import EMBEDDING, GENERATION
+from fheformer.storage.container import atomic_file
+from fheformer.storage.model_info import ModelInfo
+from fheformer.system.memory import format_size
 
 _MARK = (
     "<!-- Written by fheformer. Remove this line, and a new conversion leaves the file alone. -->"

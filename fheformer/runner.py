@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
+from fheformer.inputs.embedder import Tokens
+from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.model import FHEModel
+from fheformer.runtime.backends.openfhe.library import load as load_openfhe
+from fheformer.runtime.backends.openfhe.session import Session
 from fheformer.runtime.client import Client
-from fheformer.runtime.cluster import Cluster, ClusterServer, require_no_decoder
-from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.execution.profile import summarise, write_trace
 from fheformer.runtime.generation.conversation import Conversation, EncryptedConversation
 from fheformer.runtime.generation.simulation import SimulatedConversation
-from fheformer.runtime.memory import parse_size
-from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.openfhe_backend import Session
-from fheformer.runtime.openfhe_backend.library import load as load_openfhe
 from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.recovery import Answer, answers_by_batch, recover
 from fheformer.runtime.server import Server, Taps
-from fheformer.runtime.stopwatch import Stopwatch
-from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response
+from fheformer.serve.cluster.driver import Cluster, ClusterServer, require_no_decoder
+from fheformer.storage.messages import MOST_INPUTS, Request, Response
+from fheformer.system.memory import parse_size
+from fheformer.system.paths import PathLike
+from fheformer.system.stopwatch import Stopwatch
 
 BACKENDS = ("native", "simulate", "openfhe")
 ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"

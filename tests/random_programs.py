@@ -3,7 +3,7 @@
 import numpy as np
 from support import TOY_LOG_DEGREE
 
-from fheformer.convert.pack import pack
+from fheformer.convert.pack.packer import pack
 from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.levels import assemble

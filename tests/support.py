@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from unittest import mock
 
 from fheformer import _native
+from fheformer.ir.native import compile_program, make_context
 from fheformer.ir.program import Code
-from fheformer.runtime.native import compile_program, make_context
 from fheformer.runtime.transport import seal, unseal
 
 TOY_LOG_DEGREE = 10

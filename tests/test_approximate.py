@@ -5,12 +5,12 @@ import pytest
 from numpy.polynomial import chebyshev
 from scipy import special
 
-from fheformer.convert.approximate import approximate, with_built_in
 from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.fit import fit
+from fheformer.convert.approximate.rebuild import approximate, with_built_in
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
-from fheformer.convert.schedule import schedule
+from fheformer.convert.schedule.planner import schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.ir.chebyshev import chebyshev_series, guard_slack
 from fheformer.ir.evaluate import evaluate

@@ -8,16 +8,16 @@ import pytest
 from random_programs import compiled, every_kernel, linear, random_input
 from support import run_encrypted
 
-from fheformer.convert.approximate import BUILT_IN, approximate
+from fheformer.convert.approximate.rebuild import BUILT_IN, approximate
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
-from fheformer.convert.pack import pack
 from fheformer.convert.pack.arrange import slice_heads
+from fheformer.convert.pack.packer import pack
 from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.rewrite import prepare
-from fheformer.convert.schedule import schedule
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.planner import schedule
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import Code

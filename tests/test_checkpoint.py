@@ -11,9 +11,9 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tiny_models import make_checkpoint
 
-from fheformer.convert.checkpoint import load_checkpoint
+from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.errors import CheckpointError, InputError
-from fheformer.runtime.embedder import Tokens
+from fheformer.inputs.embedder import Tokens
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 

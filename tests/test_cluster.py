@@ -22,9 +22,9 @@ import fheformer
 from fheformer import Client, FHEModel
 from fheformer.cli.main import main
 from fheformer.errors import ClusterError, FormatError, InputError, ServiceError
-from fheformer.runtime.cluster import Cluster
-from fheformer.runtime.cluster.connection import connected
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.serve.cluster.connection import connected
+from fheformer.serve.cluster.driver import Cluster
+from fheformer.storage.model_files import ServerModel
 
 TEXTS = ["a gripping film", "a dull story", "not very good", "how do vaccines work", "good"]
 MANY = TEXTS * 8  # which outlast several polls of their progress, even on a fast machine
@@ -102,7 +102,7 @@ def test_workers_load_once_see_no_secret_and_can_be_stopped(
         return submit(method, *arguments)
 
     monkeypatch.setattr(ray.actor.ActorMethod, "remote", recording)
-    monkeypatch.setattr("fheformer.runtime.cluster.cargo._PIECE", 100_000)
+    monkeypatch.setattr("fheformer.serve.cluster.cargo._PIECE", 100_000)
     caplog.set_level(logging.INFO, "fheformer")
     with Cluster(nodes.address) as cluster:
         assert (cluster.workers, cluster.threads) == (2, 1)
@@ -172,7 +172,7 @@ sys.exit(subprocess.call(sys.argv[1:]))
 """
 PROGRAM = """
 import sys, psutil
-from fheformer.runtime.cluster import Cluster
+from fheformer.serve.cluster import Cluster
 cluster = Cluster(sys.argv[1])
 print(psutil.Process().cmdline())
 assert "canary" in []

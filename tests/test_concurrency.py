@@ -76,7 +76,7 @@ for delay in (0.002, 0.01, 0.03, 0.08):
 FORK_WITH_LOCKS_HELD = """
 from tqdm import tqdm
 from fheformer import commands
-from fheformer.runtime.storage.key_folder import KeyFolder
+from fheformer.runtime.key_folder import KeyFolder
 
 def hold():
     with KeyFolder(sys.argv[2]).locked():

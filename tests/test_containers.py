@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from fheformer import commands
-from fheformer.runtime import cgroups
+from fheformer.system import cgroups
 
 GIB, UNLIMITED = 2**30, 2**63 - 4096
 V2 = ("cgroup2", "rw,nsdelegate", "/", "unified")

@@ -16,7 +16,7 @@ from fheformer.errors import FormatError, InputError
 from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.runtime.generation.prompts import prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 TOY = {"insecure_log_degree": TOY_LOG_DEGREE}
 CHAT = [{"role": "user", "content": "film"}, {"role": "assistant", "content": "very "}]

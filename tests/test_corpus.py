@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from tiny_models import make_checkpoint
 
-from fheformer.convert.checkpoint import load_checkpoint
+from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.corpus import builtin_texts
-from fheformer.convert.trace import trace
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import InputError
 
 MAX_LENGTH = 256  # the small tokenizer spells most words letter by letter

@@ -15,8 +15,8 @@ from tiny_models import make_checkpoint
 
 from fheformer import FHEFormerError, FHEModel, commands
 from fheformer.cli.main import main
-from fheformer.convert.checkpoint import load_checkpoint
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.distill import BatchLayerNorm, BPMax, load, loop
 from fheformer.distill.augment import Renamer
 from fheformer.distill.network import Network

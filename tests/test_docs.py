@@ -16,8 +16,8 @@ import fheformer
 from fheformer import FHEModel, commands, lut
 from fheformer.cli.arguments import make_parser
 from fheformer.cli.main import main
-from fheformer.runtime.storage.model_folders import is_converted
-from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.storage.model_folders import is_converted
+from fheformer.storage.model_info import ModelInfo
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -14,7 +14,7 @@ import pytest
 
 from fheformer import Client, Server, commands
 from fheformer.errors import InputError
-from fheformer.runtime.storage.drafts import drafted_file, drafted_folder
+from fheformer.system.drafts import drafted_file, drafted_folder
 
 MODEL = Path(__file__).with_name("stored") / "1-large-requests"  # whose keys are small
 PAIR = ["evaluation.keys", "secret.key"]

@@ -7,10 +7,10 @@ import pytest
 import torch
 from tiny_models import WORDS, make_checkpoint
 
-from fheformer.convert.checkpoint import load_checkpoint
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.embedder import Embedder
+from fheformer.inputs.embedder import Embedder
 
 TEXTS = ["a good film", "", ("how do vaccines work", "train it"), "the [PAD] story"]
 
@@ -122,7 +122,7 @@ def test_damaged_state_is_a_format_error(embedder):
 
 def test_the_plain_halves_load_no_torch():
     code = (
-        "import sys, fheformer.runtime.embedder, fheformer.ir.evaluate;"
+        "import sys, fheformer.inputs.embedder, fheformer.ir.evaluate;"
         "sys.exit('torch' in sys.modules or 'transformers' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

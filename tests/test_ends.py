@@ -16,13 +16,13 @@ from fheformer import Client, FHEModel, OutOfRangeError, _native, commands, pipe
 from fheformer.cli.main import main
 from fheformer.convert.ends import with_decision
 from fheformer.convert.recipes import choose_recipe
-from fheformer.convert.schedule import Plan
+from fheformer.convert.schedule.planner import Plan
 from fheformer.errors import ConversionError, FormatError, InputError
 from fheformer.ir.embeddings import entry_count, looked_up
+from fheformer.ir.native import compile_program, make_context
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import compile_program, make_context
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.storage.model_files import ClientModel, ServerModel
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 BOTH = {"output_type": "label", "embeddings": "server"}

@@ -10,8 +10,8 @@ from tiny_models import make_checkpoint
 
 from fheformer import Client, EvaluationKeys, FHEModel, Request, Response, Server
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.storage import container
+from fheformer.storage.model_files import ClientModel, ServerModel
 
 FILES = ["client/client.fhe", "server/server.fhe", "secret.key", "keys", "request", "response"]
 

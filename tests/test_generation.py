@@ -18,7 +18,7 @@ from fheformer.cli.main import main
 from fheformer.convert.decoder.argmax import NEAR_TIE
 from fheformer.errors import FormatError, InputError, OutOfRangeError
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.storage.messages import Turn
+from fheformer.storage.messages import Turn
 
 PROMPT, LENGTH = "how do vaccines", 8
 TOY = {"insecure_log_degree": TOY_LOG_DEGREE}

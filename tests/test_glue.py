@@ -18,9 +18,9 @@ from tiny_models import WORDS, make_checkpoint
 from fheformer import FHEModel, Server, commands
 from fheformer.cli.main import main
 from fheformer.errors import FormatError, InputError
-from fheformer.glue.data import load_split
-from fheformer.glue.labels import match_labels
-from fheformer.glue.tasks import GLUE_TASKS, find_task
+from fheformer.scoring.data import load_split
+from fheformer.scoring.labels import match_labels
+from fheformer.scoring.tasks import GLUE_TASKS, find_task
 
 TOY = {"insecure_log_degree": TOY_LOG_DEGREE, "progress": False}
 SENTENCES = [" ".join(WORDS.split()[start : start + 4]) for start in range(0, 36, 3)]

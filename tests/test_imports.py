@@ -7,9 +7,11 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # A part may import itself and those in later groups.
 PYTHON = (
-    "__main__ > cli > commands > __init__ > bench > glue pipelines > runner > model"
-    " > pictures model_card > distill > convert lut tfhe > runtime > ir > errors _native"
+    "__main__ > cli > commands > __init__ > bench > scoring pipelines > runner > model"
+    " > pictures model_card > distill > convert lut tfhe > serve > runtime > storage > inputs > ir"
+    " > system > errors _native"
 )
+WITHOUT_TORCH = ["serve", "runtime", "storage", "inputs", "ir", "system", "lut", "tfhe", "pictures"]
 NATIVE = "tests > bindings > executor > ckks > bfv tfhe > rlwe > ring > simd"
 
 
@@ -56,6 +58,6 @@ def test_native_includes_point_right():
 
 def test_the_runtime_needs_no_torch():
     for path in ROOT.glob("fheformer/**/*.py"):
-        if path.relative_to(ROOT).parts[1] in ("runtime", "ir", "lut", "tfhe", "pictures"):
+        if path.relative_to(ROOT).parts[1] in WITHOUT_TORCH:
             libraries = {name.partition(".")[0] for name in imported_names(path)}
             assert not libraries & {"torch", "transformers"}, path

@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from fheformer import read_texts
 from fheformer.errors import InputError
-from fheformer.runtime.input_files import Examples, read_examples
+from fheformer.inputs.files.reader import Examples, read_examples
 
 PAIRS = [("Why, then?", 'He said "no".'), ("Où ça", "Ici; là")]
 CSV = 'text,text_pair\n"Why, then?","He said ""no""."\nOù ça,Ici; là\n'

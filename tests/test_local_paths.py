@@ -7,7 +7,7 @@ import pytest
 from support import TOY_LOG_DEGREE
 
 from fheformer import FHEModel, commands
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.storage.model_files import ClientModel, ServerModel
 
 OPTIONS = {"insecure_log_degree": TOY_LOG_DEGREE}
 

@@ -14,9 +14,9 @@ from wide_program import write_wide
 
 from fheformer import Client, Request, Server, commands
 from fheformer.errors import InputError, MemoryLimitError
-from fheformer.runtime.memory import parse_size
 from fheformer.runtime.server import require_room
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.storage.model_files import ServerModel
+from fheformer.system.memory import parse_size
 
 MIB = 2**20
 STORED = Path(__file__).with_name("stored_release")
@@ -99,7 +99,7 @@ import re, sys
 from fheformer import Client, Server
 from fheformer.errors import MemoryLimitError
 from fheformer.runtime.server import require_room
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.storage.model_files import ServerModel
 
 folder, batches = sys.argv[1], int(sys.argv[2])
 model, limit, step = ServerModel.load(folder), 2**20, 2**20

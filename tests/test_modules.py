@@ -11,8 +11,8 @@ from tiny_models import make_checkpoint, make_tokenizer
 from torch import nn
 
 from fheformer import FHEFormerError, FHEModel, commands, pipeline
-from fheformer.convert.checkpoint import copy_module
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import CheckpointError, InputError, UnsupportedModelError
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Op

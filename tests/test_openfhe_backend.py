@@ -20,10 +20,10 @@ from fheformer.errors import BackendError
 from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts
-from fheformer.runtime.openfhe_backend import Session
-from fheformer.runtime.openfhe_backend.chain import Chain
-from fheformer.runtime.openfhe_backend.library import load
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.runtime.backends.openfhe.chain import Chain
+from fheformer.runtime.backends.openfhe.library import load
+from fheformer.runtime.backends.openfhe.session import Session
+from fheformer.storage.model_files import ServerModel
 
 SLOTS = 64
 RANDOM = np.random.default_rng(0)

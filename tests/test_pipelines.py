@@ -11,8 +11,8 @@ from tiny_models import make_byte_level_tokenizer, make_checkpoint
 
 from fheformer import Client, FHEModel, OutOfRangeError, Server, pipeline
 from fheformer.cli.main import main
-from fheformer.convert.checkpoint import load_checkpoint
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import CheckpointError, InputError
 from fheformer.ir.evaluate import evaluate
 from fheformer.runner import Runner

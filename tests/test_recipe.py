@@ -16,14 +16,14 @@ from fheformer import Client, EvaluationKeys, FHEModel, Request, Server
 from fheformer.convert.recipes import choose_recipe
 from fheformer.errors import FormatError, RecipeError
 from fheformer.ir.first_rules import first_digits, first_stages
+from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.recipe import DftStage, Recipe
-from fheformer.runtime.native import compile_program, native_parameters
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.model_files import ServerModel
-from fheformer.runtime.storage.recipes import recipe_hash
-from fheformer.runtime.storage.upgrades import upgraded_fields
+from fheformer.storage import container
+from fheformer.storage.model_files import ServerModel
+from fheformer.storage.recipes import recipe_hash
+from fheformer.storage.upgrades import upgraded_fields
 
 STORED = Path(__file__).with_name("stored") / "1-large-requests"
 FILES = {

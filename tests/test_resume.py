@@ -14,7 +14,7 @@ from wide_program import write_wide
 from fheformer import Client, Request, Response, Server
 from fheformer.errors import FormatError, InputError
 from fheformer.runtime.execution.progress_folder import discard_progress
-from fheformer.runtime.storage import container
+from fheformer.storage import container
 
 REGISTERS = "unfinished-batch.fhe"
 # The command, which gets SIGKILL from a thread of its own once its second batch has a layer done.

@@ -11,8 +11,8 @@ from tiny_models import make_checkpoint
 
 from fheformer import Client, FHEModel, Response
 from fheformer.runtime.offline_product import ProductClient, ProductServer
-from fheformer.runtime.storage.model_files import ClientModel
 from fheformer.runtime.transport import unseal
+from fheformer.storage.model_files import ClientModel
 
 SECRET_DEGREE = 64  # of a toy ring's responses
 FULL_TEXT = "the film was not very good"

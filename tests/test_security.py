@@ -12,9 +12,9 @@ from tiny_models import make_checkpoint
 from fheformer import Client, FHEModel, _native
 from fheformer.convert.recipes import choose_recipe
 from fheformer.errors import FormatError, RecipeError
-from fheformer.runtime.native import make_context, native_parameters
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel
+from fheformer.ir.native import make_context, native_parameters
 from fheformer.runtime.transport import unseal
+from fheformer.storage.model_files import ClientModel, ServerModel
 
 # log QP for 128 bits at N = 2^16: a uniform ternary secret, and one of weight 32.
 DENSE_LIMIT, SPARSE_LIMIT, RESPONSE_LIMIT = 1747, 349, 106

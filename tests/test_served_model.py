@@ -9,8 +9,8 @@ from serving import TOKENS, Proxy, Served
 
 from fheformer import Client, FHEFormerError, commands
 from fheformer.errors import FormatError, InputError, ServiceError
-from fheformer.runtime.storage.model_files import ClientModel
-from fheformer.runtime.storage.model_identity import checked_id
+from fheformer.storage.model_files import ClientModel
+from fheformer.storage.model_identity import checked_id
 
 TOY = {"allow_insecure": True, "progress": False, "threads": 1}
 

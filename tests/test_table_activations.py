@@ -15,9 +15,9 @@ from fheformer import FHEModel, _native, commands
 from fheformer.cli.main import main
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
-from fheformer.convert.checkpoint import copy_module
+from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.recipes import choose_recipe
-from fheformer.convert.trace import trace
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import ConversionError, InputError, UnsupportedModelError
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.functions import ACTIVATIONS, function_of

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from tiny_models import FAMILIES, make_checkpoint
 
-from fheformer.convert.checkpoint import load_checkpoint
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import InputError, UnsupportedModelError
 from fheformer.ir.evaluate import attention_scores, evaluate
 from fheformer.ir.graph import Graph, Node, Op

@@ -15,8 +15,9 @@ from tiny_models import make_byte_level_tokenizer, make_checkpoint, make_tokeniz
 from torch import nn
 
 from fheformer import FHEModel
-from fheformer.convert.checkpoint import copy_module, load_checkpoint
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import CheckpointError, InputError, UnsupportedModelError
 from fheformer.ir.evaluate import evaluate
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from fheformer import Request, _native
 from fheformer.convert.recipes import choose_recipe
+from fheformer.ir.native import make_context, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import make_context, native_parameters
-from fheformer.runtime.storage.keys import EvaluationKeys
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.storage.keys import EvaluationKeys
+from fheformer.storage.model_files import ServerModel
 
 LAYERS, LEVEL = 3, 12
 

@@ -12,11 +12,11 @@ from fheformer import _native
 from fheformer.bench.peer import NotTimedError
 from fheformer.convert.pack.layout import Grid
 from fheformer.convert.rewrite import power_of_two
-from fheformer.convert.schedule import chains, plan_on
+from fheformer.convert.schedule.planner import chains, plan_on
+from fheformer.inputs.embedder import Tokens
 from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.native import compile_program, make_context
 from fheformer.model import load_plain
-from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.native import compile_program, make_context
 from fheformer.runtime.transport import seal, unseal
 
 ARGMAXES = {"argmax": None, "argmax-128": 128}  # to how many of the logits each takes

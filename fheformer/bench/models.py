@@ -15,8 +15,8 @@ import numpy as np
 
 from fheformer.bench.peer import NotTimedError
 from fheformer.model import FHEModel, load_plain
-from fheformer.runtime.storage.model_files import load_info
-from fheformer.runtime.storage.model_folders import is_converted
+from fheformer.storage.model_files import load_info
+from fheformer.storage.model_folders import is_converted
 
 _PAIR = ("how do vaccines work", "Vaccines train the immune system to recognise a germ.")
 _BERT_BASE = "google-bert/bert-base-uncased"
@@ -41,7 +41,7 @@ class Model:
             FHEModel.from_pretrained(source, **options).save_pretrained(folder)
             return
         from fheformer.convert.corpus import builtin_texts  # these import torch
-        from fheformer.convert.trace import trace
+        from fheformer.convert.trace.tracer import trace
         from fheformer.distill import Settings, distill
 
         # A few steps of training give a student its shape and its cost, but not its accuracy.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.runtime.offline_product import ProductClient, ProductServer
-from fheformer.runtime.stopwatch import Stopwatch
+from fheformer.system.stopwatch import Stopwatch
 
 _TOKENS, _WIDTH, _BOUND = 128, 768, 16.0
 

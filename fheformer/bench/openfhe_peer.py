@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fheformer.bench.peer import TIMERS, NotTimedError, Peer, cache, call
 from fheformer.errors import InputError
-from fheformer.runtime.openfhe_backend.library import REQUIREMENT
+from fheformer.runtime.backends.openfhe.library import REQUIREMENT
 
 _NAME = "OpenFHE-Python"
 

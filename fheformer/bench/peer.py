@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fheformer.errors import FHEFormerError, MemoryLimitError
-from fheformer.runtime.memory import require_memory
+from fheformer.system.memory import require_memory
 
 TIMERS = Path(__file__).with_name("timers")
 

@@ -12,10 +12,10 @@ import numpy as np
 from fheformer import _native
 from fheformer.bench.peer import NotTimedError
 from fheformer.convert.recipes import choose_recipe
+from fheformer.ir.native import choose_kernel, compile_program, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.recipe import Recipe
-from fheformer.runtime.memory import require_memory
-from fheformer.runtime.native import choose_kernel, compile_program, native_parameters
+from fheformer.system.memory import require_memory
 
 _LOG_DEGREE = 16
 _DEEP_LEVELS, _DEEP_BITS = 22, 48  # the peer's 22 levels; log Q = 1190 against its 1160

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from fheformer import _native, lut
 from fheformer.bench.peer import NotTimedError
 from fheformer.lut.product import apply_to_product, encrypt_columns
-from fheformer.runtime.stopwatch import Stopwatch
+from fheformer.system.stopwatch import Stopwatch
 
 _GRID = lut.Grid(-16, 16)
 _TOKENS, _WIDTH, _FEATURES = 128, 768, 3072

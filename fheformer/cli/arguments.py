@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any
 
 from fheformer import __version__
-from fheformer.bench import BENCHMARKS, PEERS
+from fheformer.bench.suite import BENCHMARKS, PEERS
 from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
-from fheformer.glue.tasks import GLUE_TASKS
+from fheformer.ir.tasks import POOLINGS, TASKS
 from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
 from fheformer.runner import BACKENDS
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
-from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
-from fheformer.runtime.tasks import POOLINGS, TASKS
+from fheformer.scoring.tasks import GLUE_TASKS
+from fheformer.serve.limits import Limits
 
 _MODEL = "a checkpoint or a converted model, as a folder or a hub id"
 _TOY = "a toy ring, for tests only"

@@ -14,10 +14,10 @@ from typing import Any, TextIO
 
 from fheformer import commands
 from fheformer.cli.arguments import make_parser
-from fheformer.cli.render import render
+from fheformer.cli.render.reports import render
 from fheformer.errors import FHEFormerError, InputError, first_line
-from fheformer.runtime.storage.container import check_writable
-from fheformer.runtime.texts import as_list
+from fheformer.inputs.texts import as_list
+from fheformer.storage.container import check_writable
 
 _FAILED, _OUT_OF_RANGE, _INTERRUPTED = 1, 3, 130
 

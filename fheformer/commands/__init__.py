@@ -1,6 +1,6 @@
 """Each command as a function that returns what `--json` prints."""
 
-from fheformer.bench import bench
+from fheformer.bench.suite import bench
 from fheformer.commands.deployment import decrypt, encrypt, evaluate, keygen, query, serve
 from fheformer.commands.environment import env
 from fheformer.commands.inspection import inspect

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fheformer.inputs.pieces import Piece
+from fheformer.inputs.texts import Text
+from fheformer.ir.tasks import FEATURES
 from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
 from fheformer.runtime.outputs import label_of, output_of, status_of, unit_length
-from fheformer.runtime.pieces import Piece
-from fheformer.runtime.storage.model_info import ModelInfo
-from fheformer.runtime.tasks import FEATURES
-from fheformer.runtime.texts import Text
+from fheformer.storage.model_info import ModelInfo
 
 
 def beside_plain(

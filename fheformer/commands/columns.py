@@ -9,10 +9,10 @@ import os
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.runtime.columns import UNNAMED, ColumnError, ColumnNames
-from fheformer.runtime.input_files import NamedSource, read_texts
-from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.texts import Text, Texts, as_list
+from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames
+from fheformer.inputs.files.reader import NamedSource, read_texts
+from fheformer.inputs.texts import Text, Texts, as_list
+from fheformer.system.paths import PathLike
 
 
 def take_texts(texts: Texts | os.PathLike[str], options: dict[str, Any]) -> list[Text]:

@@ -17,7 +17,7 @@ from fheformer.runtime.generation.conversation import Conversation, continuation
 from fheformer.runtime.generation.picks import NearTieError
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 NO_REFERENCE = dict.fromkeys(("reference_token_ids", "reference_text", "reference_gaps"))
 

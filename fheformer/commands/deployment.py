@@ -14,25 +14,26 @@ from fheformer.commands.columns import take_texts
 from fheformer.commands.continuation import NO_REFERENCE, continued
 from fheformer.commands.reports import describe
 from fheformer.errors import InputError
+from fheformer.inputs.texts import Texts
+from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.client import Client
 from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.memory import parse_size, peak_memory
-from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.remote.limits import Limits
+from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
-from fheformer.runtime.remote.tokens import read_tokens
 from fheformer.runtime.server import Server
-from fheformer.runtime.stopwatch import Stopwatch
-from fheformer.runtime.storage.container import PathLike, check_writable, user_path
-from fheformer.runtime.storage.key_folder import KeyFolder
-from fheformer.runtime.storage.keys import KeyFile
-from fheformer.runtime.storage.messages import Request, RequestFile, Response
-from fheformer.runtime.storage.model_files import ServerModel
-from fheformer.runtime.storage.model_info import ModelInfo
-from fheformer.runtime.texts import Texts
+from fheformer.serve.limits import Limits
+from fheformer.serve.tokens import read_tokens
+from fheformer.storage.container import check_writable
+from fheformer.storage.keys import KeyFile
+from fheformer.storage.messages import Request, RequestFile, Response
+from fheformer.storage.model_files import ServerModel
+from fheformer.storage.model_info import ModelInfo
+from fheformer.system.memory import parse_size, peak_memory
+from fheformer.system.paths import PathLike, user_path
+from fheformer.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from fheformer.runtime.remote.client import RemoteClient
@@ -157,8 +158,8 @@ def serve(
 
     With `ray`, jobs run on that cluster, and `threads` and `memory_limit` are each worker's.
     """
-    from fheformer.runtime.remote.listener import Listener  # these load FastAPI
-    from fheformer.runtime.remote.service import Service
+    from fheformer.serve.listener import Listener  # these load FastAPI
+    from fheformer.serve.service import Service
 
     listener = Listener(host, port, tokens, tls_cert, tls_key)
     service = Service(folder, state_dir, Limits(**limits), threads, memory_limit, ray)

@@ -13,9 +13,9 @@ from typing import Any
 import psutil
 
 from fheformer import __version__, _native
-from fheformer.runtime.memory import free_memory
-from fheformer.runtime.native import choose_threads
-from fheformer.runtime.storage.container import FORMAT_VERSION
+from fheformer.ir.native import choose_threads
+from fheformer.storage.container import FORMAT_VERSION
+from fheformer.system.memory import free_memory
 
 _PACKAGES = ("torch", "transformers", "tokenizers", "huggingface-hub", "numpy", "scipy")
 _EXTRAS = ("openfhe", "ray")

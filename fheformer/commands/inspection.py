@@ -7,11 +7,12 @@ from typing import Any
 from fheformer.commands.reports import describe
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
-from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.storage.container import PathLike, atomic_file, check_writable
-from fheformer.runtime.storage.hub import hub_options, is_hub_id
-from fheformer.runtime.storage.model_files import ServerModel, load_info
-from fheformer.runtime.storage.model_folders import find_half, is_converted
+from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.storage.container import atomic_file, check_writable
+from fheformer.storage.hub import hub_options, is_hub_id
+from fheformer.storage.model_files import ServerModel, load_info
+from fheformer.storage.model_folders import find_half, is_converted
+from fheformer.system.paths import PathLike
 
 _INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 _FROM_CONFIGURATION = (
@@ -52,7 +53,7 @@ def inspect(
     cost = _on_this_machine(unit, works, forecast.memory_bytes, threads)
     report = {**describe(info), "from_configuration": False, **cost}
     if html is not None and model is not None:
-        from fheformer.pictures import html_page  # which loads a template engine
+        from fheformer.pictures.views import html_page  # which loads a template engine
 
         page = html_page(model, unit, report["threads"])
         with atomic_file(html) as stream:

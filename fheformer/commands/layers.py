@@ -14,16 +14,16 @@ import numpy as np
 
 from fheformer.convert.probes import OUTPUT_PROBE, probe_names
 from fheformer.errors import InputError
+from fheformer.inputs.embedder import Tokens
+from fheformer.ir.native import native_parameters
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.wiring import pad_tokens
 from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
 from fheformer.runtime.client import Client
-from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.native import native_parameters
 from fheformer.runtime.server import Taps
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.record import relative_error, root_mean_square
 from fheformer.runtime.transport import open_register
+from fheformer.storage.record import relative_error, root_mean_square
 
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain
 _ADVICE = {
@@ -87,7 +87,7 @@ class LayerComparison:
     def _plain_values(self, tokens: Tokens, reference: Source | None) -> dict[str, np.ndarray]:
         from fheformer.convert.recording import text_values  # these import torch
         from fheformer.convert.rewrite import prepare
-        from fheformer.convert.trace import trace
+        from fheformer.convert.trace.tracer import trace
 
         info, probes = self._model.info, self._program.probes
         checkpoint = self._model._plain(reference)

@@ -22,19 +22,20 @@ from fheformer.commands.inspection import inspect
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
 from fheformer.errors import CheckpointError, InputError
-from fheformer.glue.evaluation import Evaluation
-from fheformer.glue.tasks import find_task
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.texts import Text, Texts
+from fheformer.ir.tasks import GENERATION
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runner import NO_DECODERS, NO_TABLES, NO_TFHE, ONE_AT_A_TIME, Runner
-from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
-from fheformer.runtime.memory import peak_memory
 from fheformer.runtime.outputs import finite_only
-from fheformer.runtime.storage.container import PathLike, check_writable
-from fheformer.runtime.storage.model_folders import check_destination, is_converted
-from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text, Texts
+from fheformer.scoring.evaluation import Evaluation
+from fheformer.scoring.tasks import find_task
+from fheformer.storage.container import check_writable
+from fheformer.storage.model_folders import check_destination, is_converted
+from fheformer.system.memory import peak_memory
+from fheformer.system.paths import PathLike
 
 _NO_BATCH = (None, 1, "1")
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")

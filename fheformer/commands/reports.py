@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from fheformer.runtime.storage import origins
-from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.storage import origins
+from fheformer.storage.model_info import ModelInfo
 
 _ENOUGH_TEXTS = 128
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from fheformer.commands.columns import take_source
 from fheformer.errors import InputError
-from fheformer.glue.data import load_split
-from fheformer.glue.labels import match_labels
-from fheformer.glue.scoring import Answers
-from fheformer.glue.tasks import GlueTask, find_task
+from fheformer.inputs.files.reader import Examples, read_examples
+from fheformer.ir.tasks import FEATURES
 from fheformer.model import load_plain
-from fheformer.runtime.input_files import Examples, read_examples
-from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.storage.model_folders import check_destination
-from fheformer.runtime.tasks import FEATURES
+from fheformer.scoring.data import load_split
+from fheformer.scoring.labels import match_labels
+from fheformer.scoring.scoring import Answers
+from fheformer.scoring.tasks import GlueTask, find_task
+from fheformer.storage.model_folders import check_destination
+from fheformer.system.paths import PathLike
 
 _HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _MOST_CLASSES = 1000
@@ -49,7 +49,7 @@ def distill(
     check_destination(output)
     source = take_source(data_dir if train is None else train, loading)
     import fheformer.distill as students  # these import torch
-    from fheformer.convert.trace import trace
+    from fheformer.convert.trace.tracer import trace
 
     settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed, keep)
     hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fheformer.convert.approximate import Site, function_name
+from fheformer.convert.approximate.rebuild import Site, function_name
 from fheformer.ir.evaluate import apply, evaluate
 from fheformer.ir.graph import Graph, Node, Op
 

@@ -7,15 +7,15 @@ from itertools import compress
 
 import numpy as np
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.convert.corpus import builtin_texts
 from fheformer.convert.decoder.texts import as_prompts
-from fheformer.convert.trace import GraphModule
+from fheformer.convert.trace.tracer import GraphModule
 from fheformer.errors import ConversionError
-from fheformer.runtime.embedder import Embedder
-from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.texts import Text
+from fheformer.ir.tasks import GENERATION
 
 _BUILTIN = 512
 _FEWEST, _MOST = 128, 1024  # of either kind, however long or short the inputs

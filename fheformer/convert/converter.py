@@ -9,31 +9,31 @@ from numbers import Real
 
 import numpy as np
 
-from fheformer.convert.approximate import Approximation, approximate, with_built_in
 from fheformer.convert.approximate.overflow import embedding_limits
+from fheformer.convert.approximate.rebuild import Approximation, approximate, with_built_in
 from fheformer.convert.blame import blame
 from fheformer.convert.calibration import Calibration, calibrate
-from fheformer.convert.checkpoint import Checkpoint
-from fheformer.convert.decoder import logit_spread, schedule_decoder
+from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
 from fheformer.convert.ends import Ends, embedding_table, with_decision, with_look_ups
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.recording import record
 from fheformer.convert.rewrite import prepare
-from fheformer.convert.schedule import Plan, schedule
 from fheformer.convert.schedule.batching import Batching
+from fheformer.convert.schedule.planner import Plan, schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.tolerance import Target, mean_error, share_out
-from fheformer.convert.trace import trace
+from fheformer.convert.trace.tracer import trace
 from fheformer.errors import ConversionError, InputError
+from fheformer.inputs.texts import Text
+from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.runtime.generation.simulation import logits_at_every_position
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.model_files import ClientModel, ServerModel, model_id
-from fheformer.runtime.storage.model_info import ModelInfo, SelfCheck
-from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text
+from fheformer.storage.model_files import ClientModel, ServerModel, model_id
+from fheformer.storage.model_info import ModelInfo, SelfCheck
 
 _FIRST_MARGIN = 0.3
 _ATTEMPTS = 4

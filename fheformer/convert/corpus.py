@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TypeVar
 
 from fheformer.errors import InputError
-from fheformer.runtime.embedder import Embedder
+from fheformer.inputs.embedder import Embedder
 
 Text = str | tuple[str, str]
 _T = TypeVar("_T")

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 
 from fheformer import _native
-from fheformer.convert.schedule import Plan
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.forecast import forecast
+from fheformer.convert.schedule.planner import Plan
 from fheformer.errors import ConversionError, InputError
+from fheformer.inputs.embedder import Embedder
+from fheformer.ir.native import native_parameters
 from fheformer.ir.program import Code, Instruction
+from fheformer.ir.scores import logit_threshold
+from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime.embedder import Embedder
-from fheformer.runtime.native import native_parameters
-from fheformer.runtime.scores import logit_threshold
-from fheformer.runtime.tasks import GENERATION
 
 OUTPUT_TYPES, EMBEDDING_SIDES = ("logits", "label"), ("client", "server")
 _LARGEST_THRESHOLD = 1e9

@@ -10,25 +10,25 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fheformer.convert.approximate import BUILT_IN, approximate
+from fheformer.convert.approximate.rebuild import BUILT_IN, approximate
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.checkpoint.stand_in import StandIn
-from fheformer.convert.decoder import schedule_decoder
+from fheformer.convert.decoder.plan import schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
-from fheformer.convert.schedule import Plan, schedule
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.forecast import cache_bytes
-from fheformer.convert.trace import trace
+from fheformer.convert.schedule.planner import Plan, schedule
+from fheformer.convert.trace.tracer import trace
 from fheformer.ir.evaluate import apply, attention_scores
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import REFRESHES, Instruction, Program
 from fheformer.ir.recipe import Recipe
+from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.execution.profile import numbered_layer
-from fheformer.runtime.tasks import GENERATION
 
 # Near those of GPT-2's and SmolLM2's layers at the default tolerance.
 _SCORE_PEAK, _ACTIVATION_PEAK, _VARIANCE_RATIO = 30.0, 20.0, 100.0

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fheformer.convert.approximate import Site, function_name
+from fheformer.convert.approximate.rebuild import Site, function_name
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.wiring import pad_tokens
-from fheformer.runtime.storage.record import Domain, LayerError, Record, relative_error
+from fheformer.storage.record import Domain, LayerError, Record, relative_error
 
 _TOKENS = 256  # of held-out text, which shows the trend and takes seconds
 

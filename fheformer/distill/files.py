@@ -11,16 +11,15 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.checkpoint.hub import quiet_transformers, reading
-from fheformer.convert.checkpoint.plain import require_finite
+from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import load_tokenizer
-from fheformer.convert.trace import trace
+from fheformer.convert.trace.tracer import trace
 from fheformer.distill.network import Network
 from fheformer.errors import CheckpointError
-from fheformer.runtime.input_files import read_texts
-from fheformer.runtime.storage.container import PathLike, user_path
-from fheformer.runtime.storage.drafts import drafted_folder
+from fheformer.inputs.files.reader import read_texts
+from fheformer.system.drafts import drafted_folder
+from fheformer.system.paths import PathLike, user_path
 
 # Transformers refuses a type that it does not know, where it would misread a familiar one.
 MODEL_TYPE = "fheformer-student"

@@ -16,8 +16,8 @@ import torch
 
 from fheformer.distill.batches import Texts
 from fheformer.errors import ConversionError, InputError
-from fheformer.runtime.progress import progress_bar
-from fheformer.runtime.storage.container import atomic_file
+from fheformer.storage.container import atomic_file
+from fheformer.system.progress import progress_bar
 
 _WARM_UP = 0.06
 _CHECKS = 8  # of the held-out texts, in a run

@@ -12,10 +12,10 @@ from torch import nn
 from torch.nn import functional
 
 from fheformer.convert import torch_ops
-from fheformer.convert.trace import GraphModule
+from fheformer.convert.trace.tracer import GraphModule
 from fheformer.distill.modules import BatchLayerNorm, BPMax
+from fheformer.inputs.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.runtime.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
 
 # What the losses read, layer by layer: "embedding", "scores", "attention", "normalised", "hidden",
 # and under "activation" each one's input.

@@ -15,9 +15,11 @@ import numpy as np
 import torch
 import transformers
 
-from fheformer.convert.checkpoint import Checkpoint, copy_module, load_checkpoint
 from fheformer.convert.checkpoint.hub import quiet_transformers, reading
-from fheformer.convert.trace import trace
+from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.checkpoint.loading import load_checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.convert.trace.tracer import trace
 from fheformer.distill import files
 from fheformer.distill.augment import joined
 from fheformer.distill.batches import Texts
@@ -25,10 +27,10 @@ from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, t
 from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
-from fheformer.runtime.embedder import INPUTS, Embedder
-from fheformer.runtime.storage.container import PathLike, user_path
-from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text
+from fheformer.inputs.embedder import INPUTS, Embedder
+from fheformer.inputs.texts import Text
+from fheformer.ir.tasks import GENERATION
+from fheformer.system.paths import PathLike, user_path
 
 TEACHER_FOLDER = "teacher"
 _FEWEST_TEXTS, _CALIBRATION_TEXTS = 20, 1024

@@ -16,9 +16,9 @@ from fheformer.distill.losses import prediction_loss, range_loss, state_loss
 from fheformer.distill.modules import FixedDenominator
 from fheformer.distill.network import Network
 from fheformer.distill.warm_start import warm_start
+from fheformer.inputs.embedder import Embedder
 from fheformer.ir.graph import Graph, Op
-from fheformer.runtime.embedder import Embedder
-from fheformer.runtime.progress import progress_bar
+from fheformer.system.progress import progress_bar
 
 _BPMAX = {"power": 5, "offset": 5.0}  # the paper's p and c
 _WORST_LOSS = 10.0  # for one text

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.distill.batches import Texts
 from fheformer.distill.loop import Job
 

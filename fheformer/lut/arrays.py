@@ -12,7 +12,7 @@ from fheformer import _native
 from fheformer.errors import InputError
 from fheformer.lut.grid import Grid
 from fheformer.lut.ring import Ring
-from fheformer.runtime.storage.container import PathLike
+from fheformer.system.paths import PathLike
 
 _KIND = "encrypted array"
 

@@ -13,7 +13,7 @@ from fheformer.errors import FormatError, InputError
 from fheformer.lut.arrays import EncryptedArray, Samples, as_samples, require_array
 from fheformer.lut.grid import POINTS, SPACING, Grid, finite, indices_of
 from fheformer.lut.keys import EvaluationKeys
-from fheformer.runtime.memory import require_memory
+from fheformer.system.memory import require_memory
 
 # A function of one number, or its value at each of a grid's points.
 Table: TypeAlias = "Callable[[float], float] | ArrayLike"

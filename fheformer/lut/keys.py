@@ -13,7 +13,8 @@ from fheformer.errors import FormatError, InputError
 from fheformer.lut.arrays import EncryptedArray, require_array
 from fheformer.lut.grid import Grid, indices_of, phases_of
 from fheformer.lut.ring import Ring
-from fheformer.runtime.storage.container import SECRET_KIND, PathLike
+from fheformer.storage.container import SECRET_KIND
+from fheformer.system.paths import PathLike
 
 _KIND = "table keys"
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.storage import container
+from fheformer.storage.container import Header
+from fheformer.system.paths import PathLike
 
 
 @dataclass(frozen=True)

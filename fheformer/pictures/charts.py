@@ -13,8 +13,8 @@ from fheformer.ir.program import REFRESHES, Program
 from fheformer.runtime.execution.profile import layer_of
 from fheformer.runtime.execution.spill_plan import SpillPlan
 from fheformer.runtime.execution.stepper import layer_ends
-from fheformer.runtime.storage.model_files import ServerModel
-from fheformer.runtime.storage.record import Domain, LayerError, Record
+from fheformer.storage.model_files import ServerModel
+from fheformer.storage.record import Domain, LayerError, Record
 
 _COLUMNS = 1000  # however long the program
 _WIDE = 20  # a positive domain that spans this factor is drawn by logarithms

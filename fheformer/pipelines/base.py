@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fheformer.errors import InputError
+from fheformer.inputs.embedder import Tokens
 from fheformer.model import FHEModel
 from fheformer.runner import Runner
-from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 
 CONVERSION_OPTIONS = frozenset(inspect.signature(FHEModel.from_pretrained).parameters) - {"model"}

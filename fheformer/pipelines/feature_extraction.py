@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from fheformer.inputs.texts import Texts, is_single
 from fheformer.pipelines.base import Pipeline
-from fheformer.runtime.texts import Texts, is_single
 
 
 class FeatureExtractionPipeline(Pipeline):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.pieces import Piece
-from fheformer.runtime.scores import softmax
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.pieces import Piece
+from fheformer.ir.scores import softmax
 
 ANSWER_KEYS = ("answer", "score", "start", "end")
 MAX_ANSWER_TOKENS = 15

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
+from fheformer.inputs.texts import Texts
+from fheformer.ir.scores import FUNCTIONS
 from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
 from fheformer.runtime.outputs import label_of, output_of
-from fheformer.runtime.scores import FUNCTIONS
-from fheformer.runtime.texts import Texts
 
 
 @dataclass

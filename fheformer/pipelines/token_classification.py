@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fheformer.errors import InputError
+from fheformer.inputs.pieces import Piece
+from fheformer.inputs.texts import Texts, as_list, is_single
+from fheformer.ir.scores import FUNCTIONS
 from fheformer.pipelines.base import Pipeline, Settings, flagged
-from fheformer.runtime.pieces import Piece
-from fheformer.runtime.scores import FUNCTIONS
-from fheformer.runtime.texts import Texts, as_list, is_single
 
 # From the probabilities of a word's tokens, [tokens, labels], to the word's.
 _WORD_SCORES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -10,21 +10,22 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.embedder import Tokens
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.texts import Texts, as_tokens
+from fheformer.ir.native import make_context, native_parameters
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
-from fheformer.runtime.memory import require_memory
-from fheformer.runtime.native import make_context, native_parameters
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
-from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.reading import require_every_label, with_rounding
-from fheformer.runtime.remote.protocol import is_id
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.container import SECRET_KIND, Header, PathLike
-from fheformer.runtime.storage.keys import EvaluationKeys
-from fheformer.runtime.storage.messages import MOST_INPUTS, Request, RequestFile, Response, Turn
-from fheformer.runtime.storage.model_files import ClientModel
-from fheformer.runtime.texts import Texts, as_tokens
 from fheformer.runtime.transport import seal, unseal
+from fheformer.storage import container
+from fheformer.storage.container import SECRET_KIND, Header
+from fheformer.storage.ids import is_id
+from fheformer.storage.keys import EvaluationKeys
+from fheformer.storage.messages import MOST_INPUTS, Request, RequestFile, Response, Turn
+from fheformer.storage.model_files import ClientModel
+from fheformer.system.memory import require_memory
+from fheformer.system.paths import PathLike
+from fheformer.system.progress import progress_bar
 
 if TYPE_CHECKING:
     from fheformer.runtime.remote.client import RemoteClient

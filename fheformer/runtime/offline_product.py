@@ -14,8 +14,8 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import InputError
+from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.ir.rounding import round_to
-from fheformer.runtime.native import choose_kernel, choose_threads
 
 # In a product's integers. It is far under the error of fixed point, and far over LWE's noise.
 _SPACING = 2.0**16

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fheformer.errors import InputError, OutOfRangeError
-from fheformer.runtime.scores import FUNCTIONS, logit_threshold
-from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.ir.scores import FUNCTIONS, logit_threshold
+from fheformer.storage.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 

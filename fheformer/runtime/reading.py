@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fheformer.errors import FormatError
 from fheformer.runtime.generation.picks import BLUR
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 
 def with_rounding(model: ClientModel) -> ClientModel:

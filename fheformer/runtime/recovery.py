@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fheformer.runtime.embedder import Tokens
+from fheformer.inputs.embedder import Tokens
 from fheformer.runtime.outputs import Outputs
 
 Evaluate = Callable[[Tokens], Outputs]

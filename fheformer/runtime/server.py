@@ -10,6 +10,7 @@ from itertools import starmap
 
 from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
+from fheformer.ir.native import choose_threads, compile_program, make_context
 from fheformer.runtime.execution.footprints import batch_bytes, client_bytes, loading_bytes
 from fheformer.runtime.execution.memory_budget import MemoryBudget
 from fheformer.runtime.execution.profile import Measurement
@@ -17,15 +18,14 @@ from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
 from fheformer.runtime.execution.spill_file import SpillFile
 from fheformer.runtime.execution.spill_plan import SpillPlan, limb_bytes
 from fheformer.runtime.execution.stepper import Stepper, layer_ends
-from fheformer.runtime.forks import ProcessLock, require_process
 from fheformer.runtime.generation.evaluator import Caches, LatestCaches, TurnEvaluator
-from fheformer.runtime.memory import parse_size
-from fheformer.runtime.native import choose_threads, compile_program, make_context
-from fheformer.runtime.progress import Advance, Progress, progress_bar
-from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.storage.keys import EvaluationKeys, KeyFile
-from fheformer.runtime.storage.messages import Request, RequestFile, Response
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.storage.keys import EvaluationKeys, KeyFile
+from fheformer.storage.messages import Request, RequestFile, Response
+from fheformer.storage.model_files import ServerModel
+from fheformer.system.forks import ProcessLock, require_process
+from fheformer.system.memory import parse_size
+from fheformer.system.paths import PathLike
+from fheformer.system.progress import Advance, Progress, progress_bar
 
 Taps = Mapping[int, Mapping[int, Callable[[bytes], None]]]
 

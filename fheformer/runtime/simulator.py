@@ -15,11 +15,11 @@ from threadpoolctl import threadpool_limits
 from fheformer import _native
 from fheformer.ir.chebyshev import chebyshev_series
 from fheformer.ir.embeddings import entry_count, looked_up
+from fheformer.ir.native import choose_threads, native_parameters
 from fheformer.ir.overflow import wrapped_slots
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime.native import choose_threads, native_parameters
 
 # EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40. It grows
 # with the message ratio and with the square of the range.

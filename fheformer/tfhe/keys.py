@@ -10,8 +10,9 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.memory import require_memory
-from fheformer.runtime.storage.container import SECRET_KIND, PathLike
+from fheformer.storage.container import SECRET_KIND
+from fheformer.system.memory import require_memory
+from fheformer.system.paths import PathLike
 from fheformer.tfhe.owner import Owner
 from fheformer.tfhe.values import EncryptedIndices, EncryptedInt, EncryptedTable, expect
 from fheformer.tfhe.widths import Width

@@ -9,10 +9,11 @@ from typing import Any
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.memory import require_memory
-from fheformer.runtime.native import choose_kernel, choose_threads
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.container import Header, PathLike
+from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.storage import container
+from fheformer.storage.container import Header
+from fheformer.system.memory import require_memory
+from fheformer.system.paths import PathLike, file_size
 
 _PARAMETERS = {False: "tfhe-2048-918", True: "tfhe-insecure-512-32"}
 
@@ -43,7 +44,7 @@ class Owner:
     @contextmanager
     def read(cls, path: PathLike, kind: str) -> Iterator[tuple[Owner, list[bytes], dict[str, Any]]]:
         """Yield the owner, the blobs and the header's fields, under `container.read`'s guard."""
-        require_memory(container.file_size(path), f"reading {path}")
+        require_memory(file_size(path), f"reading {path}")
         with container.read(path, kind) as (header, blobs):
             if header.parameter_hash not in _PARAMETERS.values():
                 raise FormatError(f"{path} has other parameters: give a file from fheformer.tfhe")

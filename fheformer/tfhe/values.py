@@ -10,7 +10,7 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import InputError
-from fheformer.runtime.storage.container import PathLike
+from fheformer.system.paths import PathLike
 from fheformer.tfhe.owner import Owner
 from fheformer.tfhe.widths import Width
 

@@ -20,16 +20,16 @@ from pyarrow import parquet
 
 from fheformer import Client, EvaluationKeys, FHEFormerError, Request, Server, _native, lut, tfhe
 from fheformer.cli.main import main
-from fheformer.glue.journal import Journal
+from fheformer.inputs.files.reader import read_examples, read_texts
+from fheformer.ir.native import compile_program, make_context, native_parameters
 from fheformer.ir.program import Code, Instruction
-from fheformer.runtime.input_files import read_examples, read_texts
-from fheformer.runtime.native import compile_program, make_context, native_parameters
 from fheformer.runtime.offline_product import ProductClient, ProductServer
-from fheformer.runtime.remote.limits import Limits
-from fheformer.runtime.remote.routes import make_app
-from fheformer.runtime.remote.service import Service
-from fheformer.runtime.remote.tokens import Gate, read_tokens
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.scoring.journal import Journal
+from fheformer.serve.limits import Limits
+from fheformer.serve.routes import make_app
+from fheformer.serve.service import Service
+from fheformer.serve.tokens import Gate, read_tokens
+from fheformer.storage.model_files import ServerModel
 
 STORED = Path(__file__).parents[1] / "stored"
 STORED_TABLES = STORED.with_name("stored_tables")

@@ -18,12 +18,12 @@ from unittest import mock
 import numpy as np
 import torch
 import transformers
+from fheformer.runtime.storage.messages import Turn
 from serving import Served, until
 from tiny_models import make_checkpoint, make_decoder
 
 from fheformer import Client, EvaluationKeys, FHEModel, Server, commands, distill
 from fheformer.convert import converter, schedule
-from fheformer.runtime.storage.messages import Turn
 
 TEXTS = ["bad story", "good film", "dull"]
 PROMPT = "how do"

@@ -10,7 +10,7 @@ from fheformer.cli.render.shared import Report, first_few, plan, time_and_memory
 from fheformer.pipelines.spans import ANSWER_KEYS
 from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY, SPOILED_REMEDY
-from fheformer.runtime.storage.record import format_share
+from fheformer.storage.record import format_share
 
 
 def _answer(result: Report, side: str = "") -> str:

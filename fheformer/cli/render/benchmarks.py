@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fheformer.cli.render.shared import Report
-from fheformer.runtime.memory import format_size
+from fheformer.system.memory import format_size
 
 
 def _duration(seconds: float) -> str:

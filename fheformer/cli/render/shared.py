@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from fheformer.runtime.memory import format_size
+from fheformer.system.memory import format_size
 
 Report = dict[str, Any]
 

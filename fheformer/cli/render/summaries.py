@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fheformer.cli.render.shared import Report, machine, plan, time_and_memory
-from fheformer.runtime.memory import format_size
-from fheformer.runtime.storage.model_info import SelfCheck
+from fheformer.storage.model_info import SelfCheck
+from fheformer.system.memory import format_size
 
 
 def show_keygen(report: Report) -> Iterator[str]:

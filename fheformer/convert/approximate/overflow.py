@@ -16,10 +16,10 @@ import numpy as np
 
 from fheformer.convert.approximate.activation import feature_ranges
 from fheformer.convert.approximate.tensor import Tensor
+from fheformer.inputs.embedder import Embedder
 from fheformer.ir.chebyshev import guard_depth, guard_slack
 from fheformer.ir.functions import function_of
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.runtime.embedder import Embedder
 
 # In bounds. A request clips at 115 and a bootstrap wraps at 181, and short of those a later guard
 # still sees that the value is too large.

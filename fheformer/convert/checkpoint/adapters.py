@@ -15,7 +15,7 @@ import torch
 from fheformer.convert.checkpoint.hub import reading, some
 from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
 from fheformer.errors import CheckpointError
-from fheformer.runtime.tasks import GENERATION
+from fheformer.ir.tasks import GENERATION
 
 _TASKS = {
     "SEQ_CLS": "text-classification",

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from fheformer.runtime.tasks import GENERATION, TASKS, UNLABELLED
+from fheformer.ir.tasks import GENERATION, TASKS, UNLABELLED
 
 _UNLIMITED = 1 << 20
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from torch.overrides import TorchFunctionMode
 
-from fheformer.runtime.scores import FUNCTIONS
+from fheformer.ir.scores import FUNCTIONS
 
 _NAMES = {
     **dict.fromkeys(("sigmoid", "sigmoid_", "special_expit"), "sigmoid"),

@@ -28,8 +28,8 @@ from fheformer.errors import (
     UnsupportedModelError,
     first_line,
 )
-from fheformer.runtime.embedder import Tokens
-from fheformer.runtime.tasks import (
+from fheformer.inputs.embedder import Tokens
+from fheformer.ir.tasks import (
     EMBEDDING,
     FEATURES,
     GENERATION,

@@ -16,7 +16,7 @@ from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repo
 from fheformer.convert.checkpoint.sentence_modules import SentenceModules
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer, load_tokenizer
 from fheformer.convert.checkpoint.weights import load_model
-from fheformer.runtime.tasks import EMBEDDING, FEATURES, canonical_task, check_pooling
+from fheformer.ir.tasks import EMBEDDING, FEATURES, canonical_task, check_pooling
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 

@@ -27,10 +27,10 @@ from fheformer.errors import (
     UnsupportedModelError,
     first_line,
 )
-from fheformer.runtime.embedder import INPUTS, Embedder, Tokens
-from fheformer.runtime.scores import FUNCTIONS
-from fheformer.runtime.tasks import FEATURES, GENERATION, POOLINGS
-from fheformer.runtime.texts import Text
+from fheformer.inputs.embedder import INPUTS, Embedder, Tokens
+from fheformer.inputs.texts import Text
+from fheformer.ir.scores import FUNCTIONS
+from fheformer.ir.tasks import FEATURES, GENERATION, POOLINGS
 
 _DEFAULT_MAX_LENGTH = 128
 

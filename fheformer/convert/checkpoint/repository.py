@@ -14,7 +14,7 @@ import torch
 
 from fheformer.convert.checkpoint.hub import reading
 from fheformer.errors import CheckpointError
-from fheformer.runtime.storage.hub import explain_hub_error, is_missing_file
+from fheformer.storage.hub import explain_hub_error, is_missing_file
 
 CONFIG, ADAPTER_CONFIG, MODULES = "config.json", "adapter_config.json", "modules.json"
 _NO_CONFIG = f"{CONFIG}. Give a Transformers checkpoint"

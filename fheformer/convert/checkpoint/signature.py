@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import torch
 
-from fheformer.runtime.embedder import INPUTS
+from fheformer.inputs.embedder import INPUTS
 
 _OTHER_NAMES = {
     "attention_mask": re.compile("mask"),

@@ -16,9 +16,9 @@ from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.checkpoint.repository import MODULES, Repository
 from fheformer.errors import CheckpointError
-from fheformer.runtime.memory import require_memory
-from fheformer.runtime.storage.container import PathLike
-from fheformer.runtime.tasks import EMBEDDING, GENERATION, TASKS, canonical_task
+from fheformer.ir.tasks import EMBEDDING, GENERATION, TASKS, canonical_task
+from fheformer.system.memory import require_memory
+from fheformer.system.paths import PathLike
 
 _WORDS = 2048
 _MOST_CONFIG_BYTES, _MOST_LAYERS = 1 << 24, 4096

@@ -11,7 +11,7 @@ import transformers
 
 from fheformer.convert.checkpoint.hub import reading
 from fheformer.errors import CheckpointError, InputError
-from fheformer.runtime.embedder import Embedder
+from fheformer.inputs.embedder import Embedder
 
 _PAD_TOKENS = ("[PAD]", "<pad>")
 

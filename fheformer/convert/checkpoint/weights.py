@@ -12,7 +12,7 @@ import transformers
 from fheformer.convert.checkpoint.hub import reading, some
 from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import CheckpointError
-from fheformer.runtime.tasks import FEATURES, TASKS
+from fheformer.ir.tasks import FEATURES, TASKS
 
 # Constants that earlier versions of Transformers saved among the weights.
 _CONSTANTS = re.compile(r"(^|\.)(position_ids|token_type_ids|attn\.(masked_)?bias|inv_freq)$")

@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 from fheformer.errors import InputError
+from fheformer.inputs.texts import Text
 from fheformer.runtime.generation.prompts import chat_text
-from fheformer.runtime.texts import Text
 
 _BREAKS = (" ", "\n", "\n", "\n\n", " \n", "\r\n", "\n    ", "\n\t")
 _BULLETS = ("", "- ", "* ", "> ", "1. ", "Q: ", "// ")

@@ -8,9 +8,9 @@ from numbers import Integral
 
 from fheformer.convert.rewrite import power_of_two
 from fheformer.errors import InputError
-from fheformer.runtime.memory import free_memory, parse_size
-from fheformer.runtime.storage.messages import MOST_INPUTS
-from fheformer.runtime.storage.model_info import Forecast
+from fheformer.storage.messages import MOST_INPUTS
+from fheformer.storage.model_info import Forecast
+from fheformer.system.memory import free_memory, parse_size
 
 _OTHER_BYTES = 1 << 30  # Python with torch, and a small plain model
 _MARGIN = 1.1

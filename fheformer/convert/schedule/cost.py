@@ -14,10 +14,10 @@ from fheformer import _native
 from fheformer.ir.chebyshev import series_depth
 from fheformer.ir.embeddings import entry_count
 from fheformer.ir.first_rules import first_giant_step
+from fheformer.ir.native import native_parameters
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.recipe import Recipe
 from fheformer.ir.splits import Counts, dense_counts, transform_counts
-from fheformer.runtime.native import native_parameters
 
 _SCALAR_TERM = 0.07
 _VECTOR_TERM = 0.22

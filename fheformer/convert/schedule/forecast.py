@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from fheformer import _native
 from fheformer.convert.schedule.cost import CostModel, table_batches
+from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import REFRESHES, Code, Program
-from fheformer.runtime.native import compile_program, native_parameters
-from fheformer.runtime.storage.model_info import Forecast
+from fheformer.storage.model_info import Forecast
 
 _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
 

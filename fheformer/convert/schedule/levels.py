@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import count
 
 from fheformer import _native
-from fheformer.convert.pack import PackedGraph
+from fheformer.convert.pack.packer import PackedGraph
 from fheformer.convert.probes import OUTPUT_PROBE
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.order import on_demand

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fheformer.convert.pack import PackedGraph, PackedNode
+from fheformer.convert.pack.packer import PackedGraph, PackedNode
 from fheformer.convert.schedule.cost import CostModel
 from fheformer.ir.graph import Node
 from fheformer.ir.program import REFRESHES, Instruction

@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 
 from fheformer.convert.schedule.cost import CostModel
+from fheformer.ir.native import make_context
 from fheformer.ir.recipe import Recipe
-from fheformer.runtime.native import make_context
 
 _TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared machine
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace.probes import pad_id
 from fheformer.convert.trace.values import Lookups, Probed, Site, Unsupported, is_constant, to_array
 from fheformer.errors import UnsupportedModelError
+from fheformer.inputs.embedder import Embedder, EmbedderSettings, counted_positions
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.runtime.embedder import Embedder, EmbedderSettings, counted_positions
-from fheformer.runtime.tasks import GENERATION
+from fheformer.ir.tasks import GENERATION
 
 
 def look_up(site: Site, table: Any, indices: Any, *_: Any) -> Lookups | torch.Tensor:

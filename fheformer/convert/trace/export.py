@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from fheformer.convert.checkpoint import Checkpoint
 from fheformer.convert.checkpoint.hub import quiet_transformers
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError, first_line
-from fheformer.runtime.embedder import INPUTS, Tokens
+from fheformer.inputs.embedder import INPUTS, Tokens
 
 
 class _TaskModel(torch.nn.Module):

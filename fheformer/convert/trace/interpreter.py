@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate, map_arg
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace import (
     attention,
     elementwise,
@@ -41,9 +41,9 @@ from fheformer.convert.trace.values import (
     Weighted,
 )
 from fheformer.errors import UnsupportedModelError
+from fheformer.inputs.embedder import INPUTS, Tokens
 from fheformer.ir.graph import Node, Op
-from fheformer.runtime.embedder import INPUTS, Tokens
-from fheformer.runtime.tasks import GENERATION
+from fheformer.ir.tasks import GENERATION
 
 _COPIES = {"alias", "clone", "contiguous", "detach", "dropout", "to", "_to_copy", "type_as"}
 _RESHAPES = {"view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"}

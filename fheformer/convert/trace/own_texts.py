@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace.probes import mismatch
 from fheformer.errors import InputError, UnsupportedModelError
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.texts import Text
 from fheformer.ir.graph import Graph
-from fheformer.runtime.embedder import Embedder
-from fheformer.runtime.tasks import GENERATION
-from fheformer.runtime.texts import Text
+from fheformer.ir.tasks import GENERATION
 
 _ORDINARY: list[Text] = ["a good film", ("how", "it is not")]
 _ODD = [

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from fheformer.convert.checkpoint import Checkpoint
+from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError
+from fheformer.inputs.embedder import Embedder, Tokens
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph
-from fheformer.runtime.embedder import Embedder, Tokens
 
 # Relative to the largest output. The checkpoint's own float32 rounding is far below it.
 _TOLERANCE = 1e-3

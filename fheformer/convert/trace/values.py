@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from fheformer.inputs.embedder import Tokens
 from fheformer.ir.graph import Node
-from fheformer.runtime.embedder import Tokens
 
 
 class Unsupported(Exception):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from fheformer.ir.native import native_parameters
 from fheformer.ir.program import KeySpec
 from fheformer.ir.recipe import Recipe
 from fheformer.runtime.execution.spill_plan import limb_bytes
-from fheformer.runtime.native import native_parameters
-from fheformer.runtime.storage.model_info import ModelInfo
+from fheformer.storage.model_info import ModelInfo
 
 _MALLOC_KEEPS = 64 << 20  # at most, of the buffers through which keys are read
 # A client's own twiddles, its secret, and the forms of that secret which a key is made from.

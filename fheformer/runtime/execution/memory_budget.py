@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fheformer.errors import MemoryLimitError
-from fheformer.runtime.memory import free_memory, require_memory, resident_memory
+from fheformer.system.memory import free_memory, require_memory, resident_memory
 
 _MIB = 1 << 20
 _MARGIN_BYTES, _MARGIN_SHARE = 16 * _MIB, 0.05  # for what the forecast misses

@@ -11,7 +11,8 @@ from itertools import accumulate
 from typing import Any
 
 from fheformer.ir.program import Program
-from fheformer.runtime.storage.container import PathLike, atomic_file
+from fheformer.storage.container import atomic_file
+from fheformer.system.paths import PathLike
 
 _CORES = (1, 2, 4, 16, 64)
 

@@ -17,10 +17,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.forks import unshared
-from fheformer.runtime.storage import container
-from fheformer.runtime.storage.container import Header, PathLike
-from fheformer.runtime.storage.messages import Request
+from fheformer.storage import container
+from fheformer.storage.container import Header
+from fheformer.storage.messages import Request
+from fheformer.system.forks import unshared
+from fheformer.system.paths import PathLike, user_path
 
 _FINISHED, _UNFINISHED = "finished batch", "unfinished batch"
 _REGISTERS = "unfinished-batch.fhe"
@@ -51,7 +52,7 @@ class ProgressFolder:
     @contextmanager
     def locked(cls, path: PathLike) -> Iterator[ProgressFolder]:
         """Take the folder for this process. If it is new, it goes again unless it gets a file."""
-        folder = cls(container.user_path(path))
+        folder = cls(user_path(path))
         busy = InputError(
             f"another evaluation is keeping its progress in {path}: wait for it, or choose "
             "another output"
@@ -135,6 +136,6 @@ class ProgressFolder:
 
 def discard_progress(folder: PathLike) -> None:
     """Remove what `Server.evaluate` kept in `folder`, and the folder if nothing else is in it."""
-    if os.path.isdir(container.user_path(folder)):
+    if os.path.isdir(user_path(folder)):
         with ProgressFolder.locked(folder) as progress:
             progress.discard()

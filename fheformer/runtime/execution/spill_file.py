@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from fheformer.errors import MemoryLimitError
-from fheformer.runtime.storage.container import user_path
+from fheformer.system.paths import user_path
 
 
 class _Entry(NamedTuple):

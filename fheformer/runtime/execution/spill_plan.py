@@ -10,7 +10,7 @@ import numpy as np
 
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts
-from fheformer.runtime.storage.model_info import Forecast
+from fheformer.storage.model_info import Forecast
 
 _NEVER = -1
 _GAP_WORDS = 136  # after each limb, as in csrc/ring/limb_pool.cpp

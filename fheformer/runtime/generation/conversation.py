@@ -14,8 +14,8 @@ from fheformer.errors import FHEFormerError, OutOfRangeError
 from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY, NearTieError, read_pick
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
-from fheformer.runtime.storage.messages import Request, Response, Turn
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.messages import Request, Response, Turn
+from fheformer.storage.model_files import ClientModel
 
 if TYPE_CHECKING:
     from fheformer.runtime.client import Client

@@ -8,12 +8,12 @@ from typing import Protocol
 
 from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
+from fheformer.ir.native import native_parameters
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.generation.stages import run_turn, stage_names
-from fheformer.runtime.native import native_parameters
-from fheformer.runtime.progress import Progress, progress_bar
-from fheformer.runtime.storage.messages import Request, Turn
-from fheformer.runtime.storage.model_files import ServerModel
+from fheformer.storage.messages import Request, Turn
+from fheformer.storage.model_files import ServerModel
+from fheformer.system.progress import Progress, progress_bar
 
 _KEPT_CONVERSATIONS = 2
 

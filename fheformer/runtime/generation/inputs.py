@@ -8,7 +8,7 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.ir.wiring import Wiring
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 
 def turn_slots(

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeAlias
 
 from fheformer.errors import InputError
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 _Messages: TypeAlias = Sequence[Mapping[str, str]]
 Prompt: TypeAlias = "str | _Messages"  # a text, or a chat

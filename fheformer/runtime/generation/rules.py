@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.storage.schema import require_types
+from fheformer.ir.schema import require_types
 
 # Transformers applies these only when it samples.
 _OTHER_SAMPLING = {"top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}

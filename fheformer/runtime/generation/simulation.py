@@ -12,7 +12,7 @@ from fheformer.ir.wiring import Wiring
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.generation.stages import run_turn
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.model_files import ClientModel
+from fheformer.storage.model_files import ClientModel
 
 
 class SimulatedConversation:

@@ -13,23 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.texts import Texts, as_tokens
 from fheformer.runtime.client import Client
-from fheformer.runtime.embedder import Tokens
 from fheformer.runtime.generation.conversation import EncryptedConversation, continuation
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
+from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
-from fheformer.runtime.progress import progress_bar
 from fheformer.runtime.recovery import Answer, answers_by_batch, recover
 from fheformer.runtime.remote.connection import Connection, printable
-from fheformer.runtime.remote.protocol import DEFAULT_WAIT, ID_DIGITS, State, is_id
+from fheformer.runtime.remote.protocol import DEFAULT_WAIT, State
 from fheformer.runtime.remote.served_model import ServedModel
-from fheformer.runtime.stopwatch import Stopwatch
-from fheformer.runtime.storage.container import MAX_HEADER, PathLike, file_size
-from fheformer.runtime.storage.key_folder import KeyFolder
-from fheformer.runtime.storage.keys import KeyFile
-from fheformer.runtime.storage.messages import MOST_INPUTS, Request, Response
-from fheformer.runtime.texts import Texts, as_tokens
+from fheformer.storage.container import MAX_HEADER
+from fheformer.storage.ids import ID_DIGITS, is_id
+from fheformer.storage.keys import KeyFile
+from fheformer.storage.messages import MOST_INPUTS, Request, Response
+from fheformer.system.paths import PathLike, file_size
+from fheformer.system.progress import progress_bar
+from fheformer.system.stopwatch import Stopwatch
 
 _UPLOAD_CHUNK, _REQUEST_BYTES = 1 << 25, 1 << 28
 _MOST_CONFLICTS = 90  # a second apart, which outlasts the server's patience with a dead upload

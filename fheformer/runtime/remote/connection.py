@@ -15,7 +15,8 @@ import httpx2
 from fheformer.errors import InputError, ServiceError
 from fheformer.runtime.remote import local_secret
 from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
-from fheformer.runtime.storage.container import PathLike, atomic_file, user_path
+from fheformer.storage.container import atomic_file
+from fheformer.system.paths import PathLike, user_path
 
 _Result = TypeVar("_Result")
 

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import InputError
-from fheformer.runtime.forks import unshared
 from fheformer.runtime.remote.protocol import is_loopback
-from fheformer.runtime.storage.container import atomic_file, user_path
+from fheformer.storage.container import atomic_file
+from fheformer.system.forks import unshared
+from fheformer.system.paths import user_path
 
 _LOCALHOST = "127.0.0.1", "::1"
 

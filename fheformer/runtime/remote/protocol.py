@@ -6,12 +6,11 @@ import ipaddress
 import re
 from enum import Enum
 
-from fheformer.runtime.storage.model_folders import CLIENT_FILE, TOKENIZER_FILE
+from fheformer.storage.model_folders import CLIENT_FILE, TOKENIZER_FILE
 
 MODEL_FILES = (TOKENIZER_FILE, CLIENT_FILE)
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 DEFAULT_WAIT = 300.0  # seconds that a client gives a server to come back
-ID_DIGITS = 32
 TOKEN = re.compile(r"[A-Za-z0-9._~+/=-]{16,256}")
 TOKEN_RULE = "16 to 256 letters, digits or ._~+/=-"
 
@@ -21,11 +20,6 @@ class State(str, Enum):
     RUNNING = "running"
     DONE = "done"
     FAILED = "failed"
-
-
-def is_id(text: object) -> bool:
-    """Ids of models, keys and jobs become file names, so nothing else may pass for one."""
-    return isinstance(text, str) and re.fullmatch(f"[0-9a-f]{{{ID_DIGITS}}}", text) is not None
 
 
 def is_loopback(host: str) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 
 from fheformer.errors import FHEFormerError, InputError, ServiceError
 from fheformer.runtime.remote.connection import Connection
-from fheformer.runtime.remote.protocol import ID_DIGITS, MODEL_FILES, is_id
-from fheformer.runtime.storage.container import atomic_file
-from fheformer.runtime.storage.model_files import ClientModel
-from fheformer.runtime.storage.model_identity import checked_id
+from fheformer.runtime.remote.protocol import MODEL_FILES
+from fheformer.storage.container import atomic_file
+from fheformer.storage.ids import ID_DIGITS, is_id
+from fheformer.storage.model_files import ClientModel
+from fheformer.storage.model_identity import checked_id
 
 _MOST_BYTES = 1 << 32
 

@@ -1,0 +1,132 @@
+"""Our times beside other libraries', in one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
+
+from fheformer.bench.argmax import ARGMAXES, argmax
+from fheformer.bench.compiled_peers import lattigo, poulpy, tfhe_rs
+from fheformer.bench.integers import INTEGERS
+from fheformer.bench.models import MODELS, Runs
+from fheformer.bench.offline import offline_product
+from fheformer.bench.openfhe_peer import check_python, openfhe
+from fheformer.bench.peer import Peer
+from fheformer.bench.primitives import PRIMITIVES
+from fheformer.bench.tables import TABLES
+from fheformer.errors import FHEFormerError, InputError
+from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.storage.container import check_writable
+from fheformer.system.paths import PathLike, user_path
+
+Row = dict[str, Any]
+
+QUICK = (*PRIMITIVES, "offline-product")
+BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends")
+_GROUPS: dict[str, Iterable[str]] = {"argmax": ARGMAXES, "tfhe": INTEGERS}
+# What each times. The fastest comes first, and so gives the headline.
+PEERS = {
+    "poulpy": ("bootstrap",),
+    "tfhe-rs": ("pbs",),
+    "openfhe": ("rotate", "multiply", "pbs", "bootstrap", "lut"),
+    "lattigo": ("rotate", "multiply", "bootstrap"),
+}
+
+
+def bench(
+    names: Sequence[str] = (),
+    *,
+    threads: int | None = None,
+    peers: Sequence[str] | None = None,
+    peer_python: str | None = None,
+    models: PathLike | None = None,
+) -> dict[str, Any]:
+    """Run the named benchmarks, or the quick ones, with a row for each peer that has them.
+
+    Without `threads`, the quick ones use one thread and whole models every core. `models` is a
+    folder that keeps their conversions for later runs. `notes` says what could not run, and why.
+    `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
+    """
+    names, peers = list(names or QUICK), list(PEERS if peers is None else peers)
+    names = list(dict.fromkeys(one for n in names for one in _GROUPS.get(n, [n])))
+    for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"no {kind} {', '.join(unknown)}: choose from {', '.join(known)}")
+    if peer_python is not None:
+        check_python(peer_python)
+    if models is not None:
+        check_writable(user_path(models) / "trace.json", flag="--models")
+    kernel, most = choose_kernel(), choose_threads(threads)
+    notes: list[str] = []
+    theirs, unit = _time_peers(peers, peer_python, names, notes)
+
+    rows: list[Row] = []
+    with closing(Runs(None if models is None else user_path(models))) as runs:
+        for name in names:
+            used = 1 if threads is None and name in (*QUICK, "lut", *INTEGERS) else most
+            row = {"name": name, "threads": used, "peer": None, "peer_seconds": None}
+            with _noted(notes):
+                row.update(_ours(name, used, runs))
+                with _noted(notes):
+                    row.update(_our_other_way(name, used, runs))
+                beside = theirs.get(_operation(name), {}).items()
+                rows += [{**row, "peer": peer, "peer_seconds": t} for peer, t in beside] or [row]
+    return {"rows": rows, "r_seconds": unit, "kernel": kernel, "notes": notes}
+
+
+def _operation(name: str) -> str:
+    return name.removesuffix("-avx2")
+
+
+def _ours(name: str, threads: int, runs: Runs) -> Row:
+    if name in QUICK:
+        return PRIMITIVES.get(name, offline_product)(threads)
+    if name in TABLES or name in INTEGERS:
+        return {**TABLES, **INTEGERS}[name](threads)
+    if name in ARGMAXES:
+        return argmax(ARGMAXES[name], threads)
+    return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)
+
+
+def _our_other_way(name: str, threads: int, runs: Runs) -> Row:
+    if name == "threads":
+        peer, row = "bert-base on one thread", runs.measure("bert-base", 1)
+    elif name == "backends":
+        peer, row = "--backend openfhe", runs.measure("two-layer", threads, "openfhe")
+    else:
+        return {}
+    return {"peer": peer, **{f"peer_{key}": value for key, value in row.items()}}
+
+
+def _time_peers(
+    peers: list[str], python: str | None, names: list[str], notes: list[str]
+) -> tuple[dict[str, dict[str, float]], float | None]:
+    """Return the seconds by operation and peer, and R."""
+    finders: dict[str, Callable[[], Peer]] = {
+        "poulpy": poulpy,
+        "tfhe-rs": tfhe_rs,
+        "openfhe": partial(openfhe, python),
+        "lattigo": lattigo,
+    }
+    seconds: dict[str, dict[str, float]] = {}
+    unit = None
+    for name in dict.fromkeys(peers):
+        wanted = {*map(_operation, names), *["rotate"] * (name == "openfhe")}
+        if not (operations := [each for each in PEERS[name] if each in wanted]):
+            continue
+        with _noted(notes):
+            peer = finders[name]()
+            for operation in operations:  # a bootstrap goes last, as it may not fit in memory
+                seconds.setdefault(operation, {})[peer.name] = time = peer.time(operation)
+                unit = time if (name, operation) == ("openfhe", "rotate") else unit
+    return seconds, unit
+
+
+@contextmanager
+def _noted(notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except FHEFormerError as error:
+        notes.append(str(error))

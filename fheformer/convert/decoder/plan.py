@@ -1,0 +1,99 @@
+"""What a decoder's conversion adds to an encoder's: four programs from one polynomial graph."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fheformer.convert.decoder.argmax import picking_graph
+from fheformer.convert.decoder.stages import head_graph, prefill_graph, step_graph
+from fheformer.convert.schedule.forecast import combined
+from fheformer.convert.schedule.planner import TOO_DEEP, Plan, candidates, chains, plan_on
+from fheformer.errors import ConversionError
+from fheformer.ir.evaluate import evaluate
+from fheformer.ir.graph import Graph, Node
+from fheformer.ir.program import Program
+from fheformer.ir.wiring import Wiring
+
+_SPREAD_TEXTS, _SPREAD_ROOM = 32, 1.5
+
+
+def logit_spread(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
+    """Return a bound on the distance between two logits, and the largest logit's size."""
+    spread = peak = 1e-3
+    for text, keep in zip(hidden[:_SPREAD_TEXTS], mask, strict=False):
+        logits = evaluate(graph, text[None], keep[None])
+        spread, peak = max(spread, np.ptp(logits, axis=-1).max()), max(peak, np.abs(logits).max())
+    return float(_SPREAD_ROOM * spread), float(peak)
+
+
+def schedule_decoder(
+    body: Graph,
+    head: Node,
+    words: np.ndarray,
+    spread: float,
+    insecure_log_degree: int | None,
+    packets: bool,
+) -> Plan:
+    """Return the plan of a prompt and its logits, with the other stages beside it.
+
+    They hand each other ciphertexts, so all take the grid and the chain that suit a step.
+    `spread` bounds the distance between two logits, and `words` is the embedding table.
+    """
+    stepping = step_graph(body)
+    ways = candidates(stepping, 1, chains(insecure_log_degree))
+    for packed, _, costs in sorted(ways, key=lambda way: way[1].time):
+        plan = partial(plan_on, columns=packed.grid.columns, costs=costs, packets=packets)
+        step = plan(stepping)
+        levels = _carried_levels(step.program) if step else {}
+        if step and (prefill := plan(prefill_graph(body, levels))):
+            break
+    else:
+        raise ConversionError(TOO_DEEP)
+    logits = plan(head_graph(head, body.tokens))
+    pick = plan(picking_graph(head, words, spread, packed.grid, levels["token"]))
+    if logits is None or pick is None:
+        raise ConversionError(TOO_DEEP)
+    _share_weights(prefill.program, step.program)
+    programs = {"step": step.program, "head": logits.program, "pick": pick.program}
+    wirings = {
+        "step": _joined(step.wiring, logits.wiring),
+        "pick": _joined(step.wiring, pick.wiring),
+    }
+    forecasts = {"prefill": prefill, "step": step, "head": logits, "pick": pick}
+    forecast = combined({name: each.forecast for name, each in forecasts.items()}, step.program)
+    return Plan(
+        prefill.program, _joined(prefill.wiring, logits.wiring), forecast, programs, wirings
+    )
+
+
+def _carried_levels(program: Program) -> dict[str, int]:
+    levels = program.input_levels[-len(program.carried) :]
+    return {
+        name.partition("/")[0]: level for name, level in zip(program.carried, levels, strict=True)
+    }
+
+
+def _share_weights(first: Program, second: Program) -> None:
+    """Equal matrices become one object, in memory and in the file."""
+    known: dict[tuple[object, ...], np.ndarray] = {}
+    for step in (*first.instructions, *second.instructions):
+        if (weights := step.attrs.get("weights")) is not None:
+            digest = hashlib.sha256(weights.data).digest()
+            step.attrs["weights"] = known.setdefault((weights.shape, digest), weights)
+
+
+def _joined(first: Wiring, then: Wiring) -> Wiring:
+    """The inputs of one program, and the outputs of the next before its own health value."""
+    shapes = then.shapes + first.shapes
+    return replace(
+        first,
+        shapes=shapes,
+        results=then.results,
+        health_limit=max(first.health_limit, then.health_limit),
+        health_outputs=first.health_outputs + then.health_outputs,
+        lanes=np.zeros((len(shapes), 1), np.int64),
+    )

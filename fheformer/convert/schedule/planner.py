@@ -1,0 +1,115 @@
+"""Choosing the grid, the modulus chain and the bootstraps of a polynomial graph, by cost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from fheformer.convert.pack.arrange import slice_heads
+from fheformer.convert.pack.packer import PackedGraph, head_width, pack
+from fheformer.convert.recipes import choose_recipe
+from fheformer.convert.rewrite import power_of_two
+from fheformer.convert.schedule.batching import Batching
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.forecast import forecast
+from fheformer.convert.schedule.levels import assemble
+from fheformer.convert.schedule.placement import Placement, place_bootstraps
+from fheformer.errors import ConversionError, InputError
+from fheformer.ir.graph import Graph
+from fheformer.ir.program import Program
+from fheformer.ir.wiring import Wiring
+from fheformer.storage.model_info import Forecast
+
+LOG_DEGREE = 16  # the smallest ring in which a bootstrap fits within 128-bit security
+_SCALE_BITS = 40
+_LEVELS = (10, 12, 14, 16, 18)
+# What a limb of key costs to make and hold, in NTTs of one evaluation.
+_KEY_LIMB_PRICE = 3.0
+TOO_DEEP = (
+    f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise --tolerance, or mark fewer "
+    "tensors of a custom approximation as precise"
+)
+_Way = tuple[PackedGraph, Placement, CostModel]
+
+
+@dataclass
+class Plan:
+    program: Program
+    wiring: Wiring
+    forecast: Forecast
+    # A decoder's other programs, and the wirings of its other turns.
+    programs: dict[str, Program] = field(default_factory=dict)
+    wirings: dict[str, Wiring] = field(default_factory=dict)
+
+    @property
+    def price(self) -> float:
+        limb = 8 << self.program.recipe.log_degree
+        return self.forecast.work + _KEY_LIMB_PRICE * self.forecast.key_memory_bytes / limb
+
+
+def schedule(
+    graph: Graph,
+    insecure_log_degree: int | None = None,
+    packets: bool = True,
+    batching: Batching | None = None,
+) -> Plan:
+    """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
+    batching, offered, best = batching or Batching(), chains(insecure_log_degree), None
+    for batch in batching.sizes(offered[0].recipe.slots, graph.tokens):
+        plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
+        plan = min(plans, key=lambda plan: plan.price)
+        if best is not None and not batching.fits(plan.forecast):
+            break
+        best = min(plan, best or plan, key=lambda p: batching.cost(p.forecast, p.wiring.batch))
+    assert best is not None
+    return best
+
+
+def chains(insecure_log_degree: int | None) -> list[CostModel]:
+    insecure = insecure_log_degree is not None
+    log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
+    if not isinstance(log_degree, int) or not 10 <= log_degree <= 17:
+        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}")
+    return [CostModel(choose_recipe(log_degree, n, _SCALE_BITS, True, insecure)) for n in _LEVELS]
+
+
+def candidates(graph: Graph, batch: int, offered: list[CostModel]) -> list[_Way]:
+    found = []
+    for packed in _packings(graph, offered[0].recipe.slots, batch):
+        placed = zip(place_bootstraps(packed, offered), offered, strict=True)
+        found += [(packed, placement, costs) for placement, costs in placed if placement]
+        if batch > 1:  # whose programs are long, and whose keys hardly count
+            found = sorted(found, key=lambda way: way[1].time)[:1]
+    if not found:
+        raise ConversionError(TOO_DEEP)
+    return found
+
+
+def plan_on(graph: Graph, columns: int, costs: CostModel, packets: bool) -> Plan | None:
+    """Return the plan on this grid and chain, or None if the chain is too short."""
+    packed = pack(graph, columns)
+    (placement,) = place_bootstraps(packed, [costs])
+    return None if placement is None else _plan(packed, placement, costs, packets)
+
+
+def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
+    """Wider rows mean fewer ciphertexts; narrower ones, sparser bootstraps."""
+    widths = [node.shape[1] for node in graph.nodes() if len(node.shape) == 2]
+    narrowest, most = max(head_width(graph), 2), slots // graph.tokens // batch
+    if most < narrowest and batch == 1:
+        raise ConversionError(
+            f"{graph.tokens} tokens with heads {narrowest} wide do not fit in {slots} slots: "
+            f"use --max-length {slots // narrowest} or less"
+        )
+    for width in sorted({min(power_of_two(width), most) for width in (widths[0], max(widths))}):
+        columns = min(max(width, narrowest), most)
+        if columns >= narrowest:
+            yield pack(graph, columns, batch)
+        if batch > 1:
+            yield pack(slice_heads(graph, columns), columns, batch, regroup=True)
+
+
+def _plan(packed: PackedGraph, placement: Placement, costs: CostModel, packets: bool) -> Plan:
+    program = assemble(packed, placement.refreshes, costs, packets)
+    wiring = replace(packed.wiring, levels=program.sent_levels, packet_bounds=program.packet_bounds)
+    return Plan(program, wiring, forecast(program, costs))

@@ -1,0 +1,1 @@
+"""Users' files and tables, and the adapters that turn an input into embeddings."""

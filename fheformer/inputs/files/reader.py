@@ -1,0 +1,118 @@
+"""Picks a file's format, and returns its texts with or without their labels."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fheformer.errors import InputError
+from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Row
+from fheformer.inputs.files.contents import read_bytes, split_lines, without_fence
+from fheformer.inputs.files.delimited import delimited_rows, is_table
+from fheformer.inputs.files.records import is_json, json_rows, parquet_rows
+from fheformer.inputs.files.workbooks import workbook_rows
+from fheformer.inputs.texts import Text, Texts, as_list
+from fheformer.system.paths import PathLike, user_path
+
+_MAX_BYTES = 1 << 28
+
+
+@dataclass
+class Examples:
+    texts: list[Text]
+    labels: list[str] | None  # as written; None if the file has no label column
+    # Such as "line 7", for a message about an example.
+    places: list[str] = field(default_factory=list, compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class NamedSource:
+    """A path that carries the names of its columns to wherever it is read."""
+
+    path: PathLike
+    named: ColumnNames
+    is_optional: bool = False  # the names were for another file, and this one may lack them
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+def read_texts(
+    path: PathLike | Texts,
+    *,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+) -> list[Text]:
+    """Return the texts or pairs of a file, or of a table such as a DataFrame, in order.
+
+    Columns that are not named here are found by their usual names. With `text_column` and no
+    `pair_column`, the texts are single. Blank lines are skipped, and no other row is.
+    """
+    named = ColumnNames(text_column, pair_column, label_column)
+    if not isinstance(path, str | os.PathLike):
+        return as_list(path, named=named)
+    return [row.text for row in _read(path, named, _MAX_BYTES)]
+
+
+def read_examples(
+    path: PathLike,
+    *,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | None = None,
+    max_bytes: int = _MAX_BYTES,
+) -> Examples:
+    """Return what `read_texts` does, with the labels. If any row has one, all must."""
+    rows = _read(path, ColumnNames(text_column, pair_column, label_column), max_bytes)
+    examples = Examples([row.text for row in rows], None, [row.place for row in rows])
+    if all(row.label is None for row in rows):
+        return examples
+    for row in rows:
+        if not row.label:
+            raise InputError(
+                f"{row.place} of {path} has no label: give it one word or number, or delete the "
+                "row. For unlabelled texts, delete the label column"
+            )
+        if not "".join(row.text).strip():
+            raise InputError(f"{row.place} of {path} has a label but no text: delete the row")
+    examples.labels = [str(row.label) for row in rows]
+    return examples
+
+
+def _read(source: PathLike, named: ColumnNames, max_bytes: int) -> list[Row]:
+    path = user_path(source)
+    data = read_bytes(path, max_bytes)
+    try:
+        carried = source.named if isinstance(source, NamedSource) else named
+        rows = _rows(path, data, carried, max_bytes)
+    except ColumnError:
+        if not (isinstance(source, NamedSource) and source.is_optional):
+            raise
+        rows = _rows(path, data, UNNAMED, max_bytes)
+    if not rows:
+        raise InputError(f"{path} holds no text: give one text a line, or a column called text")
+    if not any(row.text for row in rows):
+        raise InputError(
+            f"the texts of {path} are all empty: check their column. If they are formulas, open "
+            "the file in a spreadsheet and save it, which stores their values"
+        )
+    return rows
+
+
+def _rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) -> list[Row]:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return parquet_rows(path, data, named, max_bytes)
+    if suffix in (".xlsx", ".xlsm"):
+        return workbook_rows(path, data, named, max_bytes)
+    lines = without_fence(split_lines(path, data))
+    if suffix in (".jsonl", ".ndjson", ".json") or is_json(lines):
+        return json_rows(path, lines, named)
+    if suffix in (".csv", ".tsv") or named != UNNAMED or is_table(lines):
+        return delimited_rows(path, lines, named)
+    return [Row(f"line {n}", x.rstrip("\n"), None) for n, x in enumerate(lines, 1) if x.strip()]

@@ -1,0 +1,93 @@
+"""Rows whose values have types: records, and tables such as pandas' or Arrow's.
+
+A table is known by its attributes, so that none of these libraries is imported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+from fheformer.errors import InputError
+from fheformer.inputs.columns import UNNAMED, ColumnNames, Columns, Row, choose_columns
+
+
+def column_names(table: Any) -> list[Any] | None:
+    """Return None unless this is a table of named columns."""
+    if isinstance(table, Mapping):
+        return list(table) if table and all(map(_is_column, table.values())) else None
+    if not isinstance(table, Sized):
+        return None
+    for attribute in ("column_names", "columns"):  # Arrow has both, and its `columns` are data
+        if hasattr(type(table), attribute):
+            return list(getattr(table, attribute))
+    fields = getattr(getattr(table, "dtype", None), "names", None)  # NumPy's
+    return list(fields) if isinstance(fields, tuple) else None
+
+
+def frame_rows(table: Any, named: ColumnNames, source: str, start: int = 1) -> Iterator[Row]:
+    keys = column_names(table) or []
+    columns = choose_columns(list(map(str, keys)), named, source)
+    values = [as_python(table[keys[column]]) for column in columns.used]
+    if len({len(column) for column in values}) > 1:
+        raise InputError(f"the columns of {source} differ in length: give each a value a row")
+    for number, cells in enumerate(zip(*values, strict=True), start):
+        yield _row(f"row {number}", cells, columns, source)
+
+
+def record_rows(
+    records: Iterable[tuple[str, Any]], named: ColumnNames, source: str
+) -> Iterator[Row]:
+    """Each record comes with its place, and is a mapping or a bare text."""
+    keys: list[Any] | None = None
+    for place, record in records:
+        if isinstance(record, str) and named == UNNAMED:
+            yield Row(place, record, None)
+            continue
+        if not isinstance(record, Mapping):
+            record = {"text": record}
+        if keys != list(record):  # most records have the same ones
+            keys = list(record)
+            columns = choose_columns(list(map(str, keys)), named, f"{place} of {source}")
+        yield _row(place, [record[keys[column]] for column in columns.used], columns, source)
+
+
+def as_python(values: Any) -> list[Any]:
+    """Return the values of a column or an array, as Python's own types."""
+    for method in ("to_pylist", "tolist"):
+        if hasattr(values, method):
+            return list(getattr(values, method)())
+    return list(values)
+
+
+def is_missing(value: Any) -> bool:
+    """Say whether this is None, or pandas' NaN or NA."""
+    is_nan = isinstance(value, float) and value != value
+    return value is None or is_nan or type(value).__name__ == "NAType"
+
+
+def _is_column(value: Any) -> bool:
+    is_cell = isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Sized) and not is_cell
+
+
+def _row(place: str, cells: Sequence[Any], columns: Columns, source: str) -> Row:
+    """`cells` are those of the columns that are used."""
+    count = len(columns.texts)
+    texts = [cells[0], *("" if is_missing(cell) else cell for cell in cells[1:count])]
+    for text in texts:
+        if not isinstance(text, str):
+            found = "nothing" if is_missing(text) else type(text).__name__
+            raise InputError(
+                f"{place} of {source} has no string as its text, but {found}: give it one, or "
+                "leave it out"
+            )
+    packed = Columns(list(range(count)), None if columns.label is None else count)
+    return packed.row(place, [*map(str, texts), *map(_spell, cells[count:])])
+
+
+def _spell(label: Any) -> str:
+    """Return a label as a table would hold it, and nothing for what is not one."""
+    if isinstance(label, bool):
+        return str(label).lower()
+    return "" if is_missing(label) or isinstance(label, list | dict | bytes) else str(label)

@@ -1,0 +1,45 @@
+"""A converted model in HTML, for Jupyter and `inspect --html`. It has no script or link."""
+
+from __future__ import annotations
+
+import jinja2
+
+from fheformer.convert.schedule.timing import seconds_per_work
+from fheformer.ir.native import choose_threads
+from fheformer.pictures import charts
+from fheformer.storage.model_files import ServerModel
+from fheformer.storage.record import format_share
+from fheformer.system.memory import format_size
+
+# Names and labels come from a checkpoint, so everything is escaped.
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(size=format_size, share=format_share, number=charts.format_number)
+
+
+def html_view(model: ServerModel) -> str:
+    """Return a fragment that takes its colours from the page around it."""
+    return _render("view.html", model, seconds_per_work(model.info.recipe, None), None)
+
+
+def html_page(model: ServerModel, unit: float, threads: int) -> str:
+    """`unit` is the seconds for one unit of work, on so many threads."""
+    return _render("page.html", model, unit, threads)
+
+
+def _render(template: str, model: ServerModel, unit: float, threads: int | None) -> str:
+    return _TEMPLATES.get_template(template).render(
+        info=model.info,
+        decoder=bool(model.stages),
+        threads=choose_threads(threads),
+        seconds=model.info.forecast.work * unit,
+        levels=charts.levels(model.program),
+        layers=charts.layer_costs(model, unit),
+        domains=charts.domains(model.record),
+        errors=charts.errors(model.record),
+    )

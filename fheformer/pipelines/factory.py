@@ -1,0 +1,61 @@
+"""`pipeline`: the call that Transformers' users know, really encrypted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fheformer.errors import InputError
+from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task, serves
+from fheformer.model import FHEModel, Source
+from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
+from fheformer.pipelines.feature_extraction import (
+    FeatureExtractionPipeline,
+    SentenceEmbeddingPipeline,
+)
+from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
+from fheformer.pipelines.text_classification import TextClassificationPipeline
+from fheformer.pipelines.text_generation import TextGenerationPipeline
+from fheformer.pipelines.token_classification import TokenClassificationPipeline
+from fheformer.runner import Runner
+from fheformer.runtime.outputs import OnOutOfRange, check_policy
+
+_PIPELINES: dict[str, type[Pipeline]] = {
+    "text-classification": TextClassificationPipeline,
+    "token-classification": TokenClassificationPipeline,
+    "question-answering": QuestionAnsweringPipeline,
+    "feature-extraction": FeatureExtractionPipeline,
+    EMBEDDING: SentenceEmbeddingPipeline,
+    GENERATION: TextGenerationPipeline,
+}
+
+
+def pipeline(
+    task: str | None,
+    model: FHEModel | Source,
+    *,
+    backend: str = "native",
+    threads: int | None = None,
+    progress: bool = True,
+    on_out_of_range: OnOutOfRange = "raise",
+    **options: Any,
+) -> Pipeline:
+    """Convert or open `model`. With None for a `task`, it is the model's own.
+
+    `options` are those of `FHEModel.from_pretrained`, and defaults for the pipeline's calls.
+    """
+    task = None if task is None else canonical_task(task)
+    conversion = {name: options.pop(name) for name in CONVERSION_OPTIONS if name in options}
+    # A conversion can take minutes, so the other mistakes are found first.
+    if task is not None:
+        _PIPELINES[task].settings(options)
+    check_policy(on_out_of_range)
+    runner = Runner(backend, threads, progress, conversion.get("memory_limit"))
+    if not isinstance(model, FHEModel):
+        model = FHEModel.from_pretrained(model, task=task, **conversion)
+    elif conversion.keys() - {"memory_limit"} or not serves(
+        model.info.task, model.info.pooling, task or model.info.task
+    ):
+        raise InputError(f"{model} is already converted: give no options, and its own task")
+    kind = _PIPELINES[task or model.info.task]
+    kind.settings(options)
+    return kind(model, runner, on_out_of_range, options)

@@ -1,0 +1,1 @@
+"""What can evaluate a model for a session."""

@@ -1,0 +1,36 @@
+"""What a checkpoint calls its outputs, read without loading its weights."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from fheformer.model import Source
+from fheformer.scoring.labels import are_named
+from fheformer.system.paths import user_path
+
+
+def declared_labels(model: Source, revision: str | None, hub: dict[str, Any]) -> list[str] | None:
+    """Return the names in id2label or, failing those, in label2id. None if neither has any."""
+    try:
+        config = _read_config(model, revision, hub)
+        by_id = {int(index): str(name) for index, name in (config.get("id2label") or {}).items()}
+        by_name = {int(index): str(name) for name, index in (config.get("label2id") or {}).items()}
+    except Exception:  # loading the checkpoint explains what is wrong with it
+        return None
+    for names in (by_id, by_name):
+        if sorted(names) == list(range(len(by_id or names))) and are_named(list(names.values())):
+            return [names[index] for index in sorted(names)]
+    return None
+
+
+def _read_config(model: Source, revision: str | None, hub: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(model, str | os.PathLike):
+        return vars(model.config)
+    path = user_path(model) / "config.json"
+    if not path.parent.exists():
+        from huggingface_hub import hf_hub_download
+
+        path = user_path(hf_hub_download(os.fspath(model), path.name, revision=revision, **hub))
+    return dict(json.loads(path.read_bytes()))

@@ -1,0 +1,219 @@
+"""One scoring of a model on a task, with every check made before the slow steps."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from fheformer.errors import CheckpointError, InputError
+from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.files.reader import read_texts
+from fheformer.inputs.texts import as_list
+from fheformer.ir.tasks import canonical_task
+from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
+from fheformer.runner import Runner
+from fheformer.runtime.outputs import SPOILED_REMEDY
+from fheformer.runtime.recovery import Answer
+from fheformer.scoring import scoring
+from fheformer.scoring.checkpoints import declared_labels
+from fheformer.scoring.examples import load_scored, training_texts
+from fheformer.scoring.folders import all_files
+from fheformer.scoring.journal import Journal, default_path
+from fheformer.scoring.labels import are_named, match_labels
+from fheformer.scoring.predictions import check_path, write_predictions
+from fheformer.scoring.scoring import Answers
+from fheformer.scoring.tasks import GlueTask
+from fheformer.storage.model_folders import is_converted
+from fheformer.system.paths import PathLike
+from fheformer.system.progress import progress_bar
+
+_TASK = "text-classification"
+
+
+class Evaluation:
+    """Loads the examples. `conversion_options` then prepares a conversion, which `score` takes."""
+
+    def __init__(
+        self,
+        task: GlueTask,
+        data_dir: PathLike | None,
+        limit: int | None,
+        predictions: PathLike | None,
+        resume: PathLike | None,
+        conversion: dict[str, Any],
+    ) -> None:
+        self._task, self._data_dir, self._conversion = task, data_dir, conversion
+        self._predictions, self._resume = predictions, resume
+        hub_keys = ("token", "cache_dir", "local_files_only")
+        self._hub = {key: conversion[key] for key in hub_keys if key in conversion}
+        self.notes: list[str] = []
+        if predictions is not None:
+            read = [resume, conversion.get("calibration")]
+            read += [] if data_dir is None else all_files(task, data_dir)
+            check_path(predictions, (x for x in read if isinstance(x, str | os.PathLike)))
+        self._scored = load_scored(task, data_dir, limit, self._hub)
+        if task.name == "mnli" and len(set(self._scored.splits)) == 1:
+            self.notes.append(f"{data_dir} has no mismatched set, so only one set was scored.")
+
+    def conversion_options(self, model: Source) -> dict[str, Any]:
+        options = {"expected_inputs": len(self._scored.texts), **self._conversion}
+        if is_converted(model, **options):
+            return options
+        options["task"] = canonical_task(options.get("task") or _TASK)
+        _require_classifier(options["task"])
+        self._require_scores(options.get("output_type"))
+        names = options.get("labels") or declared_labels(model, options.get("revision"), self._hub)
+        if names and self._task.labels:
+            match_labels(self._task, list(names))
+        texts = options.get("calibration")
+        if texts is None:
+            texts = training_texts(self._task, self._data_dir, self._scored, self._hub)
+            if texts:
+                self.notes.append(f"Calibrated on a sample of {self._task.name}'s training split.")
+        else:
+            texts = read_texts(texts) if isinstance(texts, str | os.PathLike) else as_list(texts)
+            given = {tuple(text) if isinstance(text, list) else text for text in texts}
+            if seen := sum(text in given for text in self._scored.texts):
+                self.notes.append(
+                    f"--calibration holds {seen} of the scored examples, which flatters the "
+                    "converted model."
+                )
+        return {**options, "calibration": texts}
+
+    def score(
+        self, model: FHEModel, runner: Runner, reference: Source | None, progress: bool
+    ) -> dict[str, Any]:
+        task, scored = self._task, self._scored
+        _require_classifier(model.info.task)
+        self._require_scores(model.info.output_type)
+        labels = self._labels(model)
+        classes = match_labels(task, labels)
+        journal = self._open_journal(model, runner)
+        settled = _settled(journal, runner.recovers)
+        tokens = model.tokenize(scored.texts, truncate=True)  # once, for both models
+        plain = self._plain(model, tokens, reference, labels)
+        answers = self._run(model, tokens, runner, journal, settled, progress)
+        outputs = [answer.values for answer in answers]
+        if spoiled := sum(answer.spoiled for answer in answers):
+            self.notes.append(
+                f"{spoiled} examples are spoiled, and count as wrong: {SPOILED_REMEDY}."
+            )
+        ours = Answers.read(task, classes, outputs, model.info.output_type == "label")
+
+        if self._predictions is not None:
+            records = scoring.records(task, scored, tokens.truncated, ours, plain)
+            marked = [
+                {**record, "status": "spoiled"} if answer.spoiled else record
+                for record, answer in zip(records, answers, strict=True)
+            ]
+            write_predictions(self._predictions, marked)
+        # Even with spoiled rows: if it stayed for them, the next run would betray them by its size.
+        if journal is not None and self._resume is None:
+            journal.path.unlink(missing_ok=True)
+        tolerance = model.info.self_check.tolerance or DEFAULT_TOLERANCE
+        return {
+            "glue_task": task.name,
+            "examples": len(scored.texts),
+            "plain": plain and scoring.scores(task, scored, plain),
+            "converted": scoring.scores(task, scored, ours),
+            "agreement": plain and scoring.agreement(task, ours, plain, tolerance),
+            "output_error": plain and scoring.output_error(ours, plain),
+            "flagged": int(np.isnan(ours.predictions).sum()) - spoiled,
+            "spoiled": spoiled,
+            "truncated": int(tokens.truncated.sum()),
+            "resumed": sum(number in settled for number in scored.numbers),
+        }
+
+    def _require_scores(self, output_type: str | None) -> None:
+        if output_type == "label" and not self._task.labels:
+            raise InputError(f"{self._task.name} needs scores: convert without --output-type label")
+
+    def _labels(self, model: FHEModel) -> list[str]:
+        info = model.info
+        if are_named(info.labels) or not self._task.labels:
+            return info.labels
+        # A conversion records id2label, and some checkpoints have names in label2id alone.
+        names = None if info.in_memory else declared_labels(info.source, info.revision, self._hub)
+        if names and len(names) == len(info.labels):
+            return names
+        self.notes.append(
+            "The checkpoint does not name its labels, so they are taken in GLUE's order: "
+            f"{', '.join(self._task.labels)}."
+        )
+        return info.labels
+
+    def _open_journal(self, model: FHEModel, runner: Runner) -> Journal | None:
+        identity = {
+            "model": model.info.model_id,
+            "data": self._scored.fingerprint,
+            "back end": runner.backend,
+        }
+        if self._resume is not None:
+            return Journal(self._resume, identity)
+        if runner.backend == "simulate":
+            return None
+        return Journal(default_path([identity, len(self._scored.texts)]), identity)
+
+    def _plain(
+        self, model: FHEModel, tokens: Tokens, reference: Source | None, labels: list[str]
+    ) -> Answers | None:
+        if reference is not None and self._task.labels:
+            labels = declared_labels(reference, None, self._hub) or labels
+        classes = match_labels(self._task, labels)
+        try:
+            outputs = model.reference(tokens, model=reference)
+        except CheckpointError as error:
+            if reference is not None:
+                raise
+            self.notes.append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
+            return None
+        return Answers.read(self._task, classes, outputs)
+
+    def _run(
+        self,
+        model: FHEModel,
+        tokens: Tokens,
+        runner: Runner,
+        journal: Journal | None,
+        settled: dict[int, Answer],
+        progress: bool,
+    ) -> list[Answer]:
+        numbers, answers = self._scored.numbers, dict(settled)
+        rows = [row for row, number in enumerate(numbers) if number not in answers]
+        if progress and journal is not None:
+            print(
+                f"{len(numbers) - len(rows)} of {len(numbers)} examples are done. Progress is kept "
+                f"in {journal.path}: if this stops, run the same command again.",
+                file=sys.stderr,
+            )
+        if rows:
+            results = runner.stream(model, tokens.take(rows))
+            with progress_bar("Scoring", [1] * len(rows), progress) as advance:
+                for done, (row, answer) in enumerate(zip(rows, results, strict=True), 1):
+                    answers[numbers[row]] = answer
+                    if journal is not None:
+                        journal.add(numbers[row], answer)
+                    advance(done)
+        return [answers[number] for number in numbers]
+
+
+def _settled(journal: Journal | None, recovers: bool) -> dict[int, Answer]:
+    """Return what is not to run again. To send the spoiled rows would show which they are."""
+    if journal is None:
+        return {}
+    return {
+        number: Answer(values, number in journal.spoiled)
+        for number, values in journal.answers.items()
+        if not (recovers and number in journal.spoiled)
+    }
+
+
+def _require_classifier(task: str) -> None:
+    if task != _TASK:
+        raise InputError(
+            f"GLUE scores {_TASK}, not {task}: use a checkpoint that was fine-tuned on the task, "
+            "and leave --task out"
+        )

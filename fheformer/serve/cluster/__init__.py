@@ -1,0 +1,1 @@
+"""Evaluation on the workers of a Ray cluster. Ray is imported when a Cluster is opened."""

@@ -1,0 +1,189 @@
+"""The side that hands a request's batches to the workers, and gathers their answers."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+from fheformer.errors import ClusterError, InputError
+from fheformer.ir.native import choose_threads
+from fheformer.ir.tasks import GENERATION
+from fheformer.runtime.execution.profile import Measurement
+from fheformer.runtime.execution.progress_folder import ProgressFolder
+from fheformer.serve.cluster.board import Evaluation
+from fheformer.serve.cluster.cargo import KeySource
+from fheformer.serve.cluster.connection import connected
+from fheformer.serve.cluster.kept_batches import KeptBatches
+from fheformer.serve.cluster.link import POLL_SECONDS, Link, Shared, Unavailable
+from fheformer.storage.keys import EvaluationKeys
+from fheformer.storage.messages import Request, Response
+from fheformer.storage.model_files import ServerModel
+from fheformer.storage.model_info import ModelInfo
+from fheformer.system.memory import parse_size
+from fheformer.system.paths import PathLike
+from fheformer.system.progress import Progress, progress_bar
+
+_RECRUIT_SECONDS, _PROGRESS_STEPS = 2.0, 1000
+_log = logging.getLogger("fheformer.cluster")
+
+
+class NoWorkers(ClusterError):
+    """Every worker is gone, through no fault of the request's."""
+
+
+def require_no_decoder(info: ModelInfo) -> None:
+    if info.task == GENERATION:
+        raise InputError("a decoder's cache stays on one machine: leave --ray out")
+
+
+class Cluster:
+    """Workers on a running Ray cluster: one to a node, or as many as fit with `threads` each.
+
+    `memory_limit` is each worker's. Nodes that join later get workers too.
+    """
+
+    def __init__(
+        self, address: str, *, threads: int | None = None, memory_limit: int | str | None = None
+    ) -> None:
+        self._threads = None if threads is None else choose_threads(threads)
+        if memory_limit is not None:
+            parse_size(memory_limit)
+        self._links: list[Link] = []
+        self._nodes: set[str] = set()
+        with ExitStack() as stack:
+            self._shared = Shared(stack.enter_context(connected(address)), memory_limit)
+            stack.callback(self._stop_links)
+            self._recruit()
+            first = self._await_workers()
+            self.kernel, self.threads = first.kernel, first.threads  # of one worker, for reports
+            watcher = threading.Thread(target=self._watch, name="fheformer-nodes", daemon=True)
+            watcher.start()
+            stack.callback(watcher.join)
+            self._held = stack.pop_all()
+        atexit.register(self.close)  # before Ray's own, after which a call would start a new Ray
+
+    @property
+    def workers(self) -> int:
+        """How many are running now."""
+        return sum(link.ready for link in self._links)
+
+    def server(self, model: ServerModel, keys: EvaluationKeys) -> ClusterServer:
+        """A worker is sent the model and the keys with its first batch."""
+        if not isinstance(keys, EvaluationKeys):
+            raise InputError(f"expected EvaluationKeys, but got {type(keys).__name__}")
+        name = keys.key_id, keys.recipe, tuple(keys.specs)
+        return ClusterServer(self, model, KeySource(name, keys.described, keys.blobs))
+
+    def close(self) -> None:
+        """Stop the workers. The cluster's nodes stay up."""
+        atexit.unregister(self.close)
+        self._shared.closing.set()
+        self._held.close()
+
+    def __enter__(self) -> Cluster:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def hold_keys(self, sets: int, is_wanted: Callable[[Any], bool]) -> None:
+        """Let each worker keep that many sets of keys, for as long as their names are wanted."""
+        self._shared.key_sets, self._shared.is_wanted = sets, is_wanted
+
+    @property
+    def key_sets(self) -> int:
+        """The most that any worker holds now."""
+        return max(len(link.keys) for link in self._links)
+
+    def _run(self, evaluation: Evaluation, report: Callable[[float], None]) -> None:
+        with self._shared.board.posted(evaluation):
+            while not evaluation.ended.wait(POLL_SECONDS):
+                report(sum(evaluation.shares) / len(evaluation.shares))
+                if self._shared.closing.is_set():
+                    raise ClusterError("this Cluster is closed: open another")
+                if not any(link.is_alive() for link in self._links):
+                    raise NoWorkers(f"every worker is lost; {self._links[-1].problem}")
+        if evaluation.error is not None:
+            raise evaluation.error
+        report(1.0)
+
+    def _recruit(self) -> None:
+        for node in self._shared.ray.nodes():
+            cpus = int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0
+            if cpus and node["NodeID"] not in self._nodes:
+                self._nodes.add(node["NodeID"])
+                for _ in range(cpus // (threads := self._threads or cpus)):
+                    (link := Link(self._shared, node, threads)).start()
+                    self._links.append(link)
+
+    def _await_workers(self) -> Link:
+        if not self._links:
+            raise ClusterError(
+                f"no node of the cluster has {self._threads} CPUs: give fewer --threads"
+                if self._nodes
+                else "no node of the cluster has CPUs: add one with `ray start --address ADDRESS`"
+            )
+        while any(link.is_alive() and not link.ready for link in self._links):
+            time.sleep(0.02)
+        for link in self._links:
+            if link.problem and not (self.workers and isinstance(link.problem, Unavailable)):
+                raise link.problem
+        return max(self._links, key=lambda link: link.ready)
+
+    def _watch(self) -> None:
+        told: set[Link] = set()
+        while not self._shared.closing.wait(_RECRUIT_SECONDS):
+            with suppress(self._shared.ray.exceptions.RayError):  # the next round tries again
+                self._recruit()
+            for link in self._links:
+                if link.problem and link not in told:
+                    told.add(link)
+                    _log.warning("Going on without a worker, since %s", link.problem)
+
+    def _stop_links(self) -> None:
+        self._shared.closing.set()
+        for link in self._links:
+            link.join()
+
+
+class ClusterServer:
+    """Like a Server, from `Cluster.server`. Several threads may evaluate at once."""
+
+    def __init__(self, cluster: Cluster, model: ServerModel, keys: KeySource) -> None:
+        keys.described.require_fit(model.info)
+        self.info = model.info
+        self.last_measurement: Measurement | None = None
+        self._cluster, self._model, self._keys = cluster, model, keys
+
+    def evaluate(
+        self, request: Request, *, progress: Progress = True, resume: PathLike | None = None
+    ) -> Response:
+        """Spread the batches over the workers. Ctrl-C, or an error from `progress`, stops them.
+
+        `resume` is a folder that keeps each finished batch, and a later call goes on from them.
+        """
+        Request.require(request, self.info.model_id, self._keys.described.key_id)
+        request.require_batches(size := self.info.batch_size)
+        batches = [
+            replace(request, ciphertexts=[group], inputs=min(size, request.inputs - index * size))
+            for index, group in enumerate(request.ciphertexts)
+        ]
+        with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
+            kept = KeptBatches(folder, request)
+            evaluation = Evaluation(self._model, self._keys, batches, kept.load())
+            if evaluation.waiting:
+                with progress_bar("Evaluating", [1] * _PROGRESS_STEPS, progress) as advance:
+
+                    def report(share: float) -> None:
+                        kept.save(evaluation.answers.copy())
+                        advance(int(share * _PROGRESS_STEPS))
+
+                    self._cluster._run(evaluation, report)
+                self.last_measurement = evaluation.measurement
+        return Response.to(request, [evaluation.answers[i] for i in range(len(batches))])

@@ -1,0 +1,112 @@
+"""Putting a service on a port."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import uvicorn
+
+from fheformer.errors import InputError
+from fheformer.runtime.remote.local_secret import published
+from fheformer.runtime.remote.protocol import is_loopback
+from fheformer.serve.routes import make_app
+from fheformer.serve.service import Service
+from fheformer.serve.tokens import LOCAL_USER, Gate, read_tokens
+from fheformer.system.paths import PathLike, user_path
+
+_MOST_CONNECTIONS, _GOODBYE_SECONDS = 256, 5
+
+
+class Listener:
+    """Checks the network's options, which is quick, before a model is loaded."""
+
+    def __init__(
+        self,
+        host: str,
+        port: int,
+        tokens: PathLike | None,
+        tls_cert: PathLike | None,
+        tls_key: PathLike | None,
+    ) -> None:
+        if not isinstance(port, int) or not 0 <= port < 1 << 16:
+            raise InputError(f"--port must be from 0 to 65535, but is {port!r}")
+        if tokens is None and not is_loopback(host):
+            raise InputError(f"--host {host} is open to other machines: give --tokens FILE too")
+        self._clients = None if tokens is None else read_tokens(tokens)
+        self._address, self._tls = (host, port), _tls_files(tls_cert, tls_key)
+
+    def serve(self, service: Service, announce: Callable[[str], None]) -> None:
+        """Answer until SIGINT or SIGTERM. `announce` gets the URL once the port is open."""
+        host = self._address[0]
+        with ExitStack() as stack:
+            stack.callback(service.close)
+            bound = stack.enter_context(self._bind())
+            address, port = bound.getsockname()[:2]
+            clients = self._clients or {stack.enter_context(published(address, port)): LOCAL_USER}
+            server = uvicorn.Server(self._config(service, Gate(clients)))
+            with _stopped_by_signals(server), service.running(), bound:
+                place = f"[{host}]" if ":" in host else host
+                announce(f"http{'s' * bool(self._tls)}://{place}:{port}")
+                server.run([bound])
+
+    def _config(self, service: Service, gate: Gate) -> uvicorn.Config:
+        return uvicorn.Config(
+            make_app(service, gate),
+            lifespan="off",
+            log_config=None,
+            log_level=logging.ERROR,
+            access_log=False,  # a route names keys and jobs
+            server_header=False,
+            proxy_headers=False,
+            limit_concurrency=_MOST_CONNECTIONS,
+            timeout_graceful_shutdown=_GOODBYE_SECONDS,
+            ssl_certfile=self._tls and self._tls[0],
+            ssl_keyfile=self._tls and self._tls[1],
+        )
+
+    def _bind(self) -> socket.socket:
+        host, port = self._address
+        try:
+            return socket.create_server(
+                self._address, family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            )
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on {host}, port {port} ({error.strerror}): choose another --host "
+                "or --port"
+            ) from error
+
+
+@contextmanager
+def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """Uvicorn raises a signal again as it returns, which would kill a job not yet put back."""
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    before = {n: signal.signal(n, lambda *_: setattr(server, "should_exit", True)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _tls_files(cert: PathLike | None, key: PathLike | None) -> tuple[str, str] | None:
+    if cert is None and key is None:
+        return None
+    if cert is None or key is None:
+        raise InputError("--tls-cert and --tls-key go together: give both")
+    files = str(user_path(cert)), str(user_path(key))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password=b"")
+    except OSError as error:
+        raise InputError(
+            f"cannot use {cert} and {key} ({error.strerror}): give a certificate and its key, in "
+            "PEM and without a password"
+        ) from error
+    return files

@@ -1,0 +1,116 @@
+"""One model's server, apart from HTTP: its state on disk, and the threads that work on it."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from fheformer.errors import FormatError, InputError
+from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.runtime.remote.local_secret import state_home
+from fheformer.runtime.remote.protocol import MODEL_FILES
+from fheformer.serve.cache_store import CacheStore
+from fheformer.serve.cluster.driver import Cluster, require_no_decoder
+from fheformer.serve.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity
+from fheformer.serve.job_store import JobStore
+from fheformer.serve.key_store import KeyStore
+from fheformer.serve.limits import Limits
+from fheformer.serve.metrics import Metrics
+from fheformer.serve.worker import Worker
+from fheformer.storage.model_files import ClientModel, ServerModel
+from fheformer.storage.model_folders import find_half
+from fheformer.storage.model_identity import checked_id
+from fheformer.system.forks import unshared
+from fheformer.system.memory import parse_size
+from fheformer.system.paths import PathLike, user_path
+
+_SWEEP_SECONDS = 60.0
+
+
+class Service:
+    def __init__(
+        self,
+        folder: PathLike,
+        state_dir: PathLike | None,
+        limits: Limits,
+        threads: int | None,
+        memory_limit: int | str | None = None,
+        ray: str | None = None,
+    ) -> None:
+        if memory_limit is not None:
+            parse_size(memory_limit)
+        model = ServerModel.load(folder)
+        if ClientModel.load(folder).info.model_id != model.info.model_id:
+            raise FormatError("the two halves come from different conversions: convert again")
+        self.info, self.limits, self.metrics = model.info, limits, Metrics()
+        self.checked_id = checked_id(folder)
+        self.kernel, self.threads = choose_kernel(), choose_threads(threads)
+        self.state_dir = (
+            state_home() / self.info.model_id if state_dir is None else user_path(state_dir)
+        )
+        with ExitStack() as stack:
+            # Held open, so that converting into the folder again cannot change what is served.
+            client = find_half(folder, "client").parent
+            self.model_files = {n: stack.enter_context(open(client / n, "rb")) for n in MODEL_FILES}
+            self._open_state(stack)
+            sets = key_capacity(self.info, limits)
+            evaluator: LocalEvaluator | ClusterEvaluator
+            if ray is None:
+                stores = self.keys, self.caches
+                evaluator = LocalEvaluator(model, *stores, sets, self.threads, memory_limit)
+            else:
+                require_no_decoder(self.info)
+                cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
+                evaluator = ClusterEvaluator(model, self.keys, sets, stack.enter_context(cluster))
+                self.kernel, self.threads = cluster.kernel, cluster.threads
+            self.worker = Worker(self.info.model_id, evaluator, self.jobs, self.metrics)
+            self._held = stack.pop_all()
+        one_set = self.info.forecast.key_memory_bytes
+        self.metrics.key_memory.set_function(lambda: evaluator.key_sets * one_set)
+        self.metrics.queue.set_function(self.jobs.__len__)
+        self.metrics.key_sets.set_function(self.keys.__len__)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        stopping = threading.Event()
+        sweeper = threading.Thread(target=self._sweep, args=(stopping,), daemon=True)
+        with self._held:
+            self.worker.start()
+            sweeper.start()
+            try:
+                yield
+            finally:
+                stopping.set()
+                self.worker.stop()
+                sweeper.join()
+
+    def close(self) -> None:
+        """Free the state folder and the cluster, as the end of `running` does too."""
+        self._held.close()
+
+    def _open_state(self, stack: ExitStack) -> None:
+        try:
+            self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+            descriptor = stack.enter_context(unshared(os.open(self.state_dir, os.O_RDONLY)))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
+            self.caches = CacheStore(self.state_dir / "caches", self.limits)
+            self.jobs = JobStore(self.state_dir / "jobs", self.info, self.limits)
+        except OSError as error:
+            cause = (
+                "another server uses it" if isinstance(error, BlockingIOError) else error.strerror
+            )
+            raise InputError(
+                f"cannot keep state in {self.state_dir}: {cause}; choose another --state-dir"
+            ) from error
+
+    def _sweep(self, stopping: threading.Event) -> None:
+        shortest = min(self.limits.key_days * 86400, self.limits.result_hours * 3600)
+        while not stopping.wait(min(max(shortest / 4, 0.1), _SWEEP_SECONDS)):
+            with suppress(OSError):  # the next sweep tries again
+                self.jobs.expire()
+                self.caches.expire()
+                self.keys.expire(self.jobs.keys_in_use())

@@ -1,0 +1,219 @@
+"""The two halves of a converted model, and their files."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fheformer.errors import FormatError
+from fheformer.inputs.embedder import Embedder, Tokens
+from fheformer.ir.native import compile_program
+from fheformer.ir.program import Code, Instruction, Program, covers
+from fheformer.ir.schema import require_types
+from fheformer.ir.tasks import GENERATION, UNLABELLED
+from fheformer.ir.wiring import Wiring
+from fheformer.storage import container
+from fheformer.storage.container import Header
+from fheformer.storage.model_folders import (
+    CLIENT_FILE,
+    SERVER_FILE,
+    TOKENIZER_FILE,
+    find_half,
+    locate_half,
+)
+from fheformer.storage.model_info import ModelInfo
+from fheformer.storage.record import Record
+from fheformer.storage.upgrades import upgraded_fields
+from fheformer.system.paths import PathLike
+
+_DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
+_Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
+
+
+@dataclass
+class ClientModel:
+    """The tokenizer, the embedding tables and the wiring: no layer's weights."""
+
+    info: ModelInfo
+    embedder: Embedder
+    wiring: Wiring
+    stages: dict[str, Wiring] = field(default_factory=dict)  # a decoder's "step" and "pick"
+
+    def input_slots(self, batch: Tokens) -> np.ndarray:
+        """Return [input ciphertexts, slots] for the inputs of one evaluation."""
+        (slots,) = self.wiring.scatter(self.embedder.embed(batch), batch.attention_mask)
+        return slots
+
+    def save(self, folder: PathLike) -> None:
+        with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:
+            stream.write(self.embedder.tokenizer_json.encode())
+        tree = _client_tree(self.embedder, self.wiring, self.stages)
+        _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
+
+    @classmethod
+    def load(cls, folder: PathLike, **hub_options: Any) -> ClientModel:
+        path = find_half(folder, "client", **hub_options)
+        with container.read(path, "client model") as (header, blobs):
+            info, tree = _restore(header, list(blobs))
+            beside = path.with_name(TOKENIZER_FILE)
+            tokenizer = beside.read_bytes() if beside.is_file() else b""
+            if hashlib.sha256(tokenizer).hexdigest() != tree["tokenizer"]:
+                raise FormatError(f"{beside} is missing or altered: copy the folder again")
+            settings = {"cuts_second": info.task == "question-answering", **tree["settings"]}
+            embedder = Embedder.from_state(settings, tree["tables"], tokenizer.decode())
+            wiring = Wiring(**tree["wiring"])
+            stages = {name: Wiring(**entry) for name, entry in tree["stages"].items()}
+            _require_stages(info, stages, ("step", "pick"))
+            for each in (wiring, *stages.values()):
+                require_types(each)
+                each.validate(embedder.max_length, embedder.width, info.recipe)
+            named = info.task not in UNLABELLED
+            if len(info.labels) != wiring.results.shape[1] * named:
+                raise ValueError("its labels do not match its outputs")
+            if info.batch_size != wiring.batch:
+                raise ValueError("it misstates its batch size")
+            found = wiring.decides, not embedder.width, wiring.decides and len(info.labels) < 2
+            stated = info.output_type == "label", info.embeddings == "server"
+            lone = wiring.decides and info.threshold is not None and not wiring.each_label
+            if found != (*stated, lone):
+                raise ValueError("it misstates its output type or its embeddings")
+            return cls(info, embedder, wiring, stages)
+
+
+@dataclass
+class ServerModel:
+    info: ModelInfo
+    program: Program
+    stages: dict[str, Program] = field(default_factory=dict)  # a decoder's, after its prompt's
+    record: Record = field(default_factory=Record)
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        return {"prefill": self.program, **self.stages}
+
+    def save(self, folder: PathLike) -> None:
+        tree = {**_server_tree(self.program, self.stages), "record": asdict(self.record)}
+        _save(Path(folder, SERVER_FILE), "server model", self.info, tree)
+
+    @classmethod
+    def load(cls, folder: PathLike, **hub_options: Any) -> ServerModel:
+        path = find_half(folder, "server", **hub_options)
+        with container.read(path, "server model") as (header, blobs):
+            info, tree = _restore(header, list(blobs))
+            record = Record.from_json(tree.pop("record"))
+            stages = {name: _program(info, each) for name, each in tree.pop("stages", {}).items()}
+            _require_stages(info, stages, ("step", "head", "pick"))
+            return cls(info, _program(info, tree), stages, record)
+
+
+def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
+    steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
+    program = Program(info.recipe, instructions=steps, **tree)
+    require_types(program)
+    if not covers(info.forecast.key_specs, compile_program(program).key_specs()):
+        raise ValueError("it needs keys that it does not list")
+    if len(program.carried) > len(program.input_levels) or len(program.kept) > len(program.outputs):
+        raise ValueError("it keeps more than it has")
+    written = {register for step in steps for register in step.results}
+    written.update(range(len(program.input_levels)))
+    if not all(probe and written.issuperset(probe) for probe in program.probes.values()):
+        raise ValueError("a probe names no result")
+    return program
+
+
+def _require_stages(info: ModelInfo, found: Mapping[str, object], names: tuple[str, ...]) -> None:
+    if found.keys() != set(names if info.task == GENERATION else ()):
+        raise ValueError("its stages do not match its task")
+
+
+def model_id(
+    embedder: Embedder,
+    wiring: Wiring,
+    program: Program,
+    wirings: Mapping[str, Wiring],
+    programs: Mapping[str, Program],
+) -> str:
+    arrays: _Arrays = {}
+    halves = _client_tree(embedder, wiring, wirings), _server_tree(program, programs)
+    digest = hashlib.sha256(
+        json.dumps(_flatten([*halves, asdict(program.recipe)], arrays)).encode()
+    )
+    for _, array in arrays.values():
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]
+
+
+def load_info(folder: PathLike, **hub_options: Any) -> ModelInfo:
+    """Read the description from whichever half is there."""
+    if locate_half(folder, "client") is None and locate_half(folder, "server") is not None:
+        return ServerModel.load(folder).info
+    return ClientModel.load(folder, **hub_options).info
+
+
+def _client_tree(
+    embedder: Embedder, wiring: Wiring, stages: Mapping[str, Wiring]
+) -> dict[str, Any]:
+    settings, tables = embedder.state()
+    tokenizer = hashlib.sha256(embedder.tokenizer_json.encode()).hexdigest()
+    return {
+        "settings": settings,
+        "tables": tables,
+        "tokenizer": tokenizer,
+        "wiring": vars(wiring),
+        "stages": {name: vars(each) for name, each in stages.items()},
+    }
+
+
+def _server_tree(program: Program, stages: Mapping[str, Program]) -> dict[str, Any]:
+    others = {name: _server_tree(each, {}) for name, each in stages.items()}
+    return {
+        **({"stages": others} if others else {}),
+        "carried": program.carried,
+        "kept": program.kept,
+        "probes": program.probes,
+        "slots": program.slots,
+        "input_levels": program.input_levels,
+        "outputs": program.outputs,
+        "instructions": [
+            [step.op.value, *list(vars(step).values())[1:]] for step in program.instructions
+        ],
+    }
+
+
+def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:
+    arrays: _Arrays = {}
+    fields = {"info": asdict(info), "content": _flatten(tree, arrays)}
+    header = Header(kind, info.parameter_hash, model_id=info.model_id, fields=fields)
+    sizes = [array.nbytes for _, array in arrays.values()]
+    container.write(path, header, sizes, (array.tobytes() for _, array in arrays.values()))
+
+
+def _restore(header: Header, blobs: list[bytes]) -> tuple[ModelInfo, dict[str, Any]]:
+    fields = upgraded_fields(header, blobs)
+    return ModelInfo.from_json(fields["info"]), _unflatten(fields["content"], blobs)
+
+
+def _flatten(tree: Any, arrays: _Arrays) -> Any:
+    """Return the tree as JSON, with each array moved to `arrays` and replaced by a reference."""
+    if isinstance(tree, np.ndarray):
+        blob, _ = arrays.setdefault(id(tree), (len(arrays), tree))
+        return {"$blob": blob, "dtype": tree.dtype.str, "shape": tree.shape}
+    if isinstance(tree, dict):
+        return {key: _flatten(value, arrays) for key, value in tree.items()}
+    return [_flatten(item, arrays) for item in tree] if isinstance(tree, list) else tree
+
+
+def _unflatten(tree: Any, blobs: list[bytes]) -> Any:
+    if isinstance(tree, dict) and "$blob" in tree:
+        if tree["dtype"] not in _DTYPES:
+            raise ValueError("an array has an unknown type")
+        return np.frombuffer(blobs[tree["$blob"]], tree["dtype"]).reshape(tree["shape"])
+    if isinstance(tree, dict):
+        return {key: _unflatten(value, blobs) for key, value in tree.items()}
+    return [_unflatten(item, blobs) for item in tree] if isinstance(tree, list) else tree

@@ -1,0 +1,42 @@
+"""The id of a model as a client can check it, from its own half alone."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from fheformer.storage import container
+from fheformer.storage.ids import ID_DIGITS
+from fheformer.storage.model_folders import find_half
+from fheformer.system.paths import PathLike
+
+# Where a model came from changes no answer. Every other field counts, including any new one.
+_PROVENANCE = ("source", "revision", "in_memory", "given_tokenizer")
+
+
+def checked_id(folder: PathLike) -> str:
+    """Hash the client's half as it is stored, so that no later version finds another id."""
+    with container.read(find_half(folder, "client"), "client model") as (header, blobs):
+        return hash_client_half(header.fields["info"], header.fields["content"], blobs)
+
+
+def hash_client_half(info: dict[str, Any], content: Any, blobs: Iterable[bytes]) -> str:
+    """`content` has the tokenizer's hash, and `info` the labels and a hash of the server's half."""
+    bound = {name: value for name, value in info.items() if name not in _PROVENANCE}
+    stated = bound.pop("model_id")
+    bound["program_id"] = bound.get("program_id") or stated  # which is all that format 1's id is
+    bound["forecast"] = bound["forecast"]["key_specs"]  # the rest is predicted or measured
+    bound["self_check"] = bound["self_check"]["tolerance"]
+    content = _with_hashes(content, [hashlib.sha256(blob).hexdigest() for blob in blobs])
+    return hashlib.sha256(json.dumps([bound, content]).encode()).hexdigest()[:ID_DIGITS]
+
+
+def _with_hashes(tree: Any, hashes: list[str]) -> Any:
+    """Name each array by its contents, since saving a model again may number them otherwise."""
+    if isinstance(tree, dict) and "$blob" in tree:
+        return {**tree, "$blob": hashes[tree["$blob"]]}
+    if isinstance(tree, dict):
+        return {key: _with_hashes(value, hashes) for key, value in tree.items()}
+    return [_with_hashes(item, hashes) for item in tree] if isinstance(tree, list) else tree

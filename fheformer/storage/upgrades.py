@@ -1,0 +1,74 @@
+"""From a file of an earlier format to today's, as it loads. No other code knows the earlier ones.
+
+A step changes the header's JSON in place, before any of it is trusted, and may read the blobs.
+Ids and hashes stay as they are, so that what was made for a model still matches it. Requests,
+responses, secret keys and progress have had one format only, and need no step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fheformer.errors import FormatError
+from fheformer.ir.first_rules import first_giant_step, first_recipe
+from fheformer.ir.splits import dense_counts, transform_counts
+from fheformer.storage.container import Header
+
+_Tree = dict[str, Any]
+_Blobs = Sequence[bytes]
+
+
+def upgraded_fields(header: Header, blobs: _Blobs = ()) -> _Tree:
+    """Return the fields of a model's half or of evaluation keys, as today's format has them."""
+    for step in _STEPS[header.kind][header.version - 1 :]:
+        step(header.fields, blobs)
+    return header.fields
+
+
+def _state_recipe(fields: _Tree, _: _Blobs = ()) -> None:
+    fields["recipe"] = asdict(first_recipe(**fields.pop("parameters")))
+
+
+def _client_to_2(fields: _Tree, _: _Blobs = ()) -> None:
+    _state_recipe(info := fields["info"])
+    info["multi_label"] = info["score_function"] == "sigmoid" and len(info["labels"]) > 1
+
+
+def _server_to_2(fields: _Tree, blobs: _Blobs) -> None:
+    _client_to_2(fields)
+    for program in (fields["content"], *fields["content"].get("stages", {}).values()):
+        for op, inputs, outputs, attrs, *_ in program["instructions"]:
+            if op == "transform":
+                terms = _array(attrs["terms"], blobs, "<i8").tobytes()
+                count = partial(transform_counts, terms, len(inputs), len(outputs))
+                attrs["giant_step"] = first_giant_step(count)
+            elif op == "dense":
+                _drop_switch(attrs, "tight")
+                shape = _array(attrs["weights"], blobs, "<f4").shape
+                layout = attrs["columns"], attrs["cyclic"], attrs["folded"]
+                attrs["giant_step"] = first_giant_step(partial(dense_counts, *shape, *layout))
+            elif op in ("bootstrap", "look_up", "expand"):
+                _drop_switch(attrs, "sparse_rotations")
+
+
+def _array(reference: _Tree, blobs: _Blobs, dtype: str) -> np.ndarray:
+    return np.frombuffer(blobs[reference["$blob"]], dtype).reshape(reference["shape"])
+
+
+def _drop_switch(attrs: _Tree, name: str) -> None:
+    """The release always set it. Without it, an instruction needs keys that no one makes now."""
+    if attrs.pop(name, None) is not True:
+        raise FormatError("this model is from before fheformer 0.1: convert it again")
+
+
+# For each kind, the step from format 1, then that from format 2, and so on.
+_STEPS: dict[str, list[Callable[[_Tree, _Blobs], None]]] = {
+    "client model": [_client_to_2],
+    "server model": [_server_to_2],
+    "evaluation keys": [_state_recipe],
+}

@@ -1,0 +1,1 @@
+"""What the operating system gives: memory, paths, whole files, forks and the terminal."""
