@@ -258,6 +258,8 @@ class FHEModel:
         The texts go through that model's own tokenizer, and all of its output to its forward.
         """
         tokens = as_tokens(self._client.embedder, texts, text_pair, truncate)
+        if isinstance(texts, Tokens):
+            tokens = self._client.embedder.without_stale_texts(tokens)
         outputs = self._plain(model).final_outputs(tokens)
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 

@@ -194,10 +194,20 @@ def test_a_tokenizer_s_settings_survive_saving(tmp_path):
         np.testing.assert_allclose(plain, expected, atol=1e-5)
 
 
-def test_the_reference_does_not_read_the_client_s_tokens(toy_model, toy_checkpoint):
+def test_the_reference_reads_a_text_with_its_own_tokenizer(toy_model, toy_checkpoint, tmp_path):
+    shutil.copytree(toy_checkpoint, tmp_path, dirs_exist_ok=True)
+    (untyped := make_tokenizer(token_types=False)).save_pretrained(tmp_path)
+    plain, tokens = load(toy_checkpoint), toy_model.tokenize([PAIR])
+    assert np.abs(own(plain) - own(plain, untyped)).max() > 0.01
+    found = toy_model.reference(tokens, model=tmp_path)
+    np.testing.assert_allclose(found, own(plain, untyped), atol=1e-5)
+
+
+def test_edited_tokens_are_taken_as_they_are(toy_model, toy_checkpoint):
     tokens = toy_model.tokenize([PAIR])
-    tokens.input_ids[:], tokens.token_type_ids[:] = 7, 0
-    np.testing.assert_allclose(toy_model.reference(tokens), own(load(toy_checkpoint)), atol=1e-5)
+    tokens.token_type_ids[:] = 0
+    expected = own(load(toy_checkpoint), make_tokenizer(token_types=False))
+    np.testing.assert_allclose(toy_model.reference(tokens), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("counts", [(9000, 9000), (9001, 9000), (1, 9000)])

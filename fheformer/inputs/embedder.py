@@ -122,6 +122,12 @@ class Embedder:
             tokens.attention_mask[row, : len(encoding)] = 1
         return tokens
 
+    def without_stale_texts(self, tokens: Tokens) -> Tokens:
+        """Tokens that were edited since they were made no longer stand for their texts."""
+        fresh = self.tokenize(tokens.texts, truncate=True)
+        same = all(np.array_equal(getattr(fresh, name), getattr(tokens, name)) for name in INPUTS)
+        return tokens if same else replace(tokens, texts=[])
+
     def prompt_ids(self, text: str, special: bool, most: int | None) -> list[int]:
         """Return a prompt's tokens, with the `special` ones, and its start cut to leave `most`."""
         (text,) = _checked_parts(text, "the prompt")
