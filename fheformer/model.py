@@ -117,7 +117,7 @@ class FHEModel:
         batching = Batching.from_options(batch_size, memory_limit, expected_inputs)
         ends = Ends(output_type, threshold, embeddings)
         if activation not in (None, *ACTIVATION_METHODS):
-            raise InputError(f"--activation must be poly or lut, but is {activation!r:.40}")
+            raise InputError(f"`activation` must be poly or lut, but is {activation!r:.40}")
         if is_converted(model, **(where := {**hub, "revision": revision})):
             opened = cls(
                 ClientModel.load(model, **where), ServerModel.load(model, **where), hub=hub
@@ -127,21 +127,22 @@ class FHEModel:
                 tolerance is not DEFAULT_TOLERANCE and tolerance != opened.info.self_check.tolerance
             )
             conflicts = {
-                "--task": not serves(
+                "`task`": not serves(
                     opened.info.task, opened.info.pooling, canonical_task(task or opened.info.task)
                 ),
-                "--pooling": pooling not in (None, opened.info.pooling),
-                "--normalize": normalize not in (None, opened.info.normalize),
-                "--max-length": max_length not in (None, opened.info.max_length),
-                "--batch-size": bool(batch_size) and not batching.allows(opened.info.batch_size),
-                "--calibration": calibration is not None,
-                "--tolerance": retuned,
-                "--activation": activation not in (None, opened.info.activation),
-                "--output-type": output_type not in (None, opened.info.output_type),
-                "--threshold": threshold not in (None, opened.info.threshold),
-                "--embeddings": embeddings not in (None, opened.info.embeddings),
-                "--revision": revision not in (None, opened.info.revision) and not is_hub_id(model),
-                "--large-requests": large_requests and bool(opened._client.wiring.packet_bounds),
+                "`pooling`": pooling not in (None, opened.info.pooling),
+                "`normalize=True`": normalize not in (None, opened.info.normalize),
+                "`max_length`": max_length not in (None, opened.info.max_length),
+                "`batch_size`": bool(batch_size) and not batching.allows(opened.info.batch_size),
+                "`calibration`": calibration is not None,
+                "`tolerance`": retuned,
+                "`activation`": activation not in (None, opened.info.activation),
+                "`output_type`": output_type not in (None, opened.info.output_type),
+                "`threshold`": threshold not in (None, opened.info.threshold),
+                "`embeddings`": embeddings not in (None, opened.info.embeddings),
+                "`revision`": revision not in (None, opened.info.revision) and not is_hub_id(model),
+                "`large_requests=True`": large_requests
+                and bool(opened._client.wiring.packet_bounds),
                 "approximations": bool(approximations),
                 "tokenizer": tokenizer is not None,
                 "problem_type": problem_type is not None,
@@ -348,7 +349,7 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
         task and not serves(student.task, student.pooling, canonical_task(task))
     ) or pooling not in (None, student.pooling):
         raise InputError(
-            f"{model} is a student for {student.task}: leave --task and --pooling out, or distil "
+            f"{model} is a student for {student.task}: leave `task` and `pooling` out, or distil "
             "again with them"
         )
     if options.get("tokenizer") is not None:

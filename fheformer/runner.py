@@ -28,11 +28,11 @@ from fheformer.system.paths import PathLike
 from fheformer.system.stopwatch import Stopwatch
 
 BACKENDS = ("native", "simulate", "openfhe")
-ONE_AT_A_TIME = "--backend openfhe takes one input at a time: convert without --batch-size"
-NO_DECODERS = "--backend openfhe runs no decoders: use native or simulate"
-NO_TABLES = "--backend openfhe has no look-up tables: use native, or --activation poly"
+ONE_AT_A_TIME = "`backend='openfhe'` takes one input at a time: convert without `batch_size`"
+NO_DECODERS = "`backend='openfhe'` runs no decoders: use native or simulate"
+NO_TABLES = "`backend='openfhe'` has no look-up tables: use native, or `activation='poly'`"
 NO_TFHE = (
-    "--backend openfhe has no TFHE: use native, or leave --output-type label and --embeddings "
+    "`backend='openfhe'` has no TFHE: use native, or leave `output_type='label'` and `embeddings` "
     "server out"
 )
 _REQUEST_BYTES = 1 << 28  # of ciphertexts in memory at once, however many the inputs
@@ -56,9 +56,9 @@ class Runner(Stopwatch):
         retry_spoiled: bool = False,
     ) -> None:
         if backend not in BACKENDS:
-            raise InputError(f"unknown --backend {backend!r}: choose one of {', '.join(BACKENDS)}")
+            raise InputError(f"unknown `backend` {backend!r}: choose one of {', '.join(BACKENDS)}")
         if ray is not None and backend != "native":
-            raise InputError("--ray spreads encrypted work: use it with --backend native")
+            raise InputError("`ray` spreads encrypted work: use it with `backend='native'`")
         super().__init__()
         self.backend = backend
         self.kernel, self.threads = choose_kernel(), choose_threads(threads)

@@ -307,5 +307,5 @@ def test_a_converted_folder_keeps_its_batch_size(folder, capsys):
     assert json.loads(capsys.readouterr().out)["batch_size"] == 4
     for same in (3, 4, "auto", None):
         assert FHEModel.from_pretrained(folder, batch_size=same, **TOY).info.batch_size == 4
-    with pytest.raises(InputError, match="--batch-size cannot change"):
+    with pytest.raises(InputError, match="`batch_size` cannot change"):
         FHEModel.from_pretrained(folder, batch_size=8, **TOY)

@@ -46,7 +46,7 @@ def test_the_task_is_inferred(tmp_path, task, labels, shape):
 
 def test_task_names(folder):
     assert load_checkpoint(folder, "sentiment-analysis").task == "text-classification"
-    with pytest.raises(InputError, match=r"'translation'.*--task.*question-answering"):
+    with pytest.raises(InputError, match=r"'translation'.*`task.*question-answering"):
         load_checkpoint(folder, "translation")
 
 

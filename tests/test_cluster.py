@@ -287,7 +287,7 @@ def test_serve_runs_jobs_side_by_side_and_outlives_its_workers(nodes, folder, mo
 
 @pytest.mark.slow
 def test_unfit_nodes_are_named(nodes, monkeypatch, tmp_path):
-    with pytest.raises(ClusterError, match="fewer --threads"):
+    with pytest.raises(ClusterError, match="fewer `threads"):
         Cluster(nodes.address, threads=2)
     with monkeypatch.context() as patch:
         patch.setattr(fheformer, "__version__", "0.0.1")

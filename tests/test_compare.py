@@ -85,7 +85,7 @@ def test_a_fault_in_the_runtime_is_named(toy_folder, monkeypatch, capsys):
 def test_refusals(toy_folder, tmp_path):
     for text, options, message in (
         (["a", "film"], {}, "give one text"),
-        ("a", {"batch_size": 4}, "leave --batch-size out"),
+        ("a", {"batch_size": 4}, "leave `batch_size` out"),
         ("a", {"reference": make_checkpoint(tmp_path, num_hidden_layers=1)}, "not this conversion"),
     ):
         with pytest.raises(InputError, match=message):

@@ -90,7 +90,7 @@ def test_a_stored_model_follows_its_checkpoints_config(source, folder):
     )
     assert report["token_ids"] == report["reference_token_ids"] == penalised != free
     assert report["reference_gaps"] == [0] * 5
-    with pytest.raises(InputError, match="leave --non-interactive out"):
+    with pytest.raises(InputError, match="leave `non_interactive=True` out"):
         commands.generate(folder, "the film", non_interactive=True, **options)
 
 

@@ -50,9 +50,7 @@ def uniform_attention(scores, mask, budget):
 
 def test_a_poor_approximation_fails_unless_the_tolerance_is_off(toy_checkpoint, toy_model):
     options = {"approximations": {"softmax": uniform_attention}, **TOY}
-    with pytest.raises(
-        ConversionError, match=r"meets --tolerance 0\.05.* softmax at bert\S+\.self"
-    ):
+    with pytest.raises(ConversionError, match=r"meets `tolerance=0\.05.* softmax at bert\S+\.self"):
         FHEModel.from_pretrained(toy_checkpoint, **options)
     model = FHEModel.from_pretrained(toy_checkpoint, tolerance=None, **options)
     assert model.info.self_check.mean_error > 0.05
@@ -146,7 +144,7 @@ def test_an_input_two_percent_past_a_domain_is_flagged_encrypted(toy_checkpoint,
     client, server = model.connect(progress=False)
     response = server.evaluate(client.encrypt(text), progress=False)
     assert client.decrypt(response).status == model.simulate(text).status == ["out_of_range"]
-    with pytest.raises(OutOfRangeError, match="--calibration"):
+    with pytest.raises(OutOfRangeError, match="`calibration"):
         _ = client.decrypt(response).logits
     assert np.isnan(client.decrypt(response, on_out_of_range="flag").logits).all()
     with pytest.raises(OutOfRangeError):
@@ -188,7 +186,7 @@ def test_the_pipeline_answers_as_transformers_does(toy_checkpoint, toy_model):
         ("a gripping film", {"top_k": 2, "function_to_apply": "sigmoid"}),
     ]:
         assert ours(inputs, **options) == approximately(theirs(inputs, **options))
-    with pytest.raises(InputError, match="--max-length"):
+    with pytest.raises(InputError, match="`max_length"):
         ours("very " * 20)
     assert ours("very " * 20, truncation=True) == approximately(theirs("very " * 10))
 
@@ -198,7 +196,7 @@ def test_a_saved_model_opens_unchanged(toy_model, toy_folder):
     assert opened.info == toy_model.info
     np.testing.assert_array_equal(opened.simulate(TEXTS).logits, toy_model.simulate(TEXTS).logits)
     np.testing.assert_array_equal(opened.reference(TEXTS), toy_model.reference(TEXTS))
-    with pytest.raises(InputError, match="--max-length cannot change"):
+    with pytest.raises(InputError, match="`max_length` cannot change"):
         FHEModel.from_pretrained(toy_folder, max_length=16, insecure_log_degree=TOY_LOG_DEGREE)
 
 
@@ -211,9 +209,9 @@ def test_an_unlike_reference_is_refused(toy_model, tmp_path, config, problem):
         toy_model.reference("good", model=make_checkpoint(tmp_path, **config))
 
 
-def test_a_mapping_of_lists_is_not_taken_for_a_pair(toy_model):
-    with pytest.raises(InputError, match="as a list"):
-        toy_model.simulate({"text": ["a film", "good"]})
+def test_a_mapping_of_lists_is_a_table_and_no_pair(toy_model):
+    classify = pipeline("text-classification", toy_model, backend="simulate")
+    assert classify({"text": ["a film", "good"]}) == classify(["a film", "good"])
 
 
 def test_a_model_converted_with_another_tokenizer_finds_its_reference(tmp_path):

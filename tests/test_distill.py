@@ -257,10 +257,10 @@ def test_a_files_labels_become_the_teachers(tmp_path, labels, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"epochs": 0}, "--epochs"),
-        ({"learning_rate": float("nan")}, "--learning-rate"),
-        ({"keep": 0}, "--keep"),
-        ({"glue": "sst2"}, "either --glue"),
+        ({"epochs": 0}, "`epochs"),
+        ({"learning_rate": float("nan")}, "`learning_rate"),
+        ({"keep": 0}, "`keep"),
+        ({"glue": "sst2"}, "either `glue"),
         ({"output": "teacher"}, "holds another checkpoint"),
         ({"model": "student"}, "a student already"),
     ],

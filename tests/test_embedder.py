@@ -51,7 +51,7 @@ def test_tokens_match_transformers_at_every_length(tmp_path, max_length, side):
 
 def test_long_text_is_an_error_unless_truncated(embedder):
     assert not embedder.tokenize([words(10)]).truncated.any()
-    with pytest.raises(InputError, match=r"input 2 \('the a an.*13 tokens.*--max-length.*--trunc"):
+    with pytest.raises(InputError, match=r"2 \('the a.*13 tokens.*`max_length.*`truncate=True"):
         embedder.tokenize(["good", words(11)])
 
 

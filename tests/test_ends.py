@@ -166,7 +166,7 @@ def test_an_input_out_of_range_has_no_label(three_labels):
 @pytest.mark.parametrize("output_type", ["label", "logits"])
 def test_a_threshold_labels_a_lone_output(output_type, tmp_path, capsys):
     checkpoint = make_checkpoint(tmp_path, num_labels=1, num_hidden_layers=1)
-    with pytest.raises(InputError, match="needs --threshold"):
+    with pytest.raises(InputError, match="needs `threshold"):
         FHEModel.from_pretrained(checkpoint, output_type="label", **TOY)
     scores = np.sort(np.ravel(FHEModel.from_pretrained(checkpoint, **TOY).reference(SENTENCES)))
     widest = np.diff(scores).argmax()
@@ -262,7 +262,7 @@ def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):
         ({"threshold": 0}, "one output"),
         ({"output_type": "label", "task": "feature-extraction"}, "is for text-classification"),
         ({"output_type": "label", "batch_size": 4}, "one input at a time"),
-        ({"embeddings": "server", "large_requests": True}, "leave --large-requests out"),
+        ({"embeddings": "server", "large_requests": True}, "leave `large_requests=True` out"),
         ({"embeddings": "server", "backend": "openfhe"}, "no TFHE"),
     ],
 )
@@ -274,10 +274,10 @@ def test_what_does_not_go_together_is_refused(toy_checkpoint, options, message):
 def test_other_refusals(toy_model, folder, tmp_path):
     with pytest.raises(InputError, match="not for decoders"):
         FHEModel.from_pretrained(make_decoder(tmp_path, "gpt2"), embeddings="server", **TOY)
-    with pytest.raises(InputError, match="--output-type and --embeddings cannot change"):
+    with pytest.raises(InputError, match="`output_type` and `embeddings` cannot change"):
         FHEModel.from_pretrained(folder, output_type="logits", embeddings="client", **TOY)
     plan = Plan(toy_model._server.program, toy_model._client.wiring, toy_model.info.forecast)
-    with pytest.raises(ConversionError, match="make --tolerance over twice that"):
+    with pytest.raises(ConversionError, match="make `tolerance` over twice that"):
         with_decision(plan, vars(toy_model.info), None, 1e-7)
 
 

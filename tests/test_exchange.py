@@ -57,7 +57,7 @@ def test_only_force_replaces_a_secret_key(exchanged, tmp_path):
         lambda: commands.encrypt(client, "a film", key=secret, output=secret, **TOY),
         lambda: commands.evaluate(root, root / "request", keys=keys, output=secret),
     ):
-        with pytest.raises(FHEFormerError, match="--force"):
+        with pytest.raises(FHEFormerError, match="`force=True"):
             attempt()
     assert secret.read_bytes() == before
 
@@ -70,7 +70,7 @@ def test_only_force_replaces_a_secret_key(exchanged, tmp_path):
 
 def test_keygen_spares_evaluation_keys_whose_secret_is_kept_elsewhere(exchanged, tmp_path):
     shutil.copy(original := exchanged[0] / "keys/evaluation.keys", tmp_path)
-    with pytest.raises(FHEFormerError, match=r"evaluation\.keys exists.*--force"):
+    with pytest.raises(FHEFormerError, match=r"evaluation\.keys exists.*`force=True"):
         commands.keygen(exchanged[0], tmp_path, **TOY)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [original.read_bytes()]
 

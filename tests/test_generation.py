@@ -183,15 +183,15 @@ def test_truncation_keeps_the_end_of_the_prompt(folders, model):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"max_new_tokens": 7}, "need --max-length 9"),
-        ({"max_new_tokens": 0}, "--max-new-tokens must be"),
+        ({"max_new_tokens": 7}, "need a `max_length` of 9"),
+        ({"max_new_tokens": 0}, "`max_new_tokens` must be"),
         ({"prompt": ""}, "no tokens"),
         ({"prompt": [{"role": "user"}]}, "a role and a content"),
-        ({"temperature": float("nan")}, "--temperature must be"),
-        ({"top_p": 0}, "--top-p must be"),
+        ({"temperature": float("nan")}, "`temperature` must be"),
+        ({"top_p": 0}, "`top_p` must be"),
         ({"top_k": 2, "non_interactive": True}, "the server picks"),
         ({"backend": "openfhe"}, "runs no decoders"),
-        ({"key_dir": "keys"}, "--key-dir goes with a server"),
+        ({"key_dir": "keys"}, "`key_dir` goes with a server"),
     ],
 )
 def test_bad_options_are_named(folders, options, message):

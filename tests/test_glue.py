@@ -149,7 +149,7 @@ def test_the_hub_is_asked_for_the_split_and_its_failure_points_to_data_dir(monke
     monkeypatch.setitem(sys.modules, "datasets", hub)
     texts, targets = load_split(find_task("mnli"), "validation", None)
     assert (texts, targets.tolist()) == ([("a", "b")], [2])
-    with pytest.raises(InputError, match=r"no route.*--data-dir"):
+    with pytest.raises(InputError, match=r"no route.*`data_dir"):
         load_split(find_task("rte"), "train", None)
 
 

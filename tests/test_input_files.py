@@ -225,7 +225,7 @@ def test_an_ordinary_file_is_read(tmp_path, name, content, expected):
     ],
 )
 def test_columns_in_doubt_are_listed(tmp_path, name, content, listed):
-    with pytest.raises(InputError, match=f"{listed}.*--text-column"):
+    with pytest.raises(InputError, match=f"{listed}.*`text_column"):
         read_texts(write(tmp_path, name, content))
 
 

@@ -40,7 +40,7 @@ def evaluate(folder, output, *options, **popen):
 
 
 def advised(message):
-    return re.search(r"give --memory-limit (\d+MiB)", message)[1]
+    return re.search(r"give .*?memory.limit.*?(\d+MiB)", message)[1]
 
 
 def tight_server(folder):
@@ -90,7 +90,7 @@ def test_a_limit_is_refused_before_the_keys_are_read(wide, tmp_path):
     damaged = bytearray((wide / "keys").read_bytes())
     damaged[-1] ^= 1
     (tmp_path / "keys").write_bytes(damaged)
-    with pytest.raises(MemoryLimitError, match="give --memory-limit"):
+    with pytest.raises(MemoryLimitError, match="give `memory_limit"):
         Server.from_pretrained(wide, tmp_path / "keys", memory_limit="1MiB")
 
 
@@ -108,7 +108,7 @@ while True:  # to the least that is accepted
         require_room(model, threads=2, memory_limit=limit, client_batches=batches)
         break
     except MemoryLimitError as error:
-        advised = int(re.search(r"give --memory-limit (\\d+)MiB", str(error))[1]) * step
+        advised = int(re.search(r"memory_limit=.(\\d+)MiB", str(error))[1]) * step
         limit = max(limit + step, int(0.97 * advised) - 20 * step)
 client = Client.from_pretrained(folder, threads=2, allow_insecure=True)
 server = Server(model, client.generate_keys(), threads=2, memory_limit=limit)
@@ -131,7 +131,7 @@ def test_keys_that_do_not_exist_yet_count_against_the_limit(client_batches):
     specs = model.info.forecast.key_specs
     many = replace(model.info.forecast, key_specs=specs * (2**30 // model.info.forecast.key_bytes))
     larger = ServerModel(replace(model.info, forecast=many), model.program)
-    with pytest.raises(MemoryLimitError, match="give --memory-limit"):
+    with pytest.raises(MemoryLimitError, match="give `memory_limit"):
         require_room(larger, memory_limit=limit, client_batches=client_batches)
 
 
@@ -140,7 +140,7 @@ def test_a_command_refuses_a_limit_before_it_makes_keys(monkeypatch, command, na
     monkeypatch.delattr(Client, "generate_keys")
     options = {"memory_limit": "1MiB", "insecure_log_degree": 10}
     options |= {"max_new_tokens": 1} if command == "generate" else {}
-    with pytest.raises(MemoryLimitError, match="give --memory-limit"):
+    with pytest.raises(MemoryLimitError, match="give `memory_limit"):
         getattr(commands, command)(STORED / name, "good", **options)
 
 

@@ -233,7 +233,7 @@ def locked():
         (Classifier, {"task": None}, "pass task="),
         (Classifier, {"task": "ner"}, r"returns \[3, 3\].*needs \[batch, tokens, labels\]"),
         (Classifier, {"labels": ["a", "b"]}, "list of 3 strings"),
-        (Classifier, {"max_length": None}, r"fails on a batch of \[3, 128\].*--max-length"),
+        (Classifier, {"max_length": None}, r"fails on a batch of \[3, 128\].*`max_length"),
         (Classifier, {"task": "feature-extraction", "pooling": "cls"}, "nothing to pool"),
         (lambda: Returning(lambda x, mask: x[:, 0].argmax(-1)), {}, "returns torch.int64"),
         (lambda: Returning(lambda x, mask: x[:, 0] if x.sum() > 0 else x[:, 1]), {}, "cannot tr"),

@@ -150,7 +150,7 @@ def test_every_route_gives_the_pooled_and_normalised_embedding(encoder, tmp_path
         np.testing.assert_allclose(found, expected, atol=0.005)
         np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1)
     assert np.shape(ours(opened)("good")) == (1, 16)
-    with pytest.raises(InputError, match="--pooling and --normalize cannot change"):
+    with pytest.raises(InputError, match="`pooling` and `normalize=True` cannot change"):
         FHEModel.from_pretrained(tmp_path, pooling="cls", normalize=False, **TOY)
 
 
@@ -168,7 +168,7 @@ def test_the_first_token_and_the_pooler(tmp_path, family, pooling):
 @pytest.mark.parametrize("family", ["bert", "distilbert"])  # one not saved, and one never there
 def test_a_missing_pooler_is_refused(tmp_path, family):
     make_checkpoint(tmp_path, family, "token-classification")
-    with pytest.raises(CheckpointError, match=r"no pooler weights.*--pooling mean"):
+    with pytest.raises(CheckpointError, match=r"no pooler weights.*`pooling` mean"):
         load_checkpoint(tmp_path, "feature-extraction", pooling="pooler")
 
 
@@ -213,7 +213,7 @@ def test_ways_to_ask(reader):
     assert ask([both, both]) == [best, best]
     assert ask(question=[QUESTION, "why"], context=CONTEXT) == [best, other]
     assert ask(question=(QUESTION, "why"), context=CONTEXT) == [best, other]
-    for truncation, message in (("do_not_truncate", "--max-length"), ("only_second", "truncation")):
+    for truncation, message in (("do_not_truncate", "`max_length"), ("only_second", "truncation")):
         with pytest.raises(InputError, match=message):
             ask(question=QUESTION, context=CONTEXT * 9, truncation=truncation)
     assert ask(question=["why", QUESTION], context=[CONTEXT] * 2) == [other, best]
@@ -273,7 +273,7 @@ def test_inputs_out_of_range(tagger, reader, encoder, run, monkeypatch):
         ("reader", [None, "it"], {}, "must be a string"),
         ("reader", [["who"], ["a", "b"]], {}, "1 questions and 2 contexts"),
         ("reader", ["who", "it"], {"top_k": 0}, "top_k must be"),
-        ("reader", ["who", "very " * 20], {}, "--max-length"),
+        ("reader", ["who", "very " * 20], {}, "`max_length"),
         ("encoder", ["a"], {"pooling": "cls"}, r"pass it to pipeline\(\)"),
     ],
 )
@@ -286,7 +286,7 @@ def test_bad_calls_are_named(request, name, inputs, options, message):
     ("task", "options", "message"),
     [
         ("feature-extraction", {"pooling": "max"}, "one of mean, cls, pooler"),
-        ("text-classification", {"normalize": True}, "--task feature-extraction"),
+        ("text-classification", {"normalize": True}, "`task='feature-extraction'"),
         ("text-classification", {"labels": ["a"]}, r"config\.json"),
         ("text-classification", {"max_lenght": 8}, "unknown option 'max_lenght'"),
     ],

@@ -90,5 +90,5 @@ def test_a_threshold_is_on_the_module_s_own_output(output_type):
 def test_a_spoiled_row_has_its_own_status_and_remedy():
     outputs = Outputs([np.zeros(2), None], (1, 2), spoiled=[False, True])
     assert outputs.status == ["ok", "spoiled"]
-    with pytest.raises(OutOfRangeError, match=r"input 2 .*--retry-spoiled.*shows the server"):
+    with pytest.raises(OutOfRangeError, match=r"input 2 .*`retry_spoiled=True.*shows the server"):
         outputs.logits  # noqa: B018

@@ -102,7 +102,7 @@ def test_the_servers_picks_take_one_round_even_after_a_tie(server, client, seen)
     assert len(list(client.generate(LONG, **options))) == 1
     record = seen()
     assert len(rounds(record)) == 1
-    with pytest.raises(FHEFormerError, match=r"new token 1 .* too close .* --stop-early"):
+    with pytest.raises(FHEFormerError, match=r"new token 1 .* too close .* `stop_early=True"):
         list(client.generate(TIED, **options))
     assert seen() == record
     assert len(list(client.generate(TIED, stop_early=True, **options))) == 1

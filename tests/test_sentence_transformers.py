@@ -86,7 +86,7 @@ def test_an_embedder_in_memory_with_every_kind_of_layer(body):
 
 def test_the_user_s_pooling_and_task_win(body, tmp_path):
     embedder(body, "max", modules.Normalize()).save(str(tmp_path))
-    with pytest.raises(UnsupportedModelError, match=r"pools by max.*--pooling"):
+    with pytest.raises(UnsupportedModelError, match=r"pools by max.*`pooling"):
         load_checkpoint(tmp_path)
     wanted = embedder(body, "cls")
     wanted.max_seq_length = 12

@@ -329,7 +329,7 @@ def test_without_tokens_it_answers_only_its_user_and_bounds_requests(
         with Proxy(server.url) as proxy:
             for route in ("/v1/model", "/v1/model/client.fhe", "/metrics", job):
                 assert httpx2.get(proxy.url + route, trust_env=False).status_code == 401
-            with pytest.raises(ServiceError, match="--tokens"):
+            with pytest.raises(ServiceError, match="`tokens"):
                 connect(proxy, keys, None)
             assert not any("authorization" in call.headers for call in proxy.seen)
         with pytest.raises(FHEFormerError, match="another server uses it"):
@@ -371,7 +371,7 @@ def test_tls_is_verified(toy_folder, keys, tmp_path):
     make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
     with Served(toy_folder, tmp_path, "--tls-cert", cert, "--tls-key", key, tokens=False) as server:
-        with pytest.raises(ServiceError, match="--ca-file"):
+        with pytest.raises(ServiceError, match="`ca_file"):
             connect(server, keys)
         assert connect(server, keys, ca_file=cert).query(TEXTS[0]).status == ["ok"]
 
@@ -379,13 +379,13 @@ def test_tls_is_verified(toy_folder, keys, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"host": "0.0.0.0"}, "--tokens"),
-        ({"port": 70000}, "--port"),
-        ({"queue": 0}, "--queue"),
-        ({"key_days": float("nan")}, "--key-days"),
-        ({"key_memory_gib": 1e-6}, "raise --key-memory-gib"),
-        ({"memory_limit": "lots"}, "--memory-limit must be"),
-        ({"memory_limit": "1MiB", "key_memory_gib": 0.2}, "raise --memory-limit"),
+        ({"host": "0.0.0.0"}, "`tokens"),
+        ({"port": 70000}, "`port"),
+        ({"queue": 0}, "`queue"),
+        ({"key_days": float("nan")}, "`key_days"),
+        ({"key_memory_gib": 1e-6}, "raise `key_memory_gib"),
+        ({"memory_limit": "lots"}, "`memory_limit` must be"),
+        ({"memory_limit": "1MiB", "key_memory_gib": 0.2}, "raise `memory_limit"),
         ({"tls_cert": "cert.pem"}, "give both"),
         ({"tls_cert": __file__, "tls_key": __file__}, "in PEM"),
         ({"tokens": __file__}, "line 1"),

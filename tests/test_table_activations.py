@@ -77,7 +77,7 @@ def test_what_is_not_one_function_of_each_element_is_still_refused(function):
 
 def test_a_step_is_refused_by_polynomials_and_runs_encrypted_by_table():
     module = Classifier(activation=CURVES["step"])
-    with pytest.raises(UnsupportedModelError, match=r"gt \(only with --activation lut\), in enc"):
+    with pytest.raises(UnsupportedModelError, match=r"gt \(only with `activation='lut'`\), in enc"):
         FHEModel.from_pretrained(module, **OWN)
     model = FHEModel.from_pretrained(module, activation="lut", **OWN)
     client, server = model.connect(progress=False)
@@ -90,7 +90,7 @@ def test_tables_never_loosen_the_tolerance():
     module = Classifier(activation=CURVES["step"])
     module.head.weight.data *= 30
     options = {"activation": "lut", **OWN}
-    with pytest.raises(ConversionError, match=r"--tolerance 0\.05"):
+    with pytest.raises(ConversionError, match=r"`tolerance=0\.05"):
         FHEModel.from_pretrained(module, **options)
     assert FHEModel.from_pretrained(module, tolerance=0.25, **options).info.self_check.flagged == 0
 
@@ -116,7 +116,7 @@ def test_it_works_through_the_files_and_in_batches(toy_checkpoint, tmp_path, cap
     expected = model.reference(texts.read_text().splitlines())
     np.testing.assert_allclose([result["logits"] for result in results], expected, atol=0.02)
 
-    with pytest.raises(InputError, match="--activation cannot change"):
+    with pytest.raises(InputError, match="`activation` cannot change"):
         FHEModel.from_pretrained(folder, activation="poly", insecure_log_degree=TOY_LOG_DEGREE)
     with pytest.raises(InputError, match="poly or lut"):
         FHEModel.from_pretrained(toy_checkpoint, activation="table")

@@ -181,7 +181,7 @@ def test_limits_of_max_length(tmp_path, family, most):
     assert_traces(checkpoint, most)
     assert trace(checkpoint, 3)[1].tokens == 3
     for length, message in [(2, "at least 3"), (most + 1, f"at most {most}"), (8.0, "whole")]:
-        with pytest.raises(InputError, match=f"--max-length.*{message}"):
+        with pytest.raises(InputError, match=f"`max_length.*{message}"):
             trace(checkpoint, length)
 
 

@@ -20,7 +20,7 @@ _NAME = "OpenFHE-Python"
 
 def check_python(python: str) -> None:
     if not _is_python_310(python) and not _loads(python):
-        raise InputError(f"--peer-python {python} is not a Python 3.10: give the path of one")
+        raise InputError(f"`peer_python={python}` is not a Python 3.10: give the path of one")
 
 
 def openfhe(python: str | None) -> Peer:
@@ -38,7 +38,7 @@ def openfhe(python: str | None) -> Peer:
             return _peer(candidate, packages)
     raise NotTimedError(
         f"{_NAME} was not timed. It needs CPython 3.10 on x86-64 Linux: install {REQUIREMENT} "
-        "there, and pass --peer-python"
+        "there, and pass `peer_python`"
     )
 
 

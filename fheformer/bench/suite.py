@@ -57,7 +57,7 @@ def bench(
     if peer_python is not None:
         check_python(peer_python)
     if models is not None:
-        check_writable(user_path(models) / "trace.json", flag="--models")
+        check_writable(user_path(models) / "trace.json", keyword="models")
     kernel, most = choose_kernel(), choose_threads(threads)
     notes: list[str] = []
     theirs, unit = _time_peers(peers, peer_python, names, notes)
@@ -94,7 +94,7 @@ def _our_other_way(name: str, threads: int, runs: Runs) -> Row:
     if name == "threads":
         peer, row = "bert-base on one thread", runs.measure("bert-base", 1)
     elif name == "backends":
-        peer, row = "--backend openfhe", runs.measure("two-layer", threads, "openfhe")
+        peer, row = "`backend='openfhe'`", runs.measure("two-layer", threads, "openfhe")
     else:
         return {}
     return {"peer": peer, **{f"peer_{key}": value for key, value in row.items()}}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from fheformer import __version__
@@ -26,6 +27,17 @@ _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and su
 
 def make_parser() -> argparse.ArgumentParser:
     """Each option's destination is a keyword of the function in `fheformer.commands`."""
+    return _parsers()[0]
+
+
+@cache
+def flags_by_keyword() -> dict[str, str]:
+    usage = " ".join(parser.format_help() for parser in _parsers())
+    return {flag[2:].replace("-", "_"): flag for flag in re.findall(r"--[a-z][a-z-]*", usage)}
+
+
+def _parsers() -> list[argparse.ArgumentParser]:
+    """Return the whole grammar, and then each command's."""
     parser = argparse.ArgumentParser(
         prog="fheformer", description="Run a transformer on encrypted text."
     )
@@ -104,7 +116,7 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
 
     command("env", "print what a bug report needs")
-    return parser
+    return [parser, *commands.choices.values()]
 
 
 def _add_inspect(command: _Command) -> None:

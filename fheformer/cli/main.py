@@ -14,6 +14,7 @@ from typing import Any, TextIO
 
 from fheformer import commands
 from fheformer.cli.arguments import make_parser
+from fheformer.cli.flags import with_flags
 from fheformer.cli.render.reports import render
 from fheformer.errors import FHEFormerError, InputError, first_line
 from fheformer.inputs.texts import as_list
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(argv)
     except FHEFormerError as error:
-        return _fail(str(error))
+        return _fail(with_flags(str(error)))
     except MemoryError:
         return _fail("out of memory: close other programs, or use a smaller model or --max-length")
     except OSError as error:
@@ -48,6 +49,7 @@ def _run(argv: Sequence[str] | None) -> int:
     command, as_json = options.pop("command"), options.pop("json")
     with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
         report = _call(command, options)
+    report["notes"] = list(map(with_flags, report["notes"]))
     if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
         return _FAILED
     flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))
@@ -62,7 +64,7 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
                 "--text-pair goes with --text: in a file, use a text_pair column or --pair-column"
             )
         if path is not None and options.get("profile") is not None:
-            check_writable(options["profile"], [path], "--profile")
+            check_writable(options["profile"], [path], "profile")
         options["texts"] = as_list(text, pair) if path is None else Path(path)
     if command == "glue":
         del options["truncate"]

@@ -48,7 +48,7 @@ def take_columns(options: dict[str, Any]) -> None:
     named = _take_names(options)
     if named != UNNAMED and options.get("calibration") is None:
         raise InputError(
-            "--text-column, --pair-column and --label-column go with a file of yours, and none is "
+            "`text_column`, `pair_column` and `label_column` go with a file of yours, and none is "
             "given: leave them out"
         )
     _name_calibration(options, named, is_optional=False)

@@ -61,7 +61,7 @@ def keygen(
         if keys.evaluation.is_file() and not (force or os.path.lexists(keys.secret)):
             raise InputError(
                 f"{keys.evaluation} exists, and belongs to a secret key that is kept elsewhere: "
-                "choose another folder, or pass --force"
+                "choose another folder, or pass `force=True`"
             )
         keys.fill(client, force, progress)
     files = {"secret_key": str(keys.secret), "evaluation_keys": str(keys.evaluation)}
@@ -231,7 +231,7 @@ def generate_at(
 ) -> dict[str, Any]:
     """Have the server at `url` continue `prompt`."""
     if key_dir is None:
-        raise InputError("with a server, your keys need a folder: pass --key-dir")
+        raise InputError("with a server, your keys need a folder: pass `key_dir`")
     watch, token = Stopwatch(), _token(token_file)
     client = Client.from_url(
         url, key_dir, token=token, threads=threads, progress=progress, **opening

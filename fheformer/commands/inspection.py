@@ -34,15 +34,16 @@ def inspect(
     if not is_converted(folder, **planning):
         if html is not None:
             raise InputError(
-                f"--html shows a converted model, and {folder} holds none: convert it first"
+                f"`html` shows a converted model, and {folder} holds none: convert it first"
             )
         return _from_configuration(folder, threads, **planning)
     hub = hub_options(planning) if is_hub_id(folder) else {}
     if fixed := planning.keys() - hub.keys():
-        flag = min(fixed).replace("_", "-")
-        raise InputError(f"{folder} is already converted, so --{flag} cannot change: leave it out")
+        raise InputError(
+            f"{folder} is already converted, so `{min(fixed)}` cannot change: leave it out"
+        )
     if html is not None:
-        check_writable(html, [find_half(folder, "server", **hub)], "--html")
+        check_writable(html, [find_half(folder, "server", **hub)], "html")
     model = None if html is None else ServerModel.load(folder, **hub)
     info = load_info(folder, **hub) if model is None else model.info
     forecast, works = info.forecast, {"evaluate": info.forecast.work}

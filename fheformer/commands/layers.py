@@ -28,9 +28,9 @@ from fheformer.storage.record import relative_error, root_mean_square
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain
 _ADVICE = {
     "range": "The input to a polynomial here leaves its domain: convert again with texts like this "
-    "one in --calibration.",
+    "one in `calibration`.",
     "approximation": "The simulation is off too, so the cause is a polynomial, a table or the "
-    "modelled noise, here or just before: lower --tolerance, or check your own approximation.",
+    "modelled noise, here or just before: lower `tolerance`, or check your own approximation.",
     "encryption": "The simulation is right here and the ciphertext is not: please report it, with "
     "what `fheformer env` prints.",
 }
@@ -43,9 +43,11 @@ class LayerComparison:
     def __init__(self, model: FHEModel, tokens: Tokens, reference: Source | None) -> None:
         self._model, self._program = model, model._server.program
         if model._server.stages or model.info.batch_size > 1:
-            raise InputError("--compare takes no decoder and no --batch-size: leave it out")
+            raise InputError("`compare=True` takes no decoder and no `batch_size`: leave it out")
         if not self._program.probes:
-            raise InputError("this model was converted before --compare existed: convert it again")
+            raise InputError(
+                "this model was converted before `compare=True` existed: convert it again"
+            )
         self._wanted = {register for probe in self._program.probes.values() for register in probe}
         self._plain = self._plain_values(tokens, reference)
         self._simulated: _Slots = {}
@@ -101,7 +103,7 @@ class LayerComparison:
             for name, probe in probes.items()
         ):
             raise InputError(
-                f"the layers of {checkpoint.source} are not this conversion's: give --reference "
+                f"the layers of {checkpoint.source} are not this conversion's: give `reference` "
                 "the model that was converted"
             )
         inputs = pad_tokens(embedder.embed(tokens), tokens.attention_mask, graph.tokens)

@@ -39,7 +39,7 @@ from fheformer.system.paths import PathLike
 
 _NO_BATCH = (None, 1, "1")
 _STAGES = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
-_NOTHING_TO_COMPARE = "Nothing to compare with; pass --reference MODEL. Cause: {}"
+_NOTHING_TO_COMPARE = "Nothing to compare with; pass `reference=MODEL`. Cause: {}"
 
 
 def run(
@@ -69,19 +69,19 @@ def run(
     items = take_texts(texts, conversion)
     if compare and (len(items) != 1 or backend == "openfhe" or ray is not None):
         raise InputError(
-            "--compare follows one input through this process: give one text, no --ray, and "
-            "--backend native or simulate"
+            "`compare=True` follows one input through this process: give one text, no `ray`, and "
+            "`backend='native'` or simulate"
         )
     if compare and conversion.get("batch_size") not in _NO_BATCH:
-        raise InputError("--compare follows one input: leave --batch-size out")
+        raise InputError("`compare=True` follows one input: leave `batch_size` out")
     if profile is not None:
         if backend != "native" or ray is not None:
             raise InputError(
-                "--profile times our own runtime, here: use it with --backend native and no --ray"
+                "`profile` times our own runtime, here: use it with `backend='native'` and no `ray`"
             )
         calibration = conversion.get("calibration")
         inputs = [calibration] if isinstance(calibration, str | os.PathLike) else []
-        check_writable(profile, inputs, "--profile")
+        check_writable(profile, inputs, "profile")
     with closing(_runner(backend, threads, progress, ray, conversion, retry_spoiled)) as runner:
         with runner.timed("convert"):
             converted = _open(model, progress, {"expected_inputs": len(items), **conversion})
@@ -120,8 +120,8 @@ def generate(
     remote = is_url(model)
     given = {*options, *["backend"] * (backend != "native"), *["reference"] * bool(reference)}
     if misplaced := sorted(given - CONNECTION_OPTIONS if remote else given & CONNECTION_OPTIONS):
-        flag, where = misplaced[0].replace("_", "-"), "a model" if remote else "a server's URL"
-        raise InputError(f"--{flag} goes with {where}: leave it out")
+        where = "a model" if remote else "a server's URL"
+        raise InputError(f"`{misplaced[0]}` goes with {where}: leave it out")
     if remote:
         return generate_at(str(model), prompt, decoding, threads, progress, **options)
     if backend == "openfhe":

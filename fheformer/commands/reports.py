@@ -18,7 +18,7 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         own = f"your {check.user_texts} texts and " if check.user_texts else ""
         notes.append(
             f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "
-            "inputs, convert with --calibration FILE and a few hundred texts like them."
+            "inputs, convert with `calibration=FILE` and a few hundred texts like them."
         )
     if info.recipe.insecure:
         notes.append("INSECURE: these are toy parameters, for tests only.")

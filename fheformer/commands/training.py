@@ -45,7 +45,7 @@ def distill(
     `loading` has `task`, `pooling`, the hub's options, and the names of the data's columns.
     """
     if (glue is None) == (train is None) or (data_dir is not None and glue is None):
-        raise InputError("give either --glue TASK, with or without --data-dir, or --train FILE")
+        raise InputError("give either `glue=TASK`, with or without `data_dir`, or `train=FILE`")
     check_destination(output)
     source = take_source(data_dir if train is None else train, loading)
     import fheformer.distill as students  # these import torch
@@ -66,7 +66,7 @@ def distill(
     if teacher.task not in FEATURES:
         match_labels(task, teacher.labels)  # before training, and not after it
     elif loading.get("task") or loading.get("pooling"):
-        raise InputError("--glue trains a classifier: leave --task and --pooling out")
+        raise InputError("`glue` trains a classifier: leave `task` and `pooling` out")
     report = students.distill(
         model, output, texts, targets, task.labels, settings, progress=progress, **loading
     )
@@ -137,6 +137,6 @@ def _notes(report: dict[str, Any]) -> list[str]:
     if report["held_out_exploded"]:
         notes.append(
             f"The student's features explode on {report['held_out_exploded']} of "
-            f"{report['held_out']} held-out texts, which will be out of range. Try more --epochs."
+            f"{report['held_out']} held-out texts, which will be out of range. Try more `epochs`."
         )
     return notes

@@ -68,7 +68,7 @@ def calibrate(checkpoint: Checkpoint, embedder: Embedder, texts: list[Text] | No
         if not kept:
             raise ConversionError(
                 f"the features of {checkpoint.source} explode on every calibration text: give "
-                "--calibration texts like those it was distilled on, or distil for more --epochs"
+                "`calibration` texts like those it was distilled on, or distil for more `epochs`"
             )
     seen, unseen = (embedder.tokenize(part, truncate=True) for part in (kept, held))
     measured, held_out = [

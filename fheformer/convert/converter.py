@@ -58,9 +58,9 @@ def convert(
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets `tolerance`. None accepts the first attempt."""
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
-        raise InputError(f"--tolerance must be a positive number, but is {tolerance!r}")
+        raise InputError(f"`tolerance` must be a positive number, but is {tolerance!r}")
     if checkpoint.task == GENERATION and batching and not batching.allows(1):
-        raise InputError("a decoder takes one prompt at a time: leave --batch-size out")
+        raise InputError("a decoder takes one prompt at a time: leave `batch_size` out")
     ends = ends or Ends()
     meaning = checkpoint.info_fields()
     ends.require_fit(meaning, batching or Batching(), not large_requests)
@@ -187,6 +187,6 @@ def _failure(check: SelfCheck, cause: str) -> ConversionError:
         found += f", and the rest were off by {check.mean_error:.2g} on average and by "
         found += f"{check.worst_error:.2g} at worst"
     return ConversionError(
-        f"no conversion meets --tolerance {check.tolerance:g}: in the last simulation {found}. "
-        f"{cause}. Raise --tolerance, or give more texts like your inputs with --calibration"
+        f"no conversion meets `tolerance={check.tolerance:g}`: in the last simulation {found}. "
+        f"{cause}. Raise `tolerance`, or give more texts like your inputs with `calibration`"
     )

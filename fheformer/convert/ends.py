@@ -38,14 +38,14 @@ class Ends:
 
     def __post_init__(self) -> None:
         for flag, value, known in (
-            ("--output-type", self.output_type, OUTPUT_TYPES),
-            ("--embeddings", self.embeddings, EMBEDDING_SIDES),
+            ("`output_type`", self.output_type, OUTPUT_TYPES),
+            ("`embeddings`", self.embeddings, EMBEDDING_SIDES),
         ):
             if value not in (None, *known):
                 raise InputError(f"{flag} must be {' or '.join(known)}, but is {value!r:.40}")
         limit = self.threshold
         if limit is not None and not (isinstance(limit, Real) and abs(limit) <= _LARGEST_THRESHOLD):
-            raise InputError(f"--threshold must be a number within ±1e9, but is {limit!r:.40}")
+            raise InputError(f"`threshold` must be a number within ±1e9, but is {limit!r:.40}")
 
     @property
     def decides(self) -> bool:
@@ -61,26 +61,26 @@ class Ends:
         classifies, scores = task == "text-classification", self.threshold is not None
         several = meaning["multi_label"]
         faults = {
-            f"--output-type label is for text-classification, not {task}: leave it out": (
+            f"`output_type='label'` is for text-classification, not {task}: leave it out": (
                 self.decides and not classifies
             ),
-            "--threshold is for a model with one output, or a multi-label one: leave it out": (
+            "`threshold` is for a model with one output, or a multi-label one: leave it out": (
                 scores and not (classifies and (labels == 1 or several))
             ),
-            "this model has one output, so --output-type label needs --threshold X": (
+            "this model has one output, so `output_type='label'` needs `threshold=X`": (
                 self.decides and labels == 1 and not scores
             ),
-            f"--output-type label takes up to {_native.MOST_LABELS} labels: leave it out": (
+            f"`output_type='label'` takes up to {_native.MOST_LABELS} labels: leave it out": (
                 self.decides and labels > _native.MOST_LABELS
             ),
-            "--embeddings server is not for decoders: leave it out": (
+            "`embeddings='server'` is not for decoders: leave it out": (
                 self.looks_up and task == GENERATION
             ),
-            "--embeddings server fills small requests: leave --large-requests out": (
+            "`embeddings='server'` fills small requests: leave `large_requests=True` out": (
                 self.looks_up and not packets
             ),
-            "--output-type label and --embeddings server take one input at a time: leave "
-            "--batch-size out": (self.decides or self.looks_up) and not batching.allows(1),
+            "`output_type='label'` and `embeddings='server'` take one input at a time: leave "
+            "`batch_size` out": (self.decides or self.looks_up) and not batching.allows(1),
         }
         for message, found in faults.items():
             if found:
@@ -96,8 +96,8 @@ def embedding_table(embedder: Embedder) -> dict[str, Any]:
         probes = None
     if probes is None or probes.input_ids[0, 0] != probes.input_ids[1, 0]:
         raise ConversionError(
-            "--embeddings server needs a tokenizer that starts every text with one token, such as "
-            "[CLS]: leave it out"
+            "`embeddings='server'` needs a tokenizer that starts every text with one token, such "
+            "as [CLS]: leave it out"
         )
     settings, arrays = embedder.state()
     tokens, zeros = embedder.max_length, np.zeros(embedder.width)
@@ -155,8 +155,8 @@ def with_decision(
     noise = 2 * bound * native_parameters(program.recipe).decision_noise(rivals)
     if tolerance is not None and _DEVIATIONS * noise > tolerance / 2:
         raise ConversionError(
-            f"--output-type label tells this model's outputs apart to {_DEVIATIONS * noise:.2g}: "
-            "make --tolerance over twice that, or leave it out"
+            f"`output_type='label'` tells this model's outputs apart to {_DEVIATIONS * noise:.2g}: "
+            "make `tolerance` over twice that, or leave it out"
         )
     attrs = {
         "period": period,

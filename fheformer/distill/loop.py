@@ -89,7 +89,7 @@ def train(job: Job, schedule: Schedule, saved: Path, identity: str, progress: bo
                 last_save = time.monotonic()
             advance(done)
     if not state.best:
-        raise ConversionError(f"{job.title} diverged: try again with a lower --learning-rate")
+        raise ConversionError(f"{job.title} diverged: try again with a lower `learning_rate`")
     model.load_state_dict(state.best)
     model.eval()
     return state.quality
@@ -133,7 +133,7 @@ class _State:
 
     def _load(self) -> None:
         groups: dict[str, dict[str, torch.Tensor]] = {"best": {}}
-        remedy = "delete it to start again, or choose another folder with -o"
+        remedy = "delete it to start again, or choose another `output`"
         try:
             with safetensors.safe_open(self._path, "pt") as file:
                 fields = file.metadata() or {}

@@ -97,7 +97,7 @@ class Network(GraphModule):
         if input_ids.shape[1] > self.max_length:
             raise ValueError(
                 f"this model takes {self.max_length} tokens, not {input_ids.shape[1]}: truncate "
-                "the texts, or distil with a larger --max-length"
+                "the texts, or distil with a larger `max_length`"
             )
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
         values, states = self.values(self.embed(input_ids, mask, token_type_ids), mask != 0)

@@ -59,14 +59,13 @@ class Settings:
                 continue
             if not (isinstance(value, Integral) and least <= int(value) < 1 << 31):
                 raise InputError(
-                    f"--{name.replace('_', '-')} must be a whole number from {least} to 2^31, but "
-                    f"is {value!r}"
+                    f"`{name}` must be a whole number from {least} to 2^31, but is {value!r}"
                 )
         rate = self.learning_rate
         if rate is not None and not (isinstance(rate, Real) and 0 < rate < 1):
-            raise InputError(f"--learning-rate must be between 0 and 1, but is {rate!r}")
+            raise InputError(f"`learning_rate` must be between 0 and 1, but is {rate!r}")
         if not (isinstance(self.keep, Real) and 0 < self.keep <= 1):
-            raise InputError(f"--keep must be above 0 and at most 1, but is {self.keep!r}")
+            raise InputError(f"`keep` must be above 0 and at most 1, but is {self.keep!r}")
 
 
 def distill(
@@ -92,7 +91,7 @@ def distill(
             f"{len(texts)} texts are too few to distil on: give {_FEWEST_TEXTS} or more"
         )
     if (root / "config.json").exists() and not files.is_student(root):
-        raise InputError(f"{output} holds another checkpoint: choose a new folder with -o")
+        raise InputError(f"{output} holds another checkpoint: choose a new folder as `output`")
     if files.is_student(model):
         raise InputError(f"{model} is a student already: give its teacher")
     teacher = load_checkpoint(model, **loading)

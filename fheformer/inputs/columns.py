@@ -114,8 +114,7 @@ def columns_in_doubt(names: Sequence[str], source: str, advice: str = "") -> Col
     has_texts = any(_plain(name) in _TEXT_NAMES for name in names)
     return ColumnError(
         f"{source} has the columns {_listed(names)}, and which to read is in doubt: name them with "
-        "--text-column, and --pair-column or --label-column if you need those (in Python, "
-        "read_texts(table, text_column=...))"
+        "`text_column`, and `pair_column` or `label_column` if you need those"
         f"{'' if has_texts else ', or add a column called text'}{advice}"
     )
 

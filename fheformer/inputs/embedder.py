@@ -267,8 +267,8 @@ class Embedder:
         pair = len(parts) == 2
         if pair and not self.takes_pairs:
             raise InputError(
-                f"{name} is a pair, but --max-length {self.max_length} leaves no room for two "
-                "texts: convert with a larger --max-length"
+                f"{name} is a pair, but `max_length={self.max_length}` leaves no room for two "
+                "texts: convert with a larger `max_length`"
             )
         encodings = [self._tokenizer.encode(part, add_special_tokens=False) for part in parts]
         lengths = [len(encoding) for encoding in encodings]
@@ -278,8 +278,9 @@ class Embedder:
             count = self.max_length + excess
             if not truncate:
                 raise InputError(
-                    f"{name} ({_excerpt(parts[0])}) has {count} tokens, but --max-length is "
-                    f"{self.max_length}: convert with a larger --max-length, or pass --truncate"
+                    f"{name} ({_excerpt(parts[0])}) has {count} tokens, but `max_length` is "
+                    f"{self.max_length}: convert with a larger `max_length`, or pass "
+                    "`truncate=True`"
                 )
             kept = _longest_first(lengths, room)
             if pair and self._settings.cuts_second:
@@ -287,8 +288,8 @@ class Embedder:
                 if kept[1] < 1:
                     raise InputError(
                         f"the question of {name} ({_excerpt(parts[0])}) has {lengths[0]} tokens, "
-                        f"and leaves its context no room in --max-length {self.max_length}: "
-                        "shorten it, or convert with a larger --max-length"
+                        f"and leaves its context no room in `max_length={self.max_length}`: "
+                        "shorten it, or convert with a larger `max_length`"
                     )
             for encoding, length in zip(encodings, kept, strict=True):
                 # A cut keeps the rest as overflow, and a pair's overflows are joined each with

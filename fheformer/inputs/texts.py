@@ -71,7 +71,7 @@ def _one(item: Any, place: str, named: ColumnNames) -> Text:
         return next(record_rows([(place, dict(item))], named, "the inputs")).text
     if named != UNNAMED:
         raise ColumnError(
-            "these texts have no columns: --text-column, --pair-column and --label-column go with "
+            "these texts have no columns: `text_column`, `pair_column` and `label_column` go with "
             "a table"
         )
     if hasattr(item, "tolist"):

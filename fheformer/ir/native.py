@@ -45,7 +45,7 @@ def choose_threads(threads: int | None) -> int:
         cores = len(usable(0)) if usable else os.cpu_count() or 1
         return min(cores, _MAX_THREADS, *cgroups.core_quotas())
     if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
-        raise InputError(f"--threads must be from 1 to {_MAX_THREADS}, but is {threads!r}")
+        raise InputError(f"`threads` must be from 1 to {_MAX_THREADS}, but is {threads!r}")
     return threads
 
 

@@ -31,7 +31,7 @@ def logit_threshold(threshold: float, output_function: str) -> float:
         return threshold
     if not 0 < threshold < 1:
         raise InputError(
-            "this model ends in a sigmoid, so --threshold must lie between 0 and 1, but is "
+            "this model ends in a sigmoid, so `threshold` must lie between 0 and 1, but is "
             f"{threshold:g}"
         )
     return float(np.log(threshold / (1 - threshold)))

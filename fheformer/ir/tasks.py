@@ -27,7 +27,7 @@ def canonical_task(task: str) -> str:
     """Return the key of TASKS that a pipeline task name stands for."""
     name = _ALIASES.get(task, task) if isinstance(task, str) else ""
     if name not in TASKS:
-        raise InputError(f"unknown task {task!r}: pass --task with one of {', '.join(TASKS)}")
+        raise InputError(f"unknown task {task!r}: pass `task` with one of {', '.join(TASKS)}")
     return name
 
 
@@ -38,11 +38,11 @@ def serves(task: str, pooling: str | None, wanted: str) -> bool:
 
 def check_pooling(task: str, pooling: str | None, normalize: bool | None) -> None:
     if pooling is not None and pooling not in POOLINGS:
-        raise InputError(f"unknown --pooling {pooling!r}: choose one of {', '.join(POOLINGS)}")
+        raise InputError(f"unknown `pooling` {pooling!r}: choose one of {', '.join(POOLINGS)}")
     if not isinstance(normalize, bool | None):
         raise InputError(f"normalize must be True or False, but is {normalize!r}")
     if task not in FEATURES and (pooling or normalize):
         raise InputError(
-            f"--{'pooling' if pooling else 'normalize'} applies to features, and the task is "
-            f"{task}: leave it out, or pass --task feature-extraction"
+            f"`{'pooling' if pooling else 'normalize'}` applies to features, and the task is "
+            f"{task}: leave it out, or pass `task='feature-extraction'`"
         )

@@ -20,8 +20,8 @@ def require_contexts(tokens: Tokens) -> None:
     for number, pieces in enumerate(tokens.pieces, 1):
         if {piece.segment for piece in pieces} != {0, 1}:
             raise InputError(
-                f"input {number} needs both a question and a context: give them as question= and "
-                "context=, as --text and --text-pair, or in the columns text and text_pair"
+                f"input {number} needs both a question and a context: give them as a pair, as "
+                "`text` and `text_pair` do, or in the columns question and context"
             )
 
 

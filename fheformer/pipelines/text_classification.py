@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.texts import Texts
+from fheformer.inputs.texts import Texts, is_single
 from fheformer.ir.scores import FUNCTIONS
 from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
 from fheformer.runtime.outputs import label_of, output_of
@@ -47,7 +47,8 @@ class TextClassificationPipeline(Pipeline):
             entries = [self._rank(flags, function) for flags in results]
         elif "top_k" not in {**self._defaults, **options}:
             entries = [ranked[0] for ranked in entries]
-        unwrap = isinstance(texts, Mapping) or (isinstance(texts, str) and "top_k" in options)
+        one_row = isinstance(texts, Mapping) and is_single(texts)
+        unwrap = one_row or (isinstance(texts, str) and "top_k" in options)
         return entries[0] if unwrap else entries
 
     def _rank(self, logits: np.ndarray | None, function: str | None) -> list[dict[str, Any]]:

@@ -43,7 +43,7 @@ class KeyFolder:
         if os.path.lexists(self.secret) and not force:
             raise InputError(
                 f"{self.secret} exists, and what was encrypted under it would be lost: choose "
-                "another folder, or pass --force"
+                "another folder, or pass `force=True`"
             )
         if self.secret.is_dir():
             raise InputError(f"{self.secret} is a folder: move it, or choose another for the keys")
@@ -62,7 +62,7 @@ class KeyFolder:
         client.generate_keys(progress=progress).save(self.evaluation)
 
     def _require_room(self, client: Client) -> None:
-        check_writable(self.evaluation, flag="-o or --key-dir")
+        check_writable(self.evaluation)
         drafts.require_space(self.path, client.info.forecast.key_bytes, "the evaluation keys")
 
     def _settle(self) -> None:

@@ -15,12 +15,12 @@ OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 
 OUT_OF_RANGE_REMEDY = (
     "it left the ranges that the model was calibrated on; convert again with texts like it in "
-    "--calibration"
+    "`calibration`"
 )
 SPOILED_REMEDY = (
-    "an input of its batch was out of range, and spoiled them all; pass --retry-spoiled "
-    "(retry_spoiled=True) to send them again, which shows the server that a batch was spoiled, or "
-    "convert again with texts like them in --calibration"
+    "an input of its batch was out of range, and spoiled them all; pass `retry_spoiled=True` "
+    "to send them again, which shows the server that a batch was spoiled, or "
+    "convert again with texts like them in `calibration`"
 )
 
 

@@ -27,7 +27,7 @@ def require_every_label(model: ClientModel) -> None:
     if wiring.decides and info.multi_label and not wiring.each_label:
         raise FormatError(
             "this multi-label model was converted to give its best label alone, and not all that "
-            "apply: convert it again with --output-type label"
+            "apply: convert it again with `output_type='label'`"
         )
     if wiring.each_label and not info.multi_label:
         raise FormatError("this model misstates its labels: convert it again")

@@ -39,7 +39,7 @@ def load_split(
         targets = [target for _, part in parts for target in part]
     else:
         raise InputError(
-            f"{task_folder(task, data_dir)} has no {split} split of {task.name}: give --data-dir "
+            f"{task_folder(task, data_dir)} has no {split} split of {task.name}: give `data_dir` "
             f"a folder with {split}.tsv or {task.name}/{split}.tsv (or .csv, .jsonl, .parquet or "
             ".xlsx), or the GLUE download"
         )
@@ -55,12 +55,12 @@ def has_split(task: GlueTask, split: Split, data_dir: PathLike | None) -> bool:
 def _from_file(task: GlueTask, path: PathLike) -> tuple[list[Text], list[float]]:
     examples = read_examples(path, max_bytes=_MAX_BYTES)
     if examples.labels is None:
-        raise InputError(f"{path} has no labels: add a column called label, or give --label-column")
+        raise InputError(f"{path} has no labels: add a column called label, or give `label_column`")
     texts, takes_pairs = examples.texts, len(task.columns) == 2
     if any(isinstance(text, tuple) for text in texts) != takes_pairs:
         raise InputError(
             f"{path} holds {'single texts' if takes_pairs else 'pairs'}, unlike {task.name}: "
-            "check the task, or name its columns with --text-column and --pair-column"
+            "check the task, or name its columns with `text_column` and `pair_column`"
         )
     if takes_pairs:  # as on the hub, each example has both texts, though one may be empty
         texts = [(text, "") if isinstance(text, str) else text for text in texts]
@@ -91,7 +91,7 @@ def _from_hub(
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         raise InputError(
             f"cannot load {task.name} from {_HUB_ID} on the hub ({cause}): check the network, or "
-            "give --data-dir a folder of GLUE's files"
+            "give `data_dir` a folder of GLUE's files"
         ) from error
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline

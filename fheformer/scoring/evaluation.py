@@ -78,7 +78,7 @@ class Evaluation:
             given = {tuple(text) if isinstance(text, list) else text for text in texts}
             if seen := sum(text in given for text in self._scored.texts):
                 self.notes.append(
-                    f"--calibration holds {seen} of the scored examples, which flatters the "
+                    f"`calibration` holds {seen} of the scored examples, which flatters the "
                     "converted model."
                 )
         return {**options, "calibration": texts}
@@ -129,7 +129,9 @@ class Evaluation:
 
     def _require_scores(self, output_type: str | None) -> None:
         if output_type == "label" and not self._task.labels:
-            raise InputError(f"{self._task.name} needs scores: convert without --output-type label")
+            raise InputError(
+                f"{self._task.name} needs scores: convert without `output_type='label'`"
+            )
 
     def _labels(self, model: FHEModel) -> list[str]:
         info = model.info
@@ -168,7 +170,7 @@ class Evaluation:
         except CheckpointError as error:
             if reference is not None:
                 raise
-            self.notes.append(f"Nothing to compare with; pass --reference MODEL. Cause: {error}")
+            self.notes.append(f"Nothing to compare with; pass `reference=MODEL`. Cause: {error}")
             return None
         return Answers.read(self._task, classes, outputs)
 
@@ -215,5 +217,5 @@ def _require_classifier(task: str) -> None:
     if task != _TASK:
         raise InputError(
             f"GLUE scores {_TASK}, not {task}: use a checkpoint that was fine-tuned on the task, "
-            "and leave --task out"
+            "and leave `task` out"
         )

@@ -32,7 +32,7 @@ def load_scored(
     task: GlueTask, data_dir: PathLike | None, limit: int | None, hub: dict[str, Any]
 ) -> Scored:
     if limit is not None and (not isinstance(limit, int) or limit < 1):
-        raise InputError(f"--limit must be a whole number of at least 1, but is {limit!r}")
+        raise InputError(f"`limit` must be a whole number of at least 1, but is {limit!r}")
     splits: list[Split] = ["validation"]
     if has_split(task, "validation_mismatched", data_dir):
         splits.append("validation_mismatched")

@@ -41,12 +41,12 @@ def task_folder(task: GlueTask, data_dir: PathLike) -> Path:
     own = [path for path in _entries(root) if bare_name(path.name) == task.name and path.is_dir()]
     if len(own) > 1:
         raise InputError(
-            f"{root} has both {own[0].name} and {own[1].name}: give one of them as --data-dir"
+            f"{root} has both {own[0].name} and {own[1].name}: give one of them as `data_dir`"
         )
     name = bare_name(root.absolute().name)
     # Several tasks have the same columns and labels, so the files would not give this away.
     if not own and name in GLUE_TASKS and name != task.name:
-        raise InputError(f"{root} is {name}'s folder: give {task.name}'s as --data-dir")
+        raise InputError(f"{root} is {name}'s folder: give {task.name}'s as `data_dir`")
     return own[0] if own else root
 
 
@@ -55,5 +55,5 @@ def _entries(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except OSError as error:
         raise InputError(
-            f"cannot read {folder}: {error.strerror}; give --data-dir a folder of GLUE's files"
+            f"cannot read {folder}: {error.strerror}; give `data_dir` a folder of GLUE's files"
         ) from error

@@ -63,11 +63,11 @@ class Journal:
         *lines, unfinished = data.split(b"\n")
         header = _decode(lines[0]) if lines else None
         if not isinstance(header, dict) or header.get("kind") != _KIND:
-            raise FormatError(f"{self.path} is not a progress file: give --resume another path")
+            raise FormatError(f"{self.path} is not a progress file: give `resume` another path")
         if changed := [name for name, value in identity.items() if header.get(name) != value]:
             raise InputError(
                 f"{self.path} is the progress of another run, which differs in its "
-                f"{' and '.join(changed)}: delete it, or give --resume another path"
+                f"{' and '.join(changed)}: delete it, or give `resume` another path"
             )
         for line_number, line in enumerate(lines[1:], 2):
             try:
@@ -84,7 +84,7 @@ class Journal:
 
     def _unusable(self, error: OSError) -> InputError:
         return InputError(
-            f"cannot keep progress in {self.path}: {error.strerror}; give --resume another path"
+            f"cannot keep progress in {self.path}: {error.strerror}; give `resume` another path"
         )
 
 

@@ -24,12 +24,12 @@ def check_path(path: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse now what would otherwise fail, or destroy one of `inputs`, after hours."""
     target = user_path(path).absolute()
     if target.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"--predictions {path} names no format: end it in {', '.join(_SUFFIXES)}")
+        raise InputError(f"`predictions={path}` names no format: end it in {', '.join(_SUFFIXES)}")
     if any(os.path.realpath(target) == os.path.realpath(user_path(other)) for other in inputs):
-        raise InputError(f"--predictions {path} is a file that this run reads: choose another")
+        raise InputError(f"`predictions={path}` is a file that this run reads: choose another")
     folder = next(parent for parent in target.parents if os.path.lexists(parent))
     if os.path.isdir(target) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: give --predictions a file in a writable folder")
+        raise InputError(f"cannot write {path}: give `predictions` a file in a writable folder")
 
 
 def write_predictions(path: PathLike, records: list[dict[str, Any]]) -> None:

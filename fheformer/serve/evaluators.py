@@ -30,7 +30,7 @@ def key_capacity(info: ModelInfo, limits: Limits) -> int:
     """Return how many sets of keys a process may hold."""
     one_set = info.forecast.key_memory_bytes / 2**30
     if limits.key_memory_gib < one_set:
-        raise InputError(f"one client's keys take {one_set:.2g} GiB: raise --key-memory-gib")
+        raise InputError(f"one client's keys take {one_set:.2g} GiB: raise `key_memory_gib`")
     return int(limits.key_memory_gib / one_set)
 
 
@@ -54,12 +54,12 @@ class LocalEvaluator:
         forecast = model.info.forecast
         working = forecast.least_memory_bytes or forecast.working_memory_bytes
         needed = capacity * forecast.key_memory_bytes + working
-        require_memory(needed, "serving this model with that --key-memory-gib")
+        require_memory(needed, "serving this model with that `key_memory_gib`")
         needed += resident_memory()
         if memory_limit is not None and parse_size(memory_limit) < needed:
             raise MemoryLimitError(
-                f"serving this model needs over {needed / 2**30:.2g} GiB: raise --memory-limit, or "
-                "lower --key-memory-gib"
+                f"serving this model needs over {needed / 2**30:.2g} GiB: raise `memory_limit`, or "
+                "lower `key_memory_gib`"
             )
         require_room(model, threads=threads, memory_limit=memory_limit)  # or every job would fail
 

@@ -31,6 +31,4 @@ class Limits:
             value, whole = getattr(self, limit.name), isinstance(limit.default, int)
             if not (isinstance(value, int if whole else int | float) and 0 < value < math.inf):
                 number = "whole number" if whole else "number"
-                raise InputError(
-                    f"--{limit.name.replace('_', '-')} must be a positive {number}, not {value!r}"
-                )
+                raise InputError(f"`{limit.name}` must be a positive {number}, not {value!r}")

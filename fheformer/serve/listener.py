@@ -35,9 +35,9 @@ class Listener:
         tls_key: PathLike | None,
     ) -> None:
         if not isinstance(port, int) or not 0 <= port < 1 << 16:
-            raise InputError(f"--port must be from 0 to 65535, but is {port!r}")
+            raise InputError(f"`port` must be from 0 to 65535, but is {port!r}")
         if tokens is None and not is_loopback(host):
-            raise InputError(f"--host {host} is open to other machines: give --tokens FILE too")
+            raise InputError(f"`host={host}` is open to other machines: give `tokens=FILE` too")
         self._clients = None if tokens is None else read_tokens(tokens)
         self._address, self._tls = (host, port), _tls_files(tls_cert, tls_key)
 
@@ -78,8 +78,8 @@ class Listener:
             )
         except OSError as error:
             raise InputError(
-                f"cannot listen on {host}, port {port} ({error.strerror}): choose another --host "
-                "or --port"
+                f"cannot listen on {host}, port {port} ({error.strerror}): choose another `host` "
+                "or `port`"
             ) from error
 
 
@@ -100,7 +100,7 @@ def _tls_files(cert: PathLike | None, key: PathLike | None) -> tuple[str, str] |
     if cert is None and key is None:
         return None
     if cert is None or key is None:
-        raise InputError("--tls-cert and --tls-key go together: give both")
+        raise InputError("`tls_cert` and `tls_key` go together: give both")
     files = str(user_path(cert)), str(user_path(key))
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password=b"")

@@ -104,7 +104,7 @@ class Service:
                 "another server uses it" if isinstance(error, BlockingIOError) else error.strerror
             )
             raise InputError(
-                f"cannot keep state in {self.state_dir}: {cause}; choose another --state-dir"
+                f"cannot keep state in {self.state_dir}: {cause}; choose another `state_dir`"
             ) from error
 
     def _sweep(self, stopping: threading.Event) -> None:

@@ -13,9 +13,9 @@ from fheformer.system.paths import PathLike, user_path
 LOCAL_USER = ""
 ONLY_LOCAL = (
     "this server has no tokens, so it answers only the user who started it, on its own machine "
-    "and port: for anyone else, or through a proxy, start it with --tokens FILE"
+    "and port: for anyone else, or through a proxy, start it with `tokens=FILE`"
 )
-_UNKNOWN = "the token is missing or unknown: put yours in --token-file or FHEFORMER_TOKEN"
+_UNKNOWN = "the token is missing or unknown: put yours in `token_file` or FHEFORMER_TOKEN"
 _MOST_BYTES = 1 << 20
 
 

@@ -65,15 +65,17 @@ def atomic_file(path: PathLike, mode: int = 0o666, force: bool = False) -> Itera
             _spare_secret_key(target)
 
 
-def check_writable(path: PathLike, inputs: Iterable[PathLike] = (), flag: str = "-o") -> None:
+def check_writable(
+    path: PathLike, inputs: Iterable[PathLike] = (), keyword: str = "output"
+) -> None:
     """Refuse an output before the work that would fill it."""
     target = user_path(path).absolute()
     _spare_secret_key(target)
     if any(os.path.realpath(user_path(other)) == os.path.realpath(target) for other in inputs):
-        raise InputError(f"{path} is one of the inputs: choose another path with {flag}")
+        raise InputError(f"{path} is one of the inputs: choose another `{keyword}`")
     parent = next((folder for folder in target.parents if os.path.lexists(folder)), target)
     if os.path.isdir(target) or not os.path.isdir(parent) or not os.access(parent, os.W_OK):
-        raise InputError(f"cannot write a file at {path}: choose another path with {flag}")
+        raise InputError(f"cannot write a file at {path}: choose another path for `{keyword}`")
 
 
 def _spare_secret_key(path: PathLike) -> None:

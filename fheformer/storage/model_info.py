@@ -132,5 +132,5 @@ class ModelInfo:
         if self.recipe.insecure and not allow_insecure:
             raise FormatError(
                 "this model was converted with toy parameters that protect nothing: convert it "
-                "again without them (tests pass --insecure-log-degree or --allow-insecure)"
+                "again without them (tests pass `insecure_log_degree` or `allow_insecure=True`)"
             )

@@ -25,7 +25,7 @@ def parse_size(value: int | str) -> int:
         if size := int(number * 1024 ** "bkmgt".index(unit)):
             return size
     raise InputError(
-        f"--memory-limit must be a size above zero, such as 16GiB or 512MiB, but is {value!r:.40}"
+        f"`memory_limit` must be a size above zero, such as 16GiB or 512MiB, but is {value!r:.40}"
     )
 
 
@@ -46,7 +46,7 @@ def require_memory(needed: int, purpose: str) -> None:
         raise MemoryLimitError(
             f"{purpose} needs about {needed / 2**30:.1f} GiB of memory, but only "
             f"{max(free, 0) / 2**30:.1f} GiB is free: close other programs, use a smaller model or "
-            "--max-length, or try --backend simulate"
+            "`max_length`, or try `backend='simulate'`"
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fheformer.cli.flags import with_flags
 from fheformer.cli.render.shared import Report, first_few, plan, time_and_memory
 from fheformer.pipelines.spans import ANSWER_KEYS
 from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY
@@ -35,7 +36,7 @@ def show_results(report: Report) -> Iterator[str]:
         yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
         if result["status"] != "ok":
             remedy = SPOILED_REMEDY if result["status"] == "spoiled" else OUT_OF_RANGE_REMEDY
-            yield f"  {ours:<11}{result['status']}: {remedy}"
+            yield f"  {ours:<11}{result['status']}: {with_flags(remedy)}"
         else:
             yield f"  {ours:<11}{_answer(result)}"
         if plain is not None:
@@ -74,7 +75,7 @@ def _comparison(comparison: Report) -> Iterator[str]:
     yield ""
     yield "No layer goes wrong." if fault is None else f"First wrong {fault['name']}"
     if fault is not None:
-        yield f"            {fault['advice']}"
+        yield f"            {with_flags(fault['advice'])}"
 
 
 def show_generate(report: Report) -> Iterator[str]:
@@ -82,7 +83,7 @@ def show_generate(report: Report) -> Iterator[str]:
     yield f"  {ours:<11}{report['text']!r}"
     if (status := report["status"]) != "ok":
         remedy = NEAR_TIE_REMEDY if status == "near_tie" else OUT_OF_RANGE_REMEDY
-        yield f"  {'then':<11}{status}: {remedy}"
+        yield f"  {'then':<11}{status}: {with_flags(remedy)}"
     if report["reference_text"] is not None:
         yield f"  {'plain':<11}{report['reference_text']!r}"
     yield ""

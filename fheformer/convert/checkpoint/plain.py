@@ -164,7 +164,7 @@ class Checkpoint:
         if self.pooling == "pooler" and not self.pools_itself:
             if fields.get("pooler_output") is None:
                 others = " or ".join(name for name in POOLINGS if name != "pooler")
-                raise CheckpointError(f"{self.source} has no pooler: pass --pooling {others}")
+                raise CheckpointError(f"{self.source} has no pooler: pass `pooling` {others}")
             return fields["pooler_output"]
         if "logits" in fields and self.task not in FEATURES:
             return fields["logits"]
@@ -207,7 +207,7 @@ class Checkpoint:
             raise UnsupportedModelError(
                 f"{self.source} fails on a batch of {list(mask.shape)} tokens: "
                 f"{first_line(error)}. Its forward must take input_ids and an attention_mask that "
-                "is 1 on text, know all of the tokenizer's ids, and have --max-length positions"
+                "is 1 on text, know all of the tokenizer's ids, and have `max_length` positions"
             ) from error
 
     def require_like(self, embedder: Embedder, rows: int, outputs: int) -> None:
@@ -226,7 +226,7 @@ class Checkpoint:
         if problem:
             raise CheckpointError(
                 f"{self.source} cannot be compared with the converted model, since it has "
-                f"{problem}: give --reference the checkpoint that was converted, or one like it"
+                f"{problem}: give `reference` the checkpoint that was converted, or one like it"
             )
 
     def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:

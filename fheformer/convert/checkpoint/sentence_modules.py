@@ -90,7 +90,7 @@ class SentenceModules:
             if kind not in (sentence_layers.KINDS if place else ("Pooling",)):
                 raise self._refusal(f"has the module {kind} in place {place + 1}")
         if not (kinds or pooling):
-            raise self._refusal("has no pooling", " Pass --pooling mean or cls.")
+            raise self._refusal("has no pooling", " Pass `pooling` mean or cls.")
         layers = OrderedDict(
             (f"{place}_{kind}", sentence_layers.load_layer(kind, files))
             for place, (kind, files) in enumerate(self._modules[2:], 2)
@@ -113,7 +113,7 @@ class SentenceModules:
             old = [_OLD_POOLINGS.get(flag, flag) for flag in flags if flag != "include_prompt"]
             modes = config.get("pooling_mode") or old or ["mean"]
             mode = modes if isinstance(modes, str) else " and ".join(modes)
-        remedy = " For other embeddings than its own, pass --pooling mean or cls."
+        remedy = " For other embeddings than its own, pass `pooling` mean or cls."
         if mode not in _OLD_POOLINGS.values():
             raise self._refusal(f"pools by {mode}", remedy)
         if self.prompt and not config.get("include_prompt", True):
@@ -138,13 +138,13 @@ class SentenceModules:
                 return "sigmoid" if config.num_labels == 1 else "none"
             found = sentence_layers.activation_class(path, self._source)
         if found not in _ACTIVATIONS:
-            remedy = " For its logits, pass --task text-classification."
+            remedy = " For its logits, pass `task='text-classification'`."
             raise self._refusal(f"ends in {found.__name__}", remedy)
         return _ACTIVATIONS[found]
 
     def _refusal(self, what: str, remedy: str | None = None) -> UnsupportedModelError:
         if remedy is None:
-            remedy = " For its Transformers model alone, pass --task feature-extraction."
+            remedy = " For its Transformers model alone, pass `task='feature-extraction'`."
         return UnsupportedModelError(
             f"{self._source} {what:.200}, so fheformer cannot give what sentence-transformers "
             f"gives.{remedy or ' Use another checkpoint.'}"

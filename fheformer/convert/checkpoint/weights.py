@@ -45,19 +45,19 @@ def load_model(
     if misshapen := sorted({name for name, *_ in report["mismatched_keys"]}.difference(supplied)):
         raise CheckpointError(
             f"in {source}, the shapes of {some(misshapen)} do not match config.json for {task}. "
-            "Check --task, or download or save the checkpoint again"
+            "Check `task`, or download or save the checkpoint again"
         )
     missing = sorted(set(report["missing_keys"]).difference(supplied))
     if task in FEATURES:
         # The last hidden state does not pass through the pooler.
         pooler = [name for name in missing if name.startswith("pooler.")]
         if pooling == "pooler" and (pooler or getattr(model, "pooler", None) is None):
-            raise CheckpointError(f"{source} has no pooler weights: pass --pooling mean or cls")
+            raise CheckpointError(f"{source} has no pooler weights: pass `pooling` mean or cls")
         missing = [name for name in missing if name not in pooler]
     unused = _unexplained(report["unexpected_keys"], model, headless)
     if missing:
         instead = f", and leave out {some(unused)}. {_OWN_CLASS}" if unused else ""
-        remedy = ". Use a checkpoint that was fine-tuned for this task, or another --task"
+        remedy = ". Use a checkpoint that was fine-tuned for this task, or another `task`"
         raise CheckpointError(
             f"{source} lacks weights that {task} needs: {some(missing)}. Transformers would fill "
             f"them at random{instead or remedy}"
@@ -65,7 +65,7 @@ def load_model(
     if unused:
         raise CheckpointError(
             f"{source} has weights that {type(model).__name__} does not use: {some(unused)}. "
-            f"Without them it is another model. {_OWN_CLASS}, or check --task"
+            f"Without them it is another model. {_OWN_CLASS}, or check `task`"
         )
     if not headless:
         _require_stock_class(config, source)

@@ -34,7 +34,7 @@ class Batching:
             return cls(None, memory, inputs)
         digits = "1" if batch_size is None else str(batch_size)
         if not re.fullmatch("[1-9][0-9]{0,8}", digits):
-            raise InputError(f"--batch-size must be auto or from 1 up, but is {batch_size!r:.40}")
+            raise InputError(f"`batch_size` must be auto or from 1 up, but is {batch_size!r:.40}")
         return cls(int(digits), memory, inputs)
 
     def allows(self, size: int) -> bool:
@@ -48,8 +48,8 @@ class Batching:
             return [1 << bits for bits in range(most.bit_length())]
         if self.size > most:
             raise InputError(
-                f"a ciphertext has room for {most} inputs of this --max-length, not {self.size}: "
-                f"use --batch-size {most} or less, and further inputs go in further batches"
+                f"a ciphertext has room for {most} inputs of this `max_length`, not {self.size}: "
+                f"use `batch_size={most}` or less, and further inputs go in further batches"
             )
         return [power_of_two(self.size)]
 

@@ -26,7 +26,7 @@ _LEVELS = (10, 12, 14, 16, 18)
 # What a limb of key costs to make and hold, in NTTs of one evaluation.
 _KEY_LIMB_PRICE = 3.0
 TOO_DEEP = (
-    f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise --tolerance, or mark fewer "
+    f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise `tolerance`, or mark fewer "
     "tensors of a custom approximation as precise"
 )
 _Way = tuple[PackedGraph, Placement, CostModel]
@@ -99,7 +99,7 @@ def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
     if most < narrowest and batch == 1:
         raise ConversionError(
             f"{graph.tokens} tokens with heads {narrowest} wide do not fit in {slots} slots: "
-            f"use --max-length {slots // narrowest} or less"
+            f"use `max_length={slots // narrowest}` or less"
         )
     for width in sorted({min(power_of_two(width), most) for width in (widths[0], max(widths))}):
         columns = min(max(width, narrowest), most)

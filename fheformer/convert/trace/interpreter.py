@@ -64,7 +64,7 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 }
 _KNOWN = {*_COPIES, *_MOVES, *_LIKES, *_SPECIAL, "getitem"}
 _KNOWN |= {*operations.RULES, *attention.RULES, *pooling.RULES, *rms_norm.POWERS}
-_FOR_TABLES = "(only with --activation lut)"
+_FOR_TABLES = "(only with `activation='lut'`)"
 _ENCRYPTED = (Hidden, Lookups, MeanSquare, Scores, Weighted)
 
 
@@ -275,7 +275,7 @@ class Interpreter:
             "Use a model made of embeddings, linear layers, sums and products, LayerNorm or "
             "RMSNorm, softmax attention with a padding mask, GELU, ReLU, SiLU, tanh or sigmoid, "
             "and the first token or the masked mean of the tokens. Causal attention and rotary "
-            f"embeddings need --task {GENERATION}."
+            f"embeddings need `task='{GENERATION}'`."
         )
         unmasked = any("padding" in problem for problem in self._problems)
         if unmasked and "attention_mask" not in self._checkpoint.input_names:

@@ -70,16 +70,16 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
 
 def _check_length(checkpoint: Checkpoint, max_length: int) -> None:
     if isinstance(max_length, bool) or not isinstance(max_length, Integral):
-        raise InputError(f"--max-length must be a whole number, but is {max_length!r}")
+        raise InputError(f"`max_length` must be a whole number, but is {max_length!r}")
     special = checkpoint.tokenizer.num_special_tokens_to_add(pair=False)
     least = max(special + 1, 2)
     if max_length < least:
         raise InputError(
-            f"--max-length {max_length} leaves no room for text beside the {special} special "
+            f"`max_length={max_length}` leaves no room for text beside the {special} special "
             f"tokens of {checkpoint.source}: pass at least {least}"
         )
     if max_length > checkpoint.max_positions:
         raise InputError(
-            f"--max-length {max_length} is more than the {checkpoint.max_positions} positions of "
+            f"`max_length={max_length}` is more than the {checkpoint.max_positions} positions of "
             f"{checkpoint.source}: pass at most {checkpoint.max_positions}"
         )

@@ -31,8 +31,8 @@ class MemoryBudget:
                 enough = math.ceil(1.02 * needed / _MIB) + 16
                 raise MemoryLimitError(
                     f"a limit of {self._limit / _MIB:.0f}MiB cannot hold the keys, the model and "
-                    f"its largest step: give --memory-limit {enough}MiB or more, or convert with a "
-                    "smaller --batch-size or --max-length"
+                    f"its largest step: give `memory_limit='{enough}MiB'` or more, or convert "
+                    "with a smaller `batch_size` or `max_length`"
                 )
             room = min(room, self._limit - needed + self._least)
         require_memory(taken + self._least, "evaluating this model")

@@ -81,5 +81,5 @@ class SpillFile:
         except OSError as error:
             raise MemoryLimitError(
                 f"what does not fit in memory cannot wait in {self._folder}: {error.strerror}; "
-                f"free some space there,{self._remedy} or allow more memory with --memory-limit"
+                f"free some space there,{self._remedy} or allow more memory with `memory_limit`"
             ) from error

@@ -10,7 +10,7 @@ from fheformer.errors import FHEFormerError
 BLUR = 1e-3
 NEAR_TIE_REMEDY = (
     "its two best logits are too close for the server to pick one, and asking again would show the "
-    "server where; leave --non-interactive out, or accept that with --stop-early"
+    "server where; leave `non_interactive=True` out, or accept that with `stop_early=True`"
 )
 
 

@@ -58,9 +58,9 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[i
     ids = model.embedder.prompt_ids(text, not is_chat, room if decoding.truncate else None)
     if len(ids) > room:
         raise InputError(
-            f"a prompt of {len(ids)} tokens and {count} new ones need --max-length "
+            f"a prompt of {len(ids)} tokens and {count} new ones need a `max_length` of "
             f"{len(ids) + count - 1}, but it is {model.info.max_length}: ask for fewer, convert "
-            "with a larger --max-length, or pass --truncate to keep the prompt's end"
+            "with a larger `max_length`, or pass `truncate=True` to keep the prompt's end"
         )
     return ids
 

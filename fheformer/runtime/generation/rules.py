@@ -48,7 +48,7 @@ class Rules:
             if server_picks and (getattr(rules, name) or 0) != (getattr(cls(), name) or 0):
                 raise InputError(
                     f"the checkpoint sets {name!r}, which the server's pick of a token cannot "
-                    "follow: leave --non-interactive out"
+                    "follow: leave `non_interactive=True` out"
                 )
         return rules
 

@@ -52,8 +52,8 @@ class Decoding:
                 raise InputError(f"{name} must be True or False, but is {value!r:.40}")
         if self.non_interactive and self.samples:
             raise InputError(
-                "with --non-interactive the server picks the likeliest token: leave out either "
-                "that, or --temperature, --top-k and --top-p"
+                "with `non_interactive=True` the server picks the likeliest token: leave out "
+                "either that, or `temperature`, `top_k` and `top_p`"
             )
 
     @property
@@ -89,7 +89,7 @@ class Decoding:
     def _require(self, name: str, kind: type, holds: Callable[[float], bool], wanted: str) -> None:
         value = getattr(self, name)
         if isinstance(value, bool) or not isinstance(value, kind) or not holds(getattr(self, name)):
-            raise InputError(f"--{name.replace('_', '-')} must be {wanted}, but is {value!r}")
+            raise InputError(f"`{name}` must be {wanted}, but is {value!r}")
 
 
 def _sample(logits: np.ndarray, rules: Rules, random: np.random.Generator) -> int:

@@ -45,7 +45,7 @@ class Connection:
                 f"over http, anyone on the way to {url} could copy your token: use https"
             )
         if not (isinstance(wait, int | float) and wait >= 0):
-            raise InputError(f"--wait must be a number of seconds, but is {wait!r}")
+            raise InputError(f"`wait` must be a number of seconds, but is {wait!r}")
         self.url, self._wait, self._met = str(address).rstrip("/"), wait, False
         self._place = address.host, address.port or _PORTS[address.scheme]
         self._http = httpx2.Client(
@@ -101,7 +101,7 @@ class Connection:
             except httpx2.RequestError as error:
                 remedy = "check the URL, and that the server runs"
                 if "certificate" in str(error).lower():
-                    remedy = "give its certificate, or its issuer's, with --ca-file"
+                    remedy = "give its certificate, or its issuer's, with `ca_file`"
                 cause = str(error) or type(error).__name__
                 failure = ServiceError(f"cannot reach {self.url} ({cause}): {remedy}")
             except ServiceError as error:

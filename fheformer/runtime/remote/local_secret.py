@@ -44,7 +44,7 @@ def published(address: str, port: int) -> Iterator[str]:
         except (OSError, InputError) as error:
             raise InputError(
                 f"cannot keep this server's secret in {path.parent}: set XDG_STATE_HOME to a "
-                "folder that you can write, or give --tokens FILE"
+                "folder that you can write, or give `tokens=FILE`"
             ) from error
         try:
             yield token

@@ -24,7 +24,7 @@ class ServedModel:
     def __init__(self, server: Connection, key_dir: Path, pinned: str | None) -> None:
         if pinned is not None and not is_id(pinned):
             raise InputError(
-                f"--model-id takes {ID_DIGITS} lower-case hexadecimal digits, not {pinned!r:.50}: "
+                f"`model_id` takes {ID_DIGITS} lower-case hexadecimal digits, not {pinned!r:.50}: "
                 "give the id that the server logs at its start"
             )
         self.offer: dict[str, Any] = server.call("GET", "/v1/model")
@@ -59,7 +59,7 @@ class ServedModel:
             return None
         return (
             f"The model at {self._server.url} has changed since you last used it, from {before} to "
-            f"{self.id}. To refuse any other than one, pass --model-id (model_id in Python)."
+            f"{self.id}. To refuse any other than one, pass `model_id`."
         )
 
     def remember(self) -> None:
@@ -89,7 +89,7 @@ class ServedModel:
             )
         raise ServiceError(
             f"{self._server.url} serves the model {found}, not {self._pinned}: check the URL, or "
-            "give --model-id the new id if you trust it"
+            "give `model_id` the new id if you trust it"
         )
 
     def _not_as_offered(self) -> ServiceError:

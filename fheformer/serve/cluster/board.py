@@ -87,7 +87,7 @@ class Board:
             if evaluation.deaths[batch] >= _MOST_DEATHS:
                 message = (
                     f"{_MOST_DEATHS} workers died on batch {batch + 1}, most likely for lack of "
-                    "memory: give a lower --memory-limit, or more --threads for fewer workers"
+                    "memory: give a lower `memory_limit`, or more `threads` for fewer workers"
                 )
                 self.fail(evaluation, ClusterError(message))
             evaluation.waiting.appendleft(batch)

@@ -16,7 +16,7 @@ from fheformer.serve.cluster.privacy import withheld
 
 _PROBE_SECONDS = 5
 _HTTP2_GREETING, _HTTP2_SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"\x04"
-_REMEDY = "give --ray the address that `ray start --head` printed"
+_REMEDY = "give `ray` the address that `ray start --head` printed"
 _in_use = threading.Lock()  # Ray has one connection to a process
 
 
@@ -58,7 +58,7 @@ def _import_ray() -> Any:
     try:
         import ray
     except ImportError as error:
-        raise ClusterError("--ray needs Ray: pip install 'fheformer[ray]'") from error
+        raise ClusterError("`ray` needs Ray: pip install 'fheformer[ray]'") from error
     return ray
 
 

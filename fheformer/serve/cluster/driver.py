@@ -39,7 +39,7 @@ class NoWorkers(ClusterError):
 
 def require_no_decoder(info: ModelInfo) -> None:
     if info.task == GENERATION:
-        raise InputError("a decoder's cache stays on one machine: leave --ray out")
+        raise InputError("a decoder's cache stays on one machine: leave `ray` out")
 
 
 class Cluster:
@@ -125,7 +125,7 @@ class Cluster:
     def _await_workers(self) -> Link:
         if not self._links:
             raise ClusterError(
-                f"no node of the cluster has {self._threads} CPUs: give fewer --threads"
+                f"no node of the cluster has {self._threads} CPUs: give fewer `threads`"
                 if self._nodes
                 else "no node of the cluster has CPUs: add one with `ray start --address ADDRESS`"
             )

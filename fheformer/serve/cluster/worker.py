@@ -34,7 +34,7 @@ class Worker:
         except FHEFormerError as error:
             return type(error)(*error.args)
         except MemoryError:
-            return MemoryLimitError("a worker ran out of memory: give a lower --memory-limit")
+            return MemoryLimitError("a worker ran out of memory: give a lower `memory_limit`")
         except Exception as error:
             return ClusterError(f"a worker failed with {type(error).__name__}: report this bug")
 

@@ -46,7 +46,7 @@ class Chain:
             chain = cls(degree, program.slots, primes, bits, digits, stages, ours.insecure)
             if chain.log_qp <= _native.modulus_limit(1 << _LOG_DEGREE):
                 return chain
-        raise BackendError("this model is too deep for OpenFHE at 128 bits: use --backend native")
+        raise BackendError("this model is too deep for OpenFHE at 128 bits: use `backend='native'`")
 
     @property
     def specials(self) -> int:

@@ -26,7 +26,7 @@ def load(threads: int) -> Any:
     except ImportError as error:
         here = f"{platform.python_implementation()} {platform.python_version()}"
         raise BackendError(
-            f"--backend openfhe needs CPython 3.10 on x86-64 Linux, and this is {here} on "
+            f"`backend='openfhe'` needs CPython 3.10 on x86-64 Linux, and this is {here} on "
             f"{platform.machine()} {platform.system()}, where OpenFHE does not load ({error}): "
-            "run `pip install 'fheformer[openfhe]'` in such a Python, or use --backend native"
+            "run `pip install 'fheformer[openfhe]'` in such a Python, or use `backend='native'`"
         ) from error
