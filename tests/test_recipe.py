@@ -115,6 +115,7 @@ REFUSED = {
     "does not cover a sparse secret of weight 64": {"sparse_weight": 64},
     "too small for eval_mod_range": {"eval_mod_range": 25.5},
     "high primes are too few": {"doublings": 4},
+    "EvalMod's primes differ": {"doublings": 4, "raising": asdict(SECURE)["lowering"]},
     "base primes are too few": {"base_primes": 2},
     "do not span the slots": {"raising": asdict(SECURE)["raising"][:-1]},
     "baby steps must be": {"lowering": [asdict(DftStage(5, 0, (1,) * 5))] * 3},

@@ -120,6 +120,10 @@ void validate_bootstrap(const Recipe& recipe) {
   if (recipe.high.empty()) return;
   require_rule(recipe.high.size() >= recipe.eval_mod_primes() + recipe.raising.size(),
                "the high primes are too few for EvalMod and the raising stages");
+  // Its squarings would let the scale run away.
+  const auto [least, most] =
+      std::ranges::minmax(Chain(recipe.high).first(recipe.eval_mod_primes()));
+  require_rule(most - least < least / 8, "EvalMod's primes differ in size");
   require_rule(chain_bits(Chain(recipe.low).subspan(1, recipe.base_primes - 1)) >=
                    kLeastStageBits * static_cast<double>(recipe.lowering.size()),
                "the base primes are too few for the lowering stages");

@@ -34,7 +34,7 @@ def first_recipe(
         base_primes=3,
         base_specials=min(3, len(special)),
         digits=first_digits([*low, *high], special),
-        response_degree=min(1 << 12, 1 << log_degree - 4 * insecure),
+        response_degree=1 << min(12, log_degree - 4 if insecure else log_degree),
         sparse_weight=32,
         message_ratio=724.0,
         eval_mod_range=12.5,

@@ -12,10 +12,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
-from targets import TARGETS
+from model_targets import MODEL_TARGETS
+from targets import PARSER_TARGETS
 
 from fheformer.convert.schedule import timing
 
+TARGETS = PARSER_TARGETS | MODEL_TARGETS
 ROUND_SECONDS = 60  # of CPU: a round that takes longer counts as a hang, and ends the process
 
 

@@ -346,7 +346,7 @@ class Routes(ExitStack):
             return answered
 
 
-TARGETS = {
+PARSER_TARGETS = {
     "server-model": ServerModels,
     "client-model": ClientModels,
     "keys": Keys,
