@@ -356,7 +356,6 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
         raise InputError(f"{model} is a student, with its own tokenizer: leave tokenizer out")
     if options.get("normalize") is not None:
         student.normalize = options["normalize"]
-    student.prompt = student.model.structure["embedder"].get("prompt", "")
     check_pooling(student.task, None, student.normalize)
     return student
 

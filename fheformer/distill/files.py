@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 _CONFIG, _WEIGHTS, _RANGES = "config.json", "model.safetensors", "ranges.safetensors"
 _FORMAT_1_TEXTS = "calibration.jsonl"  # training texts, where format 2 has their ranges
 _MEANING = ("task", "labels", "score_function", "pooling")
+_SINCE_FORMAT_2 = ("normalize", "multi_label", "output_function", "prompt", "longest_text")
 
 
 def is_student(folder: PathLike) -> bool:
@@ -66,7 +67,9 @@ def as_checkpoint(folder: PathLike) -> Checkpoint:
     with quiet_transformers():
         tokenizer = load_tokenizer(source, {"trust_remote_code": False})
     with reading(source, "configuration"):
-        meaning = {name: _config(folder)[name] for name in _MEANING}
+        config = _config(folder)
+        names = _MEANING + _SINCE_FORMAT_2 * (config["format_version"] > 1)
+        meaning = {name: config[name] for name in names}
     limits = {"source": source, "revision": None, "max_positions": network.max_length}
     student = Checkpoint(network, tokenizer, **meaning, **limits, pools_itself=True)
     if not network.ranges and (texts := user_path(folder) / _FORMAT_1_TEXTS).is_file():
@@ -79,7 +82,7 @@ def save(student: Network, teacher: Checkpoint, folder: Path) -> None:
     config = {
         "model_type": MODEL_TYPE,
         "format_version": FORMAT_VERSION,
-        **{name: getattr(teacher, name) for name in _MEANING},
+        **{name: getattr(teacher, name) for name in _MEANING + _SINCE_FORMAT_2},
         "structure": student.structure,
     }
     with drafted(folder) as draft:

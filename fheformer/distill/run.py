@@ -29,7 +29,7 @@ from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.inputs.embedder import INPUTS, Embedder
 from fheformer.inputs.texts import Text
-from fheformer.ir.tasks import GENERATION
+from fheformer.ir.tasks import FEATURES, GENERATION
 from fheformer.system.paths import PathLike, user_path
 
 TEACHER_FOLDER = "teacher"
@@ -99,14 +99,16 @@ def distill(
         raise InputError(
             f"{model} is a decoder, and only encoders are distilled: convert it as it is"
         )
+    unnamed = loading.get("task") is None and loading.get("pooling") is None
+    if needs_head := unnamed and targets is not None and teacher.task in FEATURES:
+        teacher = load_checkpoint(model, **{**loading, "task": "feature-extraction"})
     max_length = teacher.default_length if settings.max_length is None else settings.max_length
     embedder, graph = trace(teacher, max_length)
     run = _Run(root, embedder, list(texts), settings, progress)
 
-    headless = teacher.task == "feature-extraction" and teacher.pooling is None
     # Training draws random numbers, which must not disturb the caller's.
     with torch.random.fork_rng():
-        if headless and targets is not None and loading.get("task") is None:
+        if needs_head:
             hub = {k: v for k, v in loading.items() if k not in ("task", "pooling", "revision")}
             teacher = run.fine_tune(teacher, np.asarray(targets), list(labels), hub)
             embedder, graph = trace(teacher, max_length)

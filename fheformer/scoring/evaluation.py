@@ -15,7 +15,7 @@ from fheformer.inputs.texts import as_list
 from fheformer.ir.tasks import canonical_task
 from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
 from fheformer.runner import Runner
-from fheformer.runtime.outputs import SPOILED_REMEDY
+from fheformer.runtime.outputs import SPOILED_REMEDY, output_of
 from fheformer.runtime.recovery import Answer
 from fheformer.scoring import scoring
 from fheformer.scoring.checkpoints import declared_labels
@@ -97,6 +97,8 @@ class Evaluation:
         plain = self._plain(model, tokens, reference, labels)
         answers = self._run(model, tokens, runner, journal, settled, progress)
         outputs = [answer.values for answer in answers]
+        if model.info.output_type != "label":
+            outputs = [None if x is None else output_of(model.info, x) for x in outputs]
         if spoiled := sum(answer.spoiled for answer in answers):
             self.notes.append(
                 f"{spoiled} examples are spoiled, and count as wrong: {SPOILED_REMEDY}."
