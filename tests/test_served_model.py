@@ -54,8 +54,9 @@ def offer(proxy, folder, change, root, **claims):
     proxy.changes["/v1/model"] = lambda body: json.dumps(json.loads(body) | claims).encode()
 
 
-def test_the_id_that_a_server_logs_pins_its_model(server, proxy, tmp_path):
+def test_the_id_that_a_server_logs_pins_its_model(server, proxy, toy_folder, tmp_path):
     logged = server.log.read_text().split("Serving the model ")[1][:32]
+    assert logged == commands.inspect(toy_folder)["model_id"]
     report = commands.query(proxy.url, "good", key_dir=tmp_path / "keys", model_id=logged, **TOY)
     assert (report["model_id"], report["results"][0]["status"]) == (logged, "ok")
     proxy.seen.clear()

@@ -31,6 +31,7 @@ from fheformer.inputs.texts import Text
 from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.runtime.generation.simulation import logits_at_every_position
+from fheformer.runtime.reading import with_rounding
 from fheformer.runtime.simulator import Simulator
 from fheformer.storage.model_files import ClientModel, ServerModel, model_id
 from fheformer.storage.model_info import ModelInfo, SelfCheck
@@ -142,8 +143,8 @@ def convert(
         embeddings=ends.embeddings or "client",
         **meaning,
     )
-    client = ClientModel(info, embedder, plan.wiring, plan.wirings)
-    return client, ServerModel(info, plan.program, plan.programs, noted)
+    client = with_rounding(ClientModel(info, embedder, plan.wiring, plan.wirings)).identified()
+    return client, ServerModel(client.info, plan.program, plan.programs, noted)
 
 
 def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:

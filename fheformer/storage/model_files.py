@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from fheformer.storage.model_folders import (
     find_half,
     locate_half,
 )
+from fheformer.storage.model_identity import hash_client_half
 from fheformer.storage.model_info import ModelInfo
 from fheformer.storage.record import Record
 from fheformer.storage.upgrades import upgraded_fields
@@ -55,6 +56,15 @@ class ClientModel:
             stream.write(self.embedder.tokenizer_json.encode())
         tree = _client_tree(self.embedder, self.wiring, self.stages)
         _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
+
+    def identified(self) -> ClientModel:
+        """Return it under the id that a client will find by hashing its file."""
+        arrays: _Arrays = {}
+        content = _flatten(_client_tree(self.embedder, self.wiring, self.stages), arrays)
+        info = replace(self.info, program_id=self.info.program_id or self.info.model_id)
+        blobs = (array.tobytes() for _, array in arrays.values())
+        model_id = hash_client_half(asdict(info), content, blobs)
+        return replace(self, info=replace(info, model_id=model_id))
 
     @classmethod
     def load(cls, folder: PathLike, **hub_options: Any) -> ClientModel:

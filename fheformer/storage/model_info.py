@@ -66,7 +66,7 @@ class SelfCheck:
 
 @dataclass(frozen=True)
 class ModelInfo:
-    model_id: str  # a hash of the program, the weights, the wiring and the tokenizer
+    model_id: str  # a hash of the client's half, `program_id` included; in format 1, only that
     source: str
     revision: str | None
     task: str
@@ -87,6 +87,7 @@ class ModelInfo:
     multi_label: bool = False  # any number of labels can apply to one input
     output_function: str = "none"  # the model's last step, which the client applies
     embeddings: str = "client"  # or "server"
+    program_id: str = field(default="", repr=False)  # of the program, weights, wiring and tokenizer
     # Of a decoder: the tokens that end a text, and what turns a chat into one.
     stop_ids: list[int] = field(default_factory=list, repr=False)
     chat_template: str = field(default="", repr=False)
