@@ -175,6 +175,13 @@ def test_upgraded_keys_are_saved_whole_and_still_fit(tmp_path):
     assert server.evaluate(Request.load(STORED / "request"), progress=False).inputs == 1
 
 
+def test_format_1_tells_a_multi_label_model_by_its_scores():
+    for scores, several in (("softmax", False), ("sigmoid", True)):
+        with container.outline(STORED / "client/client.fhe", "client model") as (header, *_):
+            header.fields["info"]["score_function"] = scores
+        assert upgraded_fields(header)["info"]["multi_label"] is several
+
+
 # From the release: a chain's levels, its hash, and a digest and the bytes of the steps' keys.
 PINNED = [
     (10, "095f7bfb9e20f1083d232f236dfd0574", "a8688c3fcf23c5b5", 20_188_498_768),
