@@ -13,12 +13,12 @@ from targets import STORED, ServerModels, command
 from fheformer import Client, EvaluationKeys, FHEFormerError, FHEModel, Request, Response, Server
 from fheformer import _native as native
 from fheformer.convert.recipes import choose_recipe
+from fheformer.ir.native import compile_program, make_context
 from fheformer.ir.program import Code, Instruction, Program
-from fheformer.runtime.native import compile_program, make_context
-from fheformer.runtime.remote.cache_store import CacheStore, OwnCaches
-from fheformer.runtime.remote.limits import Limits
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.storage.recipes import recipe_from_json, recipe_hash
+from fheformer.serve.cache_store import CacheStore, OwnCaches
+from fheformer.serve.limits import Limits
+from fheformer.storage.recipes import recipe_from_json, recipe_hash
 
 RELEASE = STORED.with_name("stored_release")
 
