@@ -7,7 +7,6 @@ change that was decided, and undoes one that was not.
 
 from __future__ import annotations
 
-import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +15,7 @@ from fheformer.errors import InputError
 from fheformer.runtime.client import Client
 from fheformer.storage.container import check_writable
 from fheformer.system import drafts
-from fheformer.system.forks import unshared
+from fheformer.system.locks import locked_folder
 from fheformer.system.paths import PathLike, user_path
 
 
@@ -32,9 +31,7 @@ class KeyFolder:
         """Wait for the folder, so that two processes never each write half of a set of keys."""
         with ExitStack() as stack:
             with self._explained():
-                self.path.mkdir(0o700, parents=True, exist_ok=True)
-                descriptor = stack.enter_context(unshared(os.open(self.path, os.O_RDONLY)))
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                stack.enter_context(locked_folder(self.path, wait=True))
                 self._settle()
             yield
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,7 +21,7 @@ from fheformer.serve.worker import Worker
 from fheformer.storage.model_files import ClientModel, ServerModel
 from fheformer.storage.model_folders import find_half
 from fheformer.storage.model_identity import checked_id
-from fheformer.system.forks import unshared
+from fheformer.system.locks import locked_folder
 from fheformer.system.memory import parse_size
 from fheformer.system.paths import PathLike, user_path
 
@@ -93,9 +91,7 @@ class Service:
 
     def _open_state(self, stack: ExitStack) -> None:
         try:
-            self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
-            descriptor = stack.enter_context(unshared(os.open(self.state_dir, os.O_RDONLY)))
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(locked_folder(self.state_dir, wait=False))
             self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
             self.caches = CacheStore(self.state_dir / "caches", self.limits)
             self.jobs = JobStore(self.state_dir / "jobs", self.info, self.limits)

@@ -6,7 +6,6 @@ locked. One that nobody has locked was left by a killed writer, and the next wri
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
 import secrets
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fheformer.errors import InputError
-from fheformer.system.forks import unshared
+from fheformer.system.locks import held, lock
 from fheformer.system.memory import format_size
 
 _NAME_KEPT = 50  # characters of the target's, so that a draft's name is never too long
@@ -38,7 +37,7 @@ def drafted_file(target: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
             draft, descriptor = stack.enter_context(_named(target.parent, target.name, create))
         else:
             draft = None
-            _lock(stack.enter_context(unshared(descriptor)))
+            _lock_if_possible(stack.enter_context(held(descriptor)))
         with open(descriptor, "wb", closefd=False) as stream:
             yield stream
         os.fsync(descriptor)
@@ -86,8 +85,8 @@ def sweep(folder: Path, name: str = "") -> None:
     with suppress(OSError):
         for path in map(folder.joinpath, filter(pattern.fullmatch, os.listdir(folder))):
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with suppress(OSError), unshared(os.open(path, flags)) as descriptor:
-                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            with suppress(OSError), held(os.open(path, flags)) as descriptor:
+                lock(descriptor, wait=False, shared=True)
                 _remove(path)
 
 
@@ -115,17 +114,17 @@ def _named(folder: Path, name: str, create: Callable[[Path], int]) -> Iterator[t
     while True:  # another writer may sweep a draft in the moment before it is locked
         with ExitStack() as stack:
             draft = _new_name(folder, name)
-            descriptor = stack.enter_context(unshared(create(draft)))
+            descriptor = stack.enter_context(held(create(draft)))
             stack.callback(_remove, draft)
-            _lock(descriptor)
+            _lock_if_possible(descriptor)
             if draft.exists():
                 yield draft, descriptor
                 return
 
 
-def _lock(descriptor: int) -> None:
+def _lock_if_possible(descriptor: int) -> None:
     with suppress(OSError):  # on a disk without locks, no sweep can take one either
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        lock(descriptor)
 
 
 def _new_name(folder: Path, name: str) -> Path:

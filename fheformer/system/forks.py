@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 from tqdm.std import TqdmDefaultWriteLock  # type: ignore[attr-defined]  # the stubs omit it
 
 from fheformer.errors import BackendError
-
-_unshared: set[int] = set()
 
 
 class ProcessLock:
@@ -33,27 +28,6 @@ def require_process(owner: int) -> None:
         )
 
 
-@contextmanager
-def unshared(descriptor: int) -> Iterator[int]:
-    """Close `descriptor` at the end. A child forked meanwhile holds neither file nor lock."""
-    _unshared.add(descriptor)
-    try:
-        yield descriptor
-    finally:
-        with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # the child may not have run yet
-        _unshared.discard(descriptor)
-        os.close(descriptor)
-
-
-def _let_go() -> None:
-    # The numbers stay taken, since the thread that forked may yet close them.
-    for descriptor in _unshared:
-        os.dup2(nothing := os.open(os.devnull, os.O_RDWR), descriptor, inheritable=False)
-        os.close(nothing)
-
-
-os.register_at_fork(after_in_child=_let_go)
 # Every progress bar takes this lock, even a hidden one, and tqdm does not free it in a child.
 if (_bars := TqdmDefaultWriteLock.th_lock) is not None:
     os.register_at_fork(

@@ -6,7 +6,6 @@ damaged, counts as missing.
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
 import re
@@ -20,7 +19,7 @@ from fheformer.errors import FormatError, InputError
 from fheformer.storage import container
 from fheformer.storage.container import Header
 from fheformer.storage.messages import Request
-from fheformer.system.forks import unshared
+from fheformer.system.locks import locked_folder
 from fheformer.system.paths import PathLike, user_path
 
 _FINISHED, _UNFINISHED = "finished batch", "unfinished batch"
@@ -60,12 +59,7 @@ class ProgressFolder:
         with ExitStack() as stack:
             try:
                 new = not folder.path.exists()
-                folder.path.mkdir(0o700, parents=True, exist_ok=True)
-                descriptor = stack.enter_context(unshared(os.open(folder.path, os.O_RDONLY)))
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                # The last owner may have removed the folder between the opening and the lock.
-                if not os.path.samestat(os.fstat(descriptor), folder.path.stat()):
-                    raise BlockingIOError
+                stack.enter_context(locked_folder(folder.path, wait=False))
                 folder._remove(_DRAFT)
             except BlockingIOError:
                 raise busy from None

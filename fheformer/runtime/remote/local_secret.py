@@ -5,7 +5,6 @@ A reverse proxy connects from loopback too, so an address says nothing of who is
 
 from __future__ import annotations
 
-import fcntl
 import os
 import secrets
 import socket
@@ -17,7 +16,7 @@ from typing import NamedTuple
 from fheformer.errors import InputError
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.storage.container import atomic_file
-from fheformer.system.forks import unshared
+from fheformer.system.locks import held, lock
 from fheformer.system.paths import user_path
 
 _LOCALHOST = "127.0.0.1", "::1"
@@ -40,7 +39,7 @@ def published(address: str, port: int) -> Iterator[str]:
         try:
             with atomic_file(path, 0o600) as stream:
                 stream.write(token.encode())
-            fcntl.flock(stack.enter_context(unshared(os.open(path, os.O_RDWR))), fcntl.LOCK_EX)
+            lock(stack.enter_context(held(os.open(path, os.O_RDWR))))
         except (OSError, InputError) as error:
             raise InputError(
                 f"cannot keep this server's secret in {path.parent}: set XDG_STATE_HOME to a "
@@ -62,7 +61,7 @@ def find(host: str, port: int) -> LocalSecret | None:
         with suppress(OSError, ValueError), open(_path(address, port)) as stream:
             try:
                 # This succeeds on what a killed server left, whose port may now be anybody's.
-                fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                lock(stream.fileno(), wait=False, shared=True)
             except BlockingIOError:
                 return LocalSecret(address, stream.read())
     return None
