@@ -81,7 +81,7 @@ def test_keygen_can_be_killed_at_any_step(tmp_path, drafts, replaces):
             keygen(folder)
         except InputError as refusal:
             outcomes.add("old" if contents(folder) == old else "new")
-            assert "pass --force" in str(refusal)  # noqa: PT017
+            assert "pass `force=True`" in str(refusal)  # noqa: PT017
         else:
             outcomes.add("none")
         assert sorted(os.listdir(folder)) == PAIR
