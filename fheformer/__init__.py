@@ -4,6 +4,7 @@ from fheformer.errors import FHEFormerError, OutOfRangeError
 from fheformer.inputs.files.reader import read_texts
 from fheformer.model import FHEModel
 from fheformer.pipelines.factory import pipeline
+from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.client import Client
 from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.server import Server
@@ -13,6 +14,7 @@ from fheformer.storage.messages import Request, Response
 __version__ = "0.1.0"
 
 __all__ = [
+    "Backend",
     "Client",
     "EvaluationKeys",
     "FHEFormerError",

@@ -17,12 +17,15 @@ from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.texts import Texts, as_list, as_tokens
 from fheformer.ir.tasks import OWN_POOLING, canonical_task, check_pooling, serves
 from fheformer.model_card import write_model_card
+from fheformer.runtime.backends.base import Backend
+from fheformer.runtime.backends.native import NativeBackend
+from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.runtime.client import Client
-from fheformer.runtime.generation.simulation import SimulatedConversation, logits_at_every_position
+from fheformer.runtime.generation.positions import logits_at_every_position
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
-from fheformer.runtime.reading import require_every_label, with_rounding
-from fheformer.runtime.server import Server, require_room
-from fheformer.runtime.simulator import Simulator
+from fheformer.runtime.reading import with_rounding
+from fheformer.runtime.server import Server
+from fheformer.runtime.session import Session
 from fheformer.storage import origins
 from fheformer.storage.hub import is_hub_id
 from fheformer.storage.model_files import ClientModel, ServerModel
@@ -44,7 +47,6 @@ class _Default(float):
 
 DEFAULT_TOLERANCE = _Default(0.05)
 ACTIVATION_METHODS = ("poly", "lut")
-_SIMULATED_TOKENS = 1 << 14  # embedded at once, however many the inputs
 
 
 class FHEModel:
@@ -60,7 +62,7 @@ class FHEModel:
         if client.info.model_id != server.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info = replace(client.info, source=origins.resolve(client.info.source))
-        self._client, self._server = with_rounding(client), server
+        self.client_half, self.server_half = with_rounding(client), server
         self._checkpoint, self._hub = checkpoint, dict(hub or {})
 
     @classmethod
@@ -142,7 +144,7 @@ class FHEModel:
                 "`embeddings`": embeddings not in (None, opened.info.embeddings),
                 "`revision`": revision not in (None, opened.info.revision) and not is_hub_id(model),
                 "`large_requests=True`": large_requests
-                and bool(opened._client.wiring.packet_bounds),
+                and bool(opened.client_half.wiring.packet_bounds),
                 "approximations": bool(approximations),
                 "tokenizer": tokenizer is not None,
                 "problem_type": problem_type is not None,
@@ -184,10 +186,10 @@ class FHEModel:
 
     def _hide_path(self) -> None:
         """Take a local path out of both halves, which leave this process. `info` keeps it."""
-        if os.path.isabs((info := self._client.info).source):
+        if os.path.isabs((info := self.client_half.info).source):
             info = replace(info, source=origins.remember(info.source, info.model_id))
-            self._client = replace(self._client, info=info)
-            self._server = replace(self._server, info=info)
+            self.client_half = replace(self.client_half, info=info)
+            self.server_half = replace(self.server_half, info=info)
 
     def save_pretrained(self, folder: PathLike) -> None:
         """Write `folder`/client, `folder`/server and a model card. They hold no key or path."""
@@ -196,19 +198,19 @@ class FHEModel:
         self._hide_path()  # which a model in format 1 holds
         # Both halves are complete before either replaces an earlier conversion's files.
         with drafted_folder(root) as draft:
-            self._client.save(draft / "client")
-            self._server.save(draft / "server")
-        write_model_card(root, self._client.info)
+            self.client_half.save(draft / "client")
+            self.server_half.save(draft / "server")
+        write_model_card(root, self.client_half.info)
 
     def tokenize(
         self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
     ) -> Tokens:
         """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
-        return self._client.embedder.tokenize(as_list(texts, text_pair), truncate)
+        return self.client_half.embedder.tokenize(as_list(texts, text_pair), truncate)
 
     def detokenize(self, tokens: Sequence[str]) -> str:
         """Return the text that some of the vocabulary's tokens spell."""
-        return self._client.embedder.join(tokens)
+        return self.client_half.embedder.join(tokens)
 
     def simulate(
         self,
@@ -221,30 +223,21 @@ class FHEModel:
         threads: int | None = None,
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
-        require_every_label(self._client)
-        embedder, wiring = self._client.embedder, self._client.wiring
-        tokens = as_tokens(embedder, texts, text_pair, truncate)
-        if self._server.stages:
-            conversation = SimulatedConversation(self._client, self._server.programs, seed)
-            texts_ids = (
-                ids[mask > 0].tolist()
-                for ids, mask in zip(tokens.input_ids, tokens.attention_mask, strict=True)
-            )
-            nexts = [conversation.turn(ids, True, 0)[0] for ids in texts_ids]
-            return Outputs(nexts, wiring.results.shape, on_out_of_range)
-        simulator, results = Simulator(self._server.program, seed=seed), []
-        batches = max(_SIMULATED_TOKENS // embedder.max_length // wiring.batch, 2)
-        for part in tokens.batches(batches * wiring.batch):
-            hidden, entries = embedder.embed(part), embedder.entries(part)
-            results += simulator.infer(wiring, hidden, part.attention_mask, threads, entries)
-        return Outputs(results, wiring.results.shape, on_out_of_range, self.info)
+        backend = SimulateBackend(threads=threads)
+        backend.seed, tokens = (
+            seed,
+            as_tokens(self.client_half.embedder, texts, text_pair, truncate),
+        )
+        return self.session(backend).outputs(tokens, on_out_of_range)
 
     def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:
         """Yield a decoder's simulated logits after each token of a text; None if out of range."""
-        if not self._server.stages:
+        if not self.client_half.stages:
             raise InputError(f"this model is for {self.info.task}, and no decoder: use simulate")
-        hidden, mask = self._client.embedder.embed(tokens), tokens.attention_mask
-        return logits_at_every_position(self._server.programs, self._client.wiring, hidden, mask)
+        hidden, mask = self.client_half.embedder.embed(tokens), tokens.attention_mask
+        return logits_at_every_position(
+            self.server_half.stages, self.client_half.wiring, hidden, mask
+        )
 
     def reference(
         self,
@@ -258,10 +251,10 @@ class FHEModel:
 
         The texts go through that model's own tokenizer, and all of its output to its forward.
         """
-        tokens = as_tokens(self._client.embedder, texts, text_pair, truncate)
+        tokens = as_tokens(self.client_half.embedder, texts, text_pair, truncate)
         if isinstance(texts, Tokens):
-            tokens = self._client.embedder.without_stale_texts(tokens)
-        outputs = self._plain(model).final_outputs(tokens)
+            tokens = self.client_half.embedder.without_stale_texts(tokens)
+        outputs = self.plain_model(model).final_outputs(tokens)
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
     def connect(
@@ -270,22 +263,22 @@ class FHEModel:
         threads: int | None = None,
         memory_limit: int | str | None = None,
         progress: bool = True,
-        batches: int = 1,
     ) -> tuple[Client, Server]:
         """Make a new secret key and evaluation keys, and return both sides in this process.
 
-        Too little memory, for requests of so many `batches`, is refused before any key is made.
+        Too little memory is refused before any key is made.
         """
-        require_room(
-            self._server, threads=threads, memory_limit=memory_limit, client_batches=max(batches, 1)
-        )
-        client = Client(self._client, threads=threads, allow_insecure=True)  # checked on opening
-        keys = client.generate_keys(progress=progress)
-        return client, Server(self._server, keys, threads=threads, memory_limit=memory_limit)
+        backend = NativeBackend(threads=threads, memory_limit=memory_limit, progress=progress)
+        self.session(backend).open()
+        return backend.client, backend.server
 
-    def _plain(self, model: Source | None) -> Checkpoint:
+    def session(self, backend: Backend, retry_spoiled: bool = False) -> Session:
+        return Session(backend, self.client_half, self.server_half, retry_spoiled)
+
+    def plain_model(self, model: Source | None = None) -> Checkpoint:
+        """Return the float32 source, or `model` loaded to stand for it."""
         checkpoint = self._source() if model is None else self._load_like(model)
-        checkpoint.require_like(self._client.embedder, *self._client.wiring.results.shape)
+        checkpoint.require_like(self.client_half.embedder, *self.client_half.wiring.results.shape)
         return checkpoint
 
     def _source(self) -> Checkpoint:
@@ -308,7 +301,7 @@ class FHEModel:
         from fheformer.convert.checkpoint.in_memory import copy_module
         from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer
 
-        info, embedder = self.info, self._client.embedder
+        info, embedder = self.info, self.client_half.embedder
         pooling = None if info.pooling == OWN_POOLING else info.pooling
         needed, tokenizer = info.given_tokenizer or not _is_path(model), None
         if needed:  # the user's own is not saved, so after that the client's stands in for it
@@ -329,7 +322,7 @@ class FHEModel:
         """What Jupyter shows."""
         from fheformer.pictures.views import html_view  # which loads a template engine
 
-        return html_view(self._server)
+        return html_view(self.server_half)
 
     def __repr__(self) -> str:
         return (

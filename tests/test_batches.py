@@ -210,7 +210,7 @@ def sent(monkeypatch):
             return super().evaluate(request, **options)
 
     cluster = SimpleNamespace(kernel="", threads=1, workers=1, server=Recording, close=list)
-    monkeypatch.setattr("fheformer.runner.Cluster", lambda *_, **__: cluster)
+    monkeypatch.setattr("fheformer.serve.cluster.backend.Cluster", lambda *_, **__: cluster)
     return counts
 
 

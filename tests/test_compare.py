@@ -9,7 +9,7 @@ from fheformer import FHEModel, commands
 from fheformer.cli.main import main
 from fheformer.errors import InputError
 from fheformer.ir.program import Code
-from fheformer.runtime import server
+from fheformer.runtime.execution import routes
 
 TOY = {"max_length": 12, "insecure_log_degree": TOY_LOG_DEGREE}
 
@@ -68,14 +68,14 @@ def test_a_domain_that_is_left_is_named(toy_checkpoint):
 
 
 def test_a_fault_in_the_runtime_is_named(toy_folder, monkeypatch, capsys):
-    compile_program = server.compile_program
+    compile_program = routes.compile_program
 
     def with_a_wrong_matrix(program):
         step = next(s for s in program.instructions if s.op is Code.DENSE and "1.output" in s.path)
         step.attrs = {**step.attrs, "weights": step.attrs["weights"] * np.float32(0.5)}
         return compile_program(program)
 
-    monkeypatch.setattr(server, "compile_program", with_a_wrong_matrix)
+    monkeypatch.setattr(routes, "compile_program", with_a_wrong_matrix)
     main(["run", str(toy_folder), "--text=a film", "--compare", "--insecure-log-degree=10"])
     shown = capsys.readouterr().out
     assert "First wrong bert.encoder.layer.1.output (residual)" in shown
@@ -85,7 +85,7 @@ def test_a_fault_in_the_runtime_is_named(toy_folder, monkeypatch, capsys):
 def test_refusals(toy_folder, tmp_path):
     for text, options, message in (
         (["a", "film"], {}, "give one text"),
-        ("a", {"batch_size": 4}, "leave `batch_size` out"),
+        ("a", {"batch_size": 4}, "not combine with `batch_size`"),
         ("a", {"reference": make_checkpoint(tmp_path, num_hidden_layers=1)}, "not this conversion"),
     ):
         with pytest.raises(InputError, match=message):

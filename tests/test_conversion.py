@@ -82,7 +82,7 @@ def test_a_few_outlier_features_cost_only_their_own_ciphertext(tmp_path):
     model = FHEModel.from_pretrained(checkpoint, **TOY)
     degrees = [
         len(step.attrs["coefficients"])
-        for step in model._server.program.instructions
+        for step in model.server_half.stages.start.instructions
         if step.op is Code.POLYNOMIAL and "layer.0.intermediate" in step.path
     ]
     assert degrees[-1] > max(degrees[:-1])

@@ -117,7 +117,7 @@ def test_the_servers_embeddings_give_the_plain_outputs(family, tmp_path):
     for logits in found:
         for ours, plain in zip(logits, model.reference(TEXTS), strict=True):
             np.testing.assert_allclose(ours, plain, atol=0.02)
-    assert not any(table.size for table in model._client.embedder.state()[1].values())
+    assert not any(table.size for table in model.client_half.embedder.state()[1].values())
     if family == "roberta":
         with pytest.raises(InputError, match="padding token"):
             model.simulate("a [PAD] film")
@@ -154,9 +154,9 @@ def test_both_options_work_over_http(three_labels, folder, tmp_path):
 
 def test_an_input_out_of_range_has_no_label(three_labels):
     client, server = three_labels.connect(progress=False)
-    wiring = three_labels._client.wiring
+    wiring = three_labels.client_half.wiring
     loud = replace(wiring, packet_bounds=[bound / 40 for bound in wiring.packet_bounds])
-    client._model = replace(client._model, wiring=loud)  # so the mask arrives 40 times too large
+    client.half = replace(client.half, wiring=loud)  # so the mask arrives 40 times too large
     response = server.evaluate(client.encrypt("a film"), progress=False)
     assert client.decrypt(response, on_out_of_range="flag").labels == [None]
     with pytest.raises(OutOfRangeError):
@@ -226,7 +226,7 @@ def test_a_multi_label_model_gets_every_label_over_the_threshold(
     assert response.nbytes == model.info.forecast.response_bytes
     with pytest.raises(FormatError, match="number of ciphertexts"):
         client.decrypt(replace(response, ciphertexts=[response.ciphertexts[0][:2]]))
-    assert client._model.wiring.gather(np.array([[[2], [0], [1]]])) == [None]
+    assert client.half.wiring.gather(np.array([[[2], [0], [1]]])) == [None]
 
 
 def test_a_multi_label_model_that_picks_one_label_is_refused(folder):
@@ -276,7 +276,7 @@ def test_other_refusals(toy_model, folder, tmp_path):
         FHEModel.from_pretrained(make_decoder(tmp_path, "gpt2"), embeddings="server", **TOY)
     with pytest.raises(InputError, match="`output_type` and `embeddings` cannot change"):
         FHEModel.from_pretrained(folder, output_type="logits", embeddings="client", **TOY)
-    plan = Plan(toy_model._server.program, toy_model._client.wiring, toy_model.info.forecast)
+    plan = Plan(toy_model.server_half.stages, toy_model.client_half.wiring, toy_model.info.forecast)
     with pytest.raises(ConversionError, match="make `tolerance` over twice that"):
         with_decision(plan, vars(toy_model.info), None, 1e-7)
 

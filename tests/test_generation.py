@@ -113,7 +113,7 @@ def test_a_tie_is_settled_by_the_client_and_an_end_token_stops_the_text(tmp_path
     assert max(report["reference_gaps"]) < 0.1
     assert len(report["round_seconds"]) >= 3
 
-    model._client.info = replace(model.info, stop_ids=[4, best])
+    model.client_half.info = replace(model.info, stop_ids=[4, best])
     heard = []
     pipeline("text-generation", model, backend="simulate")(
         PROMPT, max_new_tokens=3, on_text=heard.append
@@ -211,7 +211,7 @@ def test_what_is_not_for_decoders_says_so(model, toy_folder, tmp_path):
 
 def test_a_prompt_out_of_range_gets_no_token(folders):
     model = FHEModel.from_pretrained(folders("gpt2"), **TOY)
-    arrays = model._client.embedder._arrays
+    arrays = model.client_half.embedder._arrays
     arrays["words"] = 30 * arrays["words"]
     generate = pipeline("text-generation", model, progress=False, max_new_tokens=2)
     for non_interactive in (False, True):

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # A part may import itself and those in later groups.
 PYTHON = (
-    "__main__ > cli > commands > __init__ > bench > scoring pipelines > runner > model"
+    "__main__ > cli > commands > __init__ > bench > scoring pipelines > model"
     " > pictures model_card > distill > convert lut tfhe > serve > runtime > storage > inputs > ir"
     " > system > errors _native"
 )

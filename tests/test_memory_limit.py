@@ -130,7 +130,7 @@ def test_keys_that_do_not_exist_yet_count_against_the_limit(client_batches):
     require_room(model, memory_limit=limit, client_batches=client_batches)
     specs = model.info.forecast.key_specs
     many = replace(model.info.forecast, key_specs=specs * (2**30 // model.info.forecast.key_bytes))
-    larger = ServerModel(replace(model.info, forecast=many), model.program)
+    larger = ServerModel(replace(model.info, forecast=many), model.stages)
     with pytest.raises(MemoryLimitError, match="give `memory_limit"):
         require_room(larger, memory_limit=limit, client_batches=client_batches)
 

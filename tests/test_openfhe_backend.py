@@ -22,7 +22,7 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts
 from fheformer.runtime.backends.openfhe.chain import Chain
 from fheformer.runtime.backends.openfhe.library import load
-from fheformer.runtime.backends.openfhe.session import Session
+from fheformer.runtime.backends.openfhe.sides import BothSides
 from fheformer.storage.model_files import ServerModel
 
 SLOTS = 64
@@ -79,7 +79,7 @@ def library():
 
 
 def on_openfhe(program, slots):
-    session = Session(program, 1)
+    session = BothSides(program, 1)
     return session.decrypt(session.evaluate(session.encrypt(slots)))
 
 
@@ -131,7 +131,7 @@ def test_an_input_out_of_range_shows_in_the_guard(library):
 
 def test_keys_last_while_any_session_does(library):
     program, slots = single_step("rotate"), np.arange(SLOTS)[None] / SLOTS
-    session = Session(program, 1)
+    session = BothSides(program, 1)
     on_openfhe(program, slots)
     gc.collect()
     rotated = session.decrypt(session.evaluate(session.encrypt(slots)))
@@ -142,7 +142,7 @@ def test_keys_last_while_any_session_does(library):
 
 
 def test_the_chain_is_within_our_security_table(library, secure_folder):
-    chain = Chain.choose(library, ServerModel.load(secure_folder).program)
+    chain = Chain.choose(library, ServerModel.load(secure_folder).stages.start)
     assert (chain.degree, chain.insecure) == (1 << 17, False)
     assert chain.log_qp <= 3523
 

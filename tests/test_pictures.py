@@ -10,6 +10,7 @@ import pytest
 from fheformer import FHEModel, commands
 from fheformer.cli.main import main
 from fheformer.errors import InputError
+from fheformer.ir.stages import Stages
 from fheformer.pictures import charts
 
 HOSTILE = '</title><script>alert(1)</script><img src=x onerror="alert(2)">&amp;'
@@ -40,12 +41,14 @@ def test_the_page_stands_alone_and_marks_every_bootstrap(toy_model, toy_folder, 
 
 
 def test_the_figures_agree_with_the_forecast(toy_model):
-    model, forecast = toy_model._server, toy_model.info.forecast
+    model, forecast = toy_model.server_half, toy_model.info.forecast
     costs = charts.layer_costs(model, 2.0).values()
     assert sum(cost.seconds for cost in costs) == pytest.approx(2 * forecast.work, rel=1e-3)
     peak = max(cost.working_bytes for cost in costs)
     assert peak == pytest.approx(forecast.working_memory_bytes, rel=0.2)
-    assert sum(length for _, length, *_ in charts.levels(model.program).runs) == pytest.approx(100)
+    assert sum(length for _, length, *_ in charts.levels(model.stages.start).runs) == pytest.approx(
+        100
+    )
     functions = [*["softmax", "inverse_sqrt", "gelu", "inverse_sqrt"] * 2, "tanh"]
     assert [each.function for each in model.record.errors] == functions
     assert all(0 < each.error < 0.02 for each in model.record.errors)
@@ -54,8 +57,8 @@ def test_the_figures_agree_with_the_forecast(toy_model):
 
 
 def test_names_stay_text(toy_model):
-    server = toy_model._server
-    steps = [replace(step, path=HOSTILE) for step in server.program.instructions]
+    server = toy_model.server_half
+    steps = [replace(step, path=HOSTILE) for step in server.stages.start.instructions]
     parts = {
         name: [replace(each, path=HOSTILE, function=HOSTILE) for each in entries]
         for name, entries in vars(server.record).items()
@@ -63,10 +66,10 @@ def test_names_stay_text(toy_model):
     server = replace(
         server,
         info=replace(server.info, source=HOSTILE, labels=[HOSTILE, "b"]),
-        program=replace(server.program, instructions=steps),
+        stages=Stages.in_a_row(layers=replace(server.stages.start, instructions=steps)),
         record=replace(server.record, **parts),
     )
-    page = Page(FHEModel(toy_model._client, server)._repr_html_())
+    page = Page(FHEModel(toy_model.client_half, server)._repr_html_())
     assert not {"script", "img"} & set(page.tags)
     assert page.text.count(HOSTILE) > 20
 

@@ -15,7 +15,7 @@ from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.trace.tracer import trace
 from fheformer.errors import CheckpointError, InputError
 from fheformer.ir.evaluate import evaluate
-from fheformer.runner import Runner
+from fheformer.runtime.outputs import Outputs
 
 TOY = {"max_length": 16, "insecure_log_degree": TOY_LOG_DEGREE}
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "I-LOC", "MISC"]))
@@ -54,10 +54,22 @@ def scorer(build):
     return build("text-classification", num_labels=1, problem_type="regression")
 
 
+def answer_with(monkeypatch, results):
+    """Have every session answer with `results(model, tokens)`."""
+    real = FHEModel.session
+
+    def session(model, *arguments):
+        made = real(model, *arguments)
+        made.outputs = lambda tokens: Outputs(results(model, tokens), (1, 1))
+        return made
+
+    monkeypatch.setattr(FHEModel, "session", session)
+
+
 @pytest.fixture
 def exact(monkeypatch):
     """Answer with the plain model, so that no near tie between labels can fall the other way."""
-    monkeypatch.setattr(Runner, "run", lambda self, model, tokens: model.reference(tokens))
+    answer_with(monkeypatch, FHEModel.reference)
 
 
 @pytest.fixture
@@ -240,10 +252,10 @@ def test_run_reports_the_cosine(encoder, run):
 
 
 def test_inputs_out_of_range(tagger, reader, encoder, run, monkeypatch):
-    def second_is_flagged(self, model, tokens):
+    def second_is_flagged(model, tokens):
         return [None if i else values for i, values in enumerate(model.reference(tokens))]
 
-    monkeypatch.setattr(Runner, "run", second_is_flagged)
+    answer_with(monkeypatch, second_is_flagged)
     blank = {"score": None, "start": None, "end": None, "status": "out_of_range"}
     for model, text, expected in [
         (tagger, "good", [{"entity": None, "word": None, **blank}]),
@@ -255,7 +267,7 @@ def test_inputs_out_of_range(tagger, reader, encoder, run, monkeypatch):
         first, second = ours(model, on_out_of_range="flag")([text, text])
         assert first != second == expected
 
-    monkeypatch.setattr(Runner, "run", lambda *_: [None])
+    answer_with(monkeypatch, lambda *_: [None])
     for model, key in [(reader, "answer"), (encoder, "cosine")]:
         code, out = run(model, "--text", "who", "--text-pair", "it", "--json")
         assert (code, json.loads(out)["results"][0][key]) == (3, None)

@@ -119,7 +119,7 @@ def test_logits_lie_on_a_grid_and_a_zero_has_no_sign(toy_model, toy_sides):
     client, server = toy_sides
     logits = client.decrypt(server.evaluate(client.encrypt(TEXTS), progress=False)).logits
     assert not (np.vstack([logits, toy_model.simulate(TEXTS).logits]) * 2**13 % 1).any()
-    wiring = toy_model._client.wiring
+    wiring = toy_model.client_half.wiring
     (zeros,) = wiring.gather(np.full((1, len(wiring.shapes), wiring.slots), -1e-9))
     assert zeros.tobytes() == bytes(zeros.nbytes)
 

@@ -116,7 +116,7 @@ def test_toy_parameters_need_the_insecure_switch(toy_folder):
 
 
 def test_the_client_half_holds_no_layer_weights(toy_folder):
-    steps = ServerModel.load(toy_folder).program.instructions
+    steps = ServerModel.load(toy_folder).stages.start.instructions
     rows = [step.attrs["weights"][0] for step in steps if "weights" in step.attrs]
     client, server = ((toy_folder / h / f"{h}.fhe").read_bytes() for h in ("client", "server"))
     assert len(rows) == 14

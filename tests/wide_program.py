@@ -8,6 +8,7 @@ from fheformer import Request, _native
 from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.native import make_context, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.stages import Stages
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.model_files import ServerModel
 
@@ -47,7 +48,7 @@ def write_wide(folder, info, width=400, batches=1):
         table_bytes=0,
     )
     info = replace(info, recipe=recipe, forecast=forecast, batch_size=1)
-    ServerModel(info, program).save(folder)
+    ServerModel(info, Stages.in_a_row(layers=program)).save(folder)
     EvaluationKeys(secret.make_keys(specs), recipe, "key").save(folder / "keys")
     Request(info.parameter_hash, "key", info.model_id, groups).save(folder / "request")
     return folder

@@ -14,7 +14,6 @@ from fheformer.bench.suite import BENCHMARKS, PEERS
 from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
 from fheformer.ir.tasks import POOLINGS, TASKS
 from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
-from fheformer.runner import BACKENDS
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.scoring.tasks import GLUE_TASKS
@@ -52,16 +51,7 @@ def _parsers() -> list[argparse.ArgumentParser]:
     run = command("run", "answer under encryption in one process, beside the plain model")
     run.add_argument("model", metavar="MODEL", help=_MODEL)
     _add_texts(run)
-    run.add_argument(
-        "--profile",
-        nargs="?",
-        const="trace.json",
-        metavar="FILE",
-        help="show where the time goes, and write a trace for Perfetto (default: %(const)s)",
-    )
-    run.add_argument(
-        "--compare", action="store_true", help="show each layer's error, for one input"
-    )
+    _add_insight(run)
     _add_comparison(run, backend="native")
     _add_conversion(run)
 
@@ -131,6 +121,19 @@ def _add_inspect(command: _Command) -> None:
     _add_hub(inspect)
 
 
+def _add_insight(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--profile",
+        nargs="?",
+        const="trace.json",
+        metavar="FILE",
+        help="show where the time goes, and write a trace for Perfetto (default: %(const)s)",
+    )
+    parser.add_argument(
+        "--compare", action="store_true", help="show each layer's error, for one input"
+    )
+
+
 def _add_generate(command: _Command) -> None:
     generate = command("generate", "continue a prompt under encryption, with a decoder")
     add = generate.add_argument
@@ -148,6 +151,7 @@ def _add_generate(command: _Command) -> None:
     add("--top-k", type=int, metavar="N", help="among the N likeliest tokens")
     add("--top-p", type=float, metavar="X", help="among the likeliest that add up to X")
     add("--seed", type=int, metavar="N", help="repeats a sample")
+    _add_insight(generate)
     _add_comparison(generate, backend="native", ray=False)
     _add_columns(generate)
     _add_conversion(generate, decoder=True)
@@ -240,9 +244,9 @@ def _add_client(parser: argparse.ArgumentParser) -> None:
 def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = True) -> None:
     parser.add_argument(
         "--backend",
-        choices=BACKENDS,
+        metavar="NAME",
         default=backend,
-        help="simulate encrypts nothing (default: %(default)s)",
+        help="native, openfhe, or simulate, which encrypts nothing (default: %(default)s)",
     )
     parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
     _add_threads(parser)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import secrets
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -13,11 +12,11 @@ import numpy as np
 
 from fheformer.errors import CheckpointError, InputError, OutOfRangeError
 from fheformer.model import FHEModel, Source
-from fheformer.runtime.generation.conversation import Conversation, continuation
+from fheformer.runtime.generation.conversation import continuation
 from fheformer.runtime.generation.picks import NearTieError
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
-from fheformer.storage.model_files import ClientModel
+from fheformer.runtime.session import NewText, Session
 
 NO_REFERENCE = dict.fromkeys(("reference_token_ids", "reference_text", "reference_gaps"))
 
@@ -43,18 +42,13 @@ def as_prompt(prompt: Prompt, chat: bool, system: str | None) -> Prompt:
     return prompt
 
 
-def continued(
-    model: ClientModel, conversation: Conversation, ids: list[int], decoding: Decoding, show: bool
-) -> dict[str, Any]:
+def continued(session: Session, ids: list[int], decoding: Decoding, show: bool) -> dict[str, Any]:
     """The tokens before one that is out of range or tied still stand."""
-    new: list[int] = []
-    status, counted = "ok", _Timed(conversation)
+    status, new = "ok", NewText([], "")
     try:
-        for token in continuation(model, counted, ids, decoding):
-            new.append(token)
+        for new in session.generate(ids, decoding):
             if show:
-                text = model.embedder.decode_after(ids, new)
-                print(f"Token {len(new)}: {text!r}", file=sys.stderr, flush=True)
+                print(f"Token {len(new.token_ids)}: {new.text!r}", file=sys.stderr, flush=True)
     except OutOfRangeError:
         status = "out_of_range"
     except NearTieError:
@@ -62,11 +56,10 @@ def continued(
     return {
         "status": status,
         "prompt_token_ids": ids,
-        "token_ids": new,
-        "text": model.embedder.decode_after(ids, new),
+        **new._asdict(),
         "non_interactive": decoding.non_interactive,
         "seed": decoding.seed,
-        "round_seconds": counted.seconds,
+        "round_seconds": session.round_seconds,
     }
 
 
@@ -75,42 +68,21 @@ def beside_reference(
 ) -> dict[str, Any]:
     """The plain model's own continuation, and how far below its best logit each of ours lies."""
     prompt, new = report["prompt_token_ids"], report["token_ids"]
-    plain = _PlainConversation(model, reference)
-    settings = replace(decoding, non_interactive=False)
-    theirs = list(continuation(model._client, plain, prompt, settings))
-    rules, stops = decoding.rules(model.info.sampling), model.info.stop_ids
-    starts = (new[:count] for count in range(len(new)))
-    rows = (rules.penalised(plain.logits(prompt + each), prompt, each, stops) for each in starts)
-    return {
-        "reference_token_ids": theirs,
-        "reference_text": model._client.embedder.decode_after(prompt, theirs),
-        "reference_gaps": [float(row.max() - row[i]) for row, i in zip(rows, new, strict=True)],
-    }
+    half, plain = model.client_half, model.plain_model(reference)
 
-
-class _Timed:
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation, self.watched = conversation, conversation.watched
-        self.seconds: list[float] = []
-
-    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
-        start = time.perf_counter()
-        results = self._conversation.turn(ids, first, picks)
-        self.seconds.append(time.perf_counter() - start)
-        return results
-
-
-class _PlainConversation:
-    watched = False
-
-    def __init__(self, model: FHEModel, reference: Source | None) -> None:
-        self._embedder, self._checkpoint = model._client.embedder, model._plain(reference)
-
-    def logits(self, ids: Sequence[int]) -> np.ndarray:
-        (row,) = self._checkpoint.unpadded_reference(self._embedder.from_ids(ids))
+    def logits(ids: Sequence[int]) -> np.ndarray:
+        (row,) = plain.unpadded_reference(half.embedder.from_ids(ids))
         if not np.isfinite(row).all():
             raise CheckpointError("the plain model's logits are not finite: check its weights")
         return row
 
-    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
-        return [self.logits(ids)]
+    settings = replace(decoding, non_interactive=False)
+    theirs = list(continuation(half, lambda ids, *_: [logits(ids)], prompt, settings, False))
+    rules, stops = decoding.rules(model.info.sampling), model.info.stop_ids
+    starts = (new[:count] for count in range(len(new)))
+    rows = (rules.penalised(logits(prompt + each), prompt, each, stops) for each in starts)
+    return {
+        "reference_token_ids": theirs,
+        "reference_text": half.embedder.decode_after(prompt, theirs),
+        "reference_gaps": [float(row.max() - row[i]) for row, i in zip(rows, new, strict=True)],
+    }

@@ -203,15 +203,13 @@ def query(
         tokens = client.tokenize(items, truncate=truncate)
         if client.info.task == "question-answering":
             require_contexts(tokens)
-        with client.watch.timed("keygen"):
-            client.upload_keys()
-        outputs = client.query(tokens, retry_spoiled=retry_spoiled)
+        outputs = (session := client.session(retry_spoiled)).outputs(tokens)
     answers = zip(outputs.results, items, tokens.pieces, outputs.spoiled, strict=True)
     results = [
         {**read_answer(client.info, *answer), "spoiled": lost, "truncated": bool(cut)}
         for answer, lost, cut in zip(answers, outputs.spoiled, tokens.truncated, strict=True)
     ]
-    return {"results": results, **_remote_report(client, client.watch)}
+    return {"results": results, **_remote_report(client, session)}
 
 
 def is_url(model: object) -> bool:
@@ -232,17 +230,14 @@ def generate_at(
     """Have the server at `url` continue `prompt`."""
     if key_dir is None:
         raise InputError("with a server, your keys need a folder: pass `key_dir`")
-    watch, token = Stopwatch(), _token(token_file)
+    token = _token(token_file)
     client = Client.from_url(
         url, key_dir, token=token, threads=threads, progress=progress, **opening
     )
     with closing(client):
-        ids = prompt_ids(client._model, prompt, decoding)
-        with watch.timed("keygen"):
-            client.upload_keys()
-        with watch.timed("evaluate"), client.conversation() as conversation:
-            answer = continued(client._model, conversation, ids, decoding, progress)
-    return {**answer, **NO_REFERENCE, **_remote_report(client, watch)}
+        ids = prompt_ids(client.half, prompt, decoding)
+        answer = continued(session := client.session(), ids, decoding, progress)
+    return {**answer, **NO_REFERENCE, **_remote_report(client, session)}
 
 
 def _token(path: PathLike | None) -> str | None:

@@ -15,14 +15,13 @@ import numpy as np
 from fheformer.convert.probes import OUTPUT_PROBE, probe_names
 from fheformer.errors import InputError
 from fheformer.inputs.embedder import Tokens
-from fheformer.ir.native import native_parameters
 from fheformer.ir.program import Code, Instruction
+from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import pad_tokens
 from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
-from fheformer.runtime.client import Client
+from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.server import Taps
 from fheformer.runtime.simulator import Simulator
-from fheformer.runtime.transport import open_register
 from fheformer.storage.record import relative_error, root_mean_square
 
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain
@@ -41,32 +40,29 @@ class LayerComparison:
     """Runs the plain model and the simulation at once. `taps` then collects what is decrypted."""
 
     def __init__(self, model: FHEModel, tokens: Tokens, reference: Source | None) -> None:
-        self._model, self._program = model, model._server.program
-        if model._server.stages or model.info.batch_size > 1:
-            raise InputError("`compare=True` takes no decoder and no `batch_size`: leave it out")
+        self._model, self._program = model, model.server_half.stages.start
         if not self._program.probes:
             raise InputError(
-                "this model was converted before `compare=True` existed: convert it again"
+                "this model was converted without what `compare=True` reads: convert it again"
             )
         self._wanted = {register for probe in self._program.probes.values() for register in probe}
         self._plain = self._plain_values(tokens, reference)
         self._simulated: _Slots = {}
         self._decrypted: _Slots = {}
         self._escape: Instruction | None = None  # the first polynomial whose guard went off
-        slots, embedder = model._client.input_slots(tokens), model._client.embedder
+        slots, embedder = model.client_half.input_slots(tokens), model.client_half.embedder
         self._simulated.update(enumerate(slots))
         simulated = Simulator(self._program).run(
             slots[None], embedder.entries(tokens), self._observe
         )
-        self._flagged = model._client.wiring.gather(simulated)[0] is None
+        self._flagged = (
+            model.client_half.wiring.gather(simulated[:, : self._program.answers])[0] is None
+        )
         self._text_rows = np.flatnonzero(tokens.attention_mask[0])
 
-    def taps(self, client: Client) -> Taps:
-        parameters = native_parameters(self._program.recipe)
-
+    def taps(self, client: BaseClient) -> Taps:
         def keep(register: int, saved: bytes) -> None:
-            slots = open_register(client._secret, parameters, saved, self._program.slots)
-            self._decrypted[register] = slots
+            self._decrypted[register] = client.read_register(saved)
 
         taps: dict[int, dict[int, Callable[[bytes], None]]] = defaultdict(dict)
         for done, step in enumerate(self._program.instructions, 1):
@@ -87,14 +83,15 @@ class LayerComparison:
         return {"layers": layers, "first_wrong": self._first_wrong(layers)}
 
     def _plain_values(self, tokens: Tokens, reference: Source | None) -> dict[str, np.ndarray]:
-        from fheformer.convert.recording import text_values  # these import torch
+        from fheformer.convert.decoder.stream import centre_stream  # these import torch
+        from fheformer.convert.recording import text_values
         from fheformer.convert.rewrite import prepare
         from fheformer.convert.trace.tracer import trace
 
         info, probes = self._model.info, self._program.probes
-        checkpoint = self._model._plain(reference)
+        checkpoint = self._model.plain_model(reference)
         embedder, traced = trace(checkpoint, info.max_length, info.activation == "lut")
-        graph = prepare(traced)
+        graph = prepare(centre_stream(traced) if info.task == GENERATION else traced)
         nodes = {name: node for node, name in probe_names(graph).items()}
         nodes[OUTPUT_PROBE] = graph.output
         columns = self._program.slots // graph.tokens
@@ -108,6 +105,8 @@ class LayerComparison:
             )
         inputs = pad_tokens(embedder.embed(tokens), tokens.attention_mask, graph.tokens)
         values = text_values(graph, set(nodes.values()), *inputs)
+        if info.task == GENERATION:
+            values[graph.output] = values[graph.output][-1:]
         return {name: values[node] for name, node in nodes.items() if name in probes}
 
     def _observe(self, step: Instruction, values: list[np.ndarray]) -> None:
@@ -118,7 +117,7 @@ class LayerComparison:
             self._escape = step
 
     def _tensor(self, slots: Mapping[int, np.ndarray], name: str) -> np.ndarray:
-        rows, (count, features) = self._model._client.wiring.rows, self._plain[name].shape
+        rows, (count, features) = self._model.client_half.wiring.rows, self._plain[name].shape
         grid = np.hstack([slots[block].reshape(rows, -1) for block in self._program.probes[name]])
         return grid[self._text_rows[:count], :features]
 

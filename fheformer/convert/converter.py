@@ -30,7 +30,7 @@ from fheformer.errors import ConversionError, InputError
 from fheformer.inputs.texts import Text
 from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
-from fheformer.runtime.generation.simulation import logits_at_every_position
+from fheformer.runtime.generation.positions import logits_at_every_position
 from fheformer.runtime.reading import with_rounding
 from fheformer.runtime.simulator import Simulator
 from fheformer.storage.model_files import ClientModel, ServerModel, model_id
@@ -131,7 +131,7 @@ def convert(
     plan = with_decision(plan, meaning, ends.threshold, tolerance) if ends.decides else plan
     embedder = embedder.emptied() if ends.looks_up else embedder
     info = ModelInfo(
-        model_id=model_id(embedder, plan.wiring, plan.program, plan.wirings, plan.programs),
+        model_id=model_id(embedder, plan.wiring, plan.wirings, plan.stages),
         max_length=embedder.max_length,
         recipe=plan.program.recipe,
         forecast=plan.forecast,
@@ -144,15 +144,13 @@ def convert(
         **meaning,
     )
     client = with_rounding(ClientModel(info, embedder, plan.wiring, plan.wirings)).identified()
-    return client, ServerModel(client.info, plan.program, plan.programs, noted)
+    return client, ServerModel(client.info, plan.stages, noted)
 
 
 def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:
     hidden, mask = data.held_out.hidden, data.held_out.mask
-    if plan.programs:
-        texts = logits_at_every_position(
-            {"prefill": plan.program, **plan.programs}, plan.wiring, hidden, mask
-        )
+    if plan.wirings:
+        texts = logits_at_every_position(plan.stages, plan.wiring, hidden, mask)
         pairs = zip(texts, mask.sum(axis=1), strict=True)
         results = [
             row for rows, count in pairs for row in ([None] * count if rows is None else rows)

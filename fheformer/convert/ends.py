@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -13,13 +12,14 @@ import numpy as np
 from fheformer import _native
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.convert.schedule.forecast import forecast
+from fheformer.convert.schedule.forecast import forecast, note_work
 from fheformer.convert.schedule.planner import Plan
 from fheformer.errors import ConversionError, InputError
 from fheformer.inputs.embedder import Embedder
 from fheformer.ir.native import native_parameters
-from fheformer.ir.program import Code, Instruction
+from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.scores import logit_threshold
+from fheformer.ir.stages import Stages
 from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import Wiring
 
@@ -129,23 +129,19 @@ def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
         for step in plan.program.instructions
     ]
     wiring = replace(wiring, sources=wiring.sources * (features < 0))
-    return _replanned(plan, steps, plan.program.outputs, wiring)
+    return _replanned(Stages.in_a_row(layers=replace(plan.program, instructions=steps)), wiring)
 
 
 def with_decision(
     plan: Plan, meaning: Mapping[str, Any], threshold: float | None, tolerance: float | None
 ) -> Plan:
-    """One DECIDE takes the place of every SHRINK, or one for each label of a multi-label model."""
+    """The layers keep their outputs for a stage that decides: once, or once for each label."""
     program, wiring = plan.program, plan.wiring
-    numbers = dict(enumerate(range(len(program.input_levels))))
-    fresh, shrunk, steps = count(len(numbers)), {}, []
-    for step in program.instructions:
-        inputs = [numbers[register] for register in step.inputs]
-        if step.op is Code.SHRINK:
-            shrunk[step.outputs[0]] = inputs[0]
-        else:
-            numbers.update({register: next(fresh) for register in step.outputs})
-            steps.append(replace(step, inputs=inputs, outputs=[numbers[r] for r in step.outputs]))
+    shrunk = {s.outputs[0]: s.inputs[0] for s in program.instructions if s.op is Code.SHRINK}
+    steps = [step for step in program.instructions if step.op is not Code.SHRINK]
+    names = [f"output/{number}" for number in range(len(program.outputs))]
+    outputs = [shrunk[register] for register in program.outputs]
+    layers = replace(program, instructions=steps, outputs=outputs, kept=names)
 
     several, threshold = meaning["multi_label"], _logit_limit(meaning, threshold)
     period, bound = wiring.shapes[0]
@@ -164,14 +160,15 @@ def with_decision(
         "threshold": threshold,
         "health_limit": wiring.health_limit,
     }
-    inputs, places = [shrunk[r] for r in program.outputs], blocks * period + slots % period
+    inputs, places = list(range(len(names))), blocks * period + slots % period
     decisions = [
-        Instruction(Code.DECIDE, inputs, [next(fresh)], {**attrs, "places": own}, path="label")
-        for own in np.split(places, len(places) if several else 1)
+        Instruction(Code.DECIDE, inputs, [number], {**attrs, "places": own}, path="label")
+        for number, own in enumerate(np.split(places, len(places) if several else 1), len(inputs))
     ]
-    outputs = [decision.outputs[0] for decision in decisions]
+    codes = [decision.outputs[0] for decision in decisions]
+    label = Program(program.recipe, program.slots, [0] * len(names), decisions, codes, names)
     wiring = replace(wiring, decides=True, each_label=several)
-    return _replanned(plan, steps + decisions, outputs, wiring)
+    return _replanned(Stages.in_a_row(layers=layers, label=label), wiring)
 
 
 def _logit_limit(meaning: Mapping[str, Any], threshold: float | None) -> float | None:
@@ -181,7 +178,8 @@ def _logit_limit(meaning: Mapping[str, Any], threshold: float | None) -> float |
     return float(logit_threshold(threshold, meaning.get("output_function", "none")))
 
 
-def _replanned(plan: Plan, steps: list[Instruction], outputs: list[int], wiring: Wiring) -> Plan:
-    program = replace(plan.program, instructions=steps, outputs=outputs)
-    costs = CostModel(program.recipe)
-    return Plan(program, wiring, forecast(program, costs))
+def _replanned(stages: Stages, wiring: Wiring) -> Plan:
+    costs = CostModel(stages.start.recipe)
+    for program in stages.programs.values():
+        note_work(program, costs)
+    return Plan(stages, wiring, forecast(stages.start, costs))

@@ -19,7 +19,6 @@ from fheformer.convert.decoder.stream import centre_stream
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.convert.schedule.forecast import cache_bytes
 from fheformer.convert.schedule.planner import Plan, schedule
 from fheformer.convert.trace.tracer import trace
 from fheformer.ir.evaluate import apply, attention_scores
@@ -60,14 +59,14 @@ def predict(model: StandIn, max_length: int | None) -> Prediction:
     costs, forecast = CostModel(plan.program.recipe), plan.forecast
     added = model.missing_layers * _totals(_first_layer(plan.program), costs)
     token_work, response, cache = None, float(forecast.response_bytes), 0
-    if plan.programs:
-        step, factor = plan.programs["step"], model.vocabulary_factor
-        head = _totals(plan.programs["head"].instructions, costs)
+    if step := plan.stages.programs.get("step"):
+        factor = model.vocabulary_factor
+        head = _totals(plan.stages.programs["head"].instructions, costs)
         added += (factor - 1) * head * (1, 1, 1, 3)  # the pick holds its weights twice more
         token_work = forecast.stage_work["step"] + factor * head[0]
         token_work += model.missing_layers * _totals(_first_layer(step), costs)[0]
         response *= factor
-        cache = 3 * model.missing_layers * cache_bytes(step)  # as `combined` counts it
+        cache = 3 * model.missing_layers * step.carried_bytes  # as `combined` counts it
     work, bootstraps, key_switches, weights = added
     return Prediction(
         task=model.checkpoint.task,

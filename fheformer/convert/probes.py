@@ -12,9 +12,12 @@ _KINDS = {Op.ATTENTION: "attention", Op.ADD: "residual", Op.NORMALIZE: "norm"}
 
 def probe_names(graph: Graph) -> dict[Node, str]:
     """For a prepared graph, in its order. A norm is read before its gain and offset."""
-    names, counts = {}, Counter[str]()
-    for node in graph.nodes():
-        if node.op in _KINDS and node.inputs[-1].op is not Op.SUM:  # which only centres
+    names, counts, nodes = {}, Counter[str](), graph.nodes()
+    # A decoder's residual stream is scaled, by factors that calibration chose.
+    skipped = [Op.ADD] * any(node.attrs.get("causal", False) for node in nodes)
+    for node in nodes:
+        centres = bool(node.inputs) and node.inputs[-1].op is Op.SUM
+        if node.op in _KINDS and node.op not in skipped and not centres:
             name = f"{node.path or 'model'} ({_KINDS[node.op]})"
             counts[name] += 1
             names[node] = name if counts[name] == 1 else f"{name} {counts[name]}"

@@ -28,6 +28,9 @@ class Tokens:
     pieces: list[list[Piece]] = field(default_factory=list, repr=False)  # of each input's text
     texts: list[str | tuple[str, str]] = field(default_factory=list, repr=False)  # as given
 
+    def __len__(self) -> int:
+        return len(self.input_ids)
+
     def batches(self, size: int) -> Iterator[Tokens]:
         for start in range(0, len(self.input_ids), size):
             yield Tokens(*(array[start : start + size] for array in vars(self).values()))

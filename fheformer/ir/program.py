@@ -121,7 +121,7 @@ class Program:
     input_levels: list[int]
     instructions: list[Instruction]
     outputs: list[int]
-    # The names of the last inputs and outputs, which pass between a decoder's programs.
+    # The names of the last inputs and outputs, which pass between stages.
     carried: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     # For `run --compare`: some tensors' registers, each with a row of features for each token.
@@ -135,6 +135,20 @@ class Program:
     def sent_levels(self) -> list[int]:
         """Of the inputs that come from the client."""
         return self.input_levels[: len(self.input_levels) - len(self.carried)]
+
+    @property
+    def carried_levels(self) -> dict[str, int]:
+        return dict(zip(self.carried, self.input_levels[len(self.sent_levels) :], strict=True))
+
+    @property
+    def carried_bytes(self) -> int:
+        primes = sum(self.recipe.base_primes + level for level in self.carried_levels.values())
+        return 16 * primes << self.recipe.log_degree
+
+    @property
+    def answers(self) -> int:
+        """How many of the outputs go to the client."""
+        return len(self.outputs) - len(self.kept)
 
     @property
     def packet_bounds(self) -> list[float]:

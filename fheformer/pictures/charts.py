@@ -59,7 +59,7 @@ def levels(program: Program) -> Levels:
 
 
 def layer_costs(model: ServerModel, unit: float) -> dict[str, LayerCost]:
-    program, costs = model.program, defaultdict[str, LayerCost](LayerCost)
+    program, costs = model.stages.start, defaultdict[str, LayerCost](LayerCost)
     usage = SpillPlan(program, model.info.forecast, 1).usage
     for step, used in zip(program.instructions, usage, strict=True):
         cost, refreshes = costs[layer_of(step.path)], step.op in REFRESHES

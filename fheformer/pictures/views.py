@@ -6,6 +6,7 @@ import jinja2
 
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.ir.native import choose_threads
+from fheformer.ir.tasks import GENERATION
 from fheformer.pictures import charts
 from fheformer.storage.model_files import ServerModel
 from fheformer.storage.record import format_share
@@ -35,10 +36,10 @@ def html_page(model: ServerModel, unit: float, threads: int) -> str:
 def _render(template: str, model: ServerModel, unit: float, threads: int | None) -> str:
     return _TEMPLATES.get_template(template).render(
         info=model.info,
-        decoder=bool(model.stages),
+        decoder=model.info.task == GENERATION,
         threads=choose_threads(threads),
         seconds=model.info.forecast.work * unit,
-        levels=charts.levels(model.program),
+        levels=charts.levels(model.stages.start),
         layers=charts.layer_costs(model, unit),
         domains=charts.domains(model.record),
         errors=charts.errors(model.record),

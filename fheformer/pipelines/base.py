@@ -14,8 +14,8 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.inputs.embedder import Tokens
 from fheformer.model import FHEModel
-from fheformer.runner import Runner
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
+from fheformer.runtime.session import Session
 
 CONVERSION_OPTIONS = frozenset(inspect.signature(FHEModel.from_pretrained).parameters) - {"model"}
 _TRUNCATIONS = {"longest_first": True, "do_not_truncate": False}
@@ -36,12 +36,12 @@ class Pipeline(ABC):
     def __init__(
         self,
         model: FHEModel,
-        runner: Runner,
+        session: Session,
         on_out_of_range: OnOutOfRange,
         defaults: Mapping[str, Any],
     ) -> None:
         self.model = model
-        self._runner = runner
+        self._session = session
         self._on_out_of_range = on_out_of_range
         self._defaults = _renamed(defaults)
 
@@ -63,7 +63,7 @@ class Pipeline(ABC):
 
     def _run(self, tokens: Tokens) -> list[np.ndarray | None]:
         """Return each input's outputs. None, for one out of range, comes only if asked for."""
-        results = self._runner.run(self.model, tokens)
+        results = self._session.outputs(tokens).results
         if self._on_out_of_range == "raise":
             require_answers(results)
         return results

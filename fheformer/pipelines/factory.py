@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fheformer.errors import InputError
+from fheformer.ir.features import features_of
 from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task, serves
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
@@ -16,7 +17,8 @@ from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
 from fheformer.pipelines.text_classification import TextClassificationPipeline
 from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.pipelines.token_classification import TokenClassificationPipeline
-from fheformer.runner import Runner
+from fheformer.runtime.backends.base import Backend
+from fheformer.runtime.backends.registry import find_backend
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
 
 _PIPELINES: dict[str, type[Pipeline]] = {
@@ -33,7 +35,7 @@ def pipeline(
     task: str | None,
     model: FHEModel | Source,
     *,
-    backend: str = "native",
+    backend: str | type[Backend] = "native",
     threads: int | None = None,
     progress: bool = True,
     on_out_of_range: OnOutOfRange = "raise",
@@ -49,7 +51,8 @@ def pipeline(
     if task is not None:
         _PIPELINES[task].settings(options)
     check_policy(on_out_of_range)
-    runner = Runner(backend, threads, progress, conversion.get("memory_limit"))
+    (way := find_backend(backend)).require(features_of({**conversion, "task": task}))
+    evaluator = way(threads=threads, memory_limit=conversion.get("memory_limit"), progress=progress)
     if not isinstance(model, FHEModel):
         model = FHEModel.from_pretrained(model, task=task, **conversion)
     elif conversion.keys() - {"memory_limit"} or not serves(
@@ -58,4 +61,4 @@ def pipeline(
         raise InputError(f"{model} is already converted: give no options, and its own task")
     kind = _PIPELINES[task or model.info.task]
     kind.settings(options)
-    return kind(model, runner, on_out_of_range, options)
+    return kind(model, model.session(evaluator), on_out_of_range, options)

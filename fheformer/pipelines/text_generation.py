@@ -8,7 +8,6 @@ from typing import Any
 
 from fheformer.errors import InputError, OutOfRangeError
 from fheformer.pipelines.base import Pipeline, flagged
-from fheformer.runtime.generation.conversation import continuation
 from fheformer.runtime.generation.prompts import Prompt, continues_message, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 
@@ -35,16 +34,14 @@ class TextGenerationPipeline(Pipeline):
         is_list = isinstance(text_inputs, list | tuple)
         several = is_list and not any(isinstance(item, Mapping) for item in text_inputs)
         prompts = text_inputs if several else [text_inputs]
-        ids = [prompt_ids(self.model._client, prompt, settings) for prompt in prompts]
+        ids = [prompt_ids(self.model.client_half, prompt, settings) for prompt in prompts]
         answers = [[self._continue(*pair, settings)] for pair in zip(prompts, ids, strict=True)]
         return answers if several else answers[0]
 
     def _continue(self, prompt: Prompt, ids: list[int], settings: _Settings) -> dict[str, Any]:
-        client, new, text = self.model._client, [], ""
+        text = ""
         try:
-            for token in continuation(client, self._runner.conversation(self.model), ids, settings):
-                new.append(token)
-                text = client.embedder.decode_after(ids, new)
+            for _, text in self._session.generate(ids, settings):
                 if settings.on_text is not None:
                     settings.on_text(text)
         except OutOfRangeError:

@@ -1,56 +1,19 @@
-"""The side that holds the text and the secret key."""
+"""The client that users open: from a converted model, or from a server."""
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from fheformer import _native
-from fheformer.errors import FormatError, InputError
-from fheformer.inputs.embedder import Tokens
-from fheformer.inputs.texts import Texts, as_tokens
-from fheformer.ir.native import make_context, native_parameters
-from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
-from fheformer.runtime.outputs import OnOutOfRange, Outputs
-from fheformer.runtime.reading import require_every_label, with_rounding
-from fheformer.runtime.transport import seal, unseal
-from fheformer.storage import container
-from fheformer.storage.container import SECRET_KIND, Header
-from fheformer.storage.ids import is_id
-from fheformer.storage.keys import EvaluationKeys
-from fheformer.storage.messages import MOST_INPUTS, Request, RequestFile, Response, Turn
+from fheformer.runtime.base_client import BaseClient
 from fheformer.storage.model_files import ClientModel
-from fheformer.system.memory import require_memory
 from fheformer.system.paths import PathLike
-from fheformer.system.progress import progress_bar
 
 if TYPE_CHECKING:
     from fheformer.runtime.remote.client import RemoteClient
 
 
-class Client:
+class Client(BaseClient):
     """Tokenises, embeds and encrypts inputs, and decrypts answers."""
-
-    def __init__(
-        self,
-        model: ClientModel,
-        key: PathLike | None = None,
-        *,
-        threads: int | None = None,
-        allow_insecure: bool = False,
-    ) -> None:
-        model.info.require_secure(allow_insecure)
-        require_every_label(model)
-        self.info = model.info
-        self._model = with_rounding(model)
-        self._context = make_context(model.info.recipe, threads)
-        if key is None:
-            self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)
-        else:
-            self._secret, self.key_id = self._load_secret(key)
 
     @classmethod
     def from_pretrained(
@@ -84,104 +47,3 @@ class Client:
         from fheformer.runtime.remote.client import RemoteClient  # which loads an HTTP library
 
         return RemoteClient(url, key_dir, **options)
-
-    def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
-        """Make the keys that a server needs to evaluate this client's requests."""
-        recipe, forecast = self.info.recipe, self.info.forecast
-        require_memory(forecast.key_memory_bytes, "making the keys")
-        weights = list(map(native_parameters(recipe).key_limbs, forecast.key_specs))
-        with progress_bar("Making keys", weights, progress) as advance:
-            handle = self._secret.make_keys(forecast.key_specs, advance)
-        return EvaluationKeys(handle, recipe, self.key_id)
-
-    def save_secret_key(self, path: PathLike, *, force: bool = False) -> None:
-        """Write the secret key, readable by its owner alone. Only `force` replaces another."""
-        blob = self._secret.coefficients().tobytes()
-        header = Header(SECRET_KIND, self.info.parameter_hash, self.key_id)
-        container.write(path, header, [len(blob)], [blob], force)
-
-    def tokenize(
-        self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
-    ) -> Tokens:
-        """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
-        return as_tokens(self._model.embedder, texts, text_pair, truncate)
-
-    def encrypt(
-        self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
-    ) -> Request:
-        """Encrypt a text, a pair, or a list of them."""
-        embedder, wiring = self._model.embedder, self._model.wiring
-        tokens = as_tokens(embedder, texts, text_pair, truncate)
-        count = len(tokens.input_ids)
-        if count > MOST_INPUTS:
-            raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
-        batches = -(-count // wiring.batch)
-        require_memory(batches * self.info.forecast.request_bytes, f"encrypting {count} inputs")
-        ciphertexts, degree = [], 1 << self.info.recipe.log_degree
-        for batch in tokens.batches(wiring.batch):  # slots take more memory than their ciphertexts
-            ciphertexts.append(seal(self._secret, wiring, self._model.input_slots(batch), degree))
-            if not embedder.width:
-                entries = embedder.entries(batch)[0].tolist()
-                ciphertexts[-1].append(self._secret.encrypt_entries(entries, embedder.entry_count))
-        ids = self.info.parameter_hash, self.key_id, self.info.model_id
-        return Request(*ids, ciphertexts, count)
-
-    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int = 1) -> Request:
-        """Encrypt a decoder's prompt, or its last token after turn 0, to ask for `count` more."""
-        if not self._model.stages:
-            raise InputError(f"this model is for {self.info.task}, and takes no turns: use encrypt")
-        degree, groups = 1 << self.info.recipe.log_degree, []
-        for wiring, slots in turn_slots(self._model, ids, not turn.number, count):
-            groups.append(seal(self._secret, wiring, slots, degree))
-        return Request(
-            self.info.parameter_hash, self.key_id, self.info.model_id, groups, count, turn
-        )
-
-    def decrypt(
-        self,
-        response: Response,
-        *,
-        request: Request | RequestFile | None = None,
-        on_out_of_range: OnOutOfRange = "raise",
-    ) -> Outputs:
-        """Return the answers, rounded far under the tolerance lest they give the key away.
-
-        With `request`, a response to any other is refused.
-        """
-        Response.require(response, self.info.model_id, self.key_id)
-        if request is not None:
-            response.require_answer_to(request)
-        wiring = self._model.wiring
-        if response.turn and self._model.stages:
-            wiring = answer_wiring(self._model, response.turn.picks)
-        results: list[np.ndarray | None] = []
-        spoiled: list[bool] = []
-        try:
-            if len(response.ciphertexts) != -(-response.inputs // wiring.batch):
-                raise ValueError("the number of batches is wrong")
-            for blobs in response.ciphertexts:
-                count = min(wiring.batch, response.inputs - len(results))
-                slots = unseal(self._secret, wiring, blobs)
-                lost = wiring.is_spoiled(slots)
-                results += [None] * count if lost else wiring.gather(slots[None])[:count]
-                spoiled += [lost and count > 1] * count
-        except ValueError as error:
-            raise FormatError(f"the response is damaged ({error}): evaluate again") from error
-        shape = wiring.results.shape
-        return Outputs(results, shape, on_out_of_range, self.info, spoiled)
-
-    def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
-        with container.read(path, SECRET_KIND) as (header, blobs):
-            if header.parameter_hash != self.info.parameter_hash:
-                raise FormatError(f"{path} was made for other parameters: make the keys again")
-            (blob,) = blobs
-            if not is_id(header.key_id):
-                raise ValueError("its id is malformed")
-            secret = _native.SecretKey(self._context, np.frombuffer(blob, np.int8))
-            if not secret.has_tfhe and any(
-                "tfhe" in spec[0] for spec in self.info.forecast.key_specs
-            ):
-                raise FormatError(
-                    f"{path} has no part for TFHE, which this model needs: make new keys"
-                )
-            return secret, str(header.key_id)

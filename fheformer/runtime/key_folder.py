@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fheformer.errors import InputError
-from fheformer.runtime.client import Client
+from fheformer.runtime.base_client import BaseClient
 from fheformer.storage.container import check_writable
 from fheformer.system import drafts
 from fheformer.system.locks import locked_folder
@@ -35,7 +35,7 @@ class KeyFolder:
                 self._settle()
             yield
 
-    def fill(self, client: Client, force: bool, progress: bool) -> None:
+    def fill(self, client: BaseClient, force: bool, progress: bool) -> None:
         """Write both keys of a new client. Call this under the lock."""
         if os.path.lexists(self.secret) and not force:
             raise InputError(
@@ -53,12 +53,12 @@ class KeyFolder:
             finally:
                 self._settle()
 
-    def renew_evaluation(self, client: Client, progress: bool) -> None:
+    def renew_evaluation(self, client: BaseClient, progress: bool) -> None:
         """Write new evaluation keys for the folder's own secret key. Call this under the lock."""
         self._require_room(client)
         client.generate_keys(progress=progress).save(self.evaluation)
 
-    def _require_room(self, client: Client) -> None:
+    def _require_room(self, client: BaseClient) -> None:
         check_writable(self.evaluation)
         drafts.require_space(self.path, client.info.forecast.key_bytes, "the evaluation keys")
 

@@ -6,7 +6,7 @@ process, or when the user asks for it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,21 +20,6 @@ Evaluate = Callable[[Tokens], Outputs]
 class Answer(NamedTuple):
     values: np.ndarray | None  # None for an input that is out of range, or spoiled
     spoiled: bool = False
-
-
-def answers_by_batch(
-    tokens: Tokens,
-    outputs: Outputs,
-    batch_size: int,
-    recovery: Callable[[Tokens], list[np.ndarray | None]] | None,
-) -> Iterator[Answer]:
-    """Yield each input's answer from `outputs`. Without a `recovery`, a batch stays spoiled."""
-    for number, batch in enumerate(tokens.batches(batch_size)):
-        rows = slice(number * batch_size, (number + 1) * batch_size)
-        if recovery is not None and any(outputs.spoiled[rows]):
-            yield from map(Answer, recovery(batch))
-        else:
-            yield from map(Answer, outputs.results[rows], outputs.spoiled[rows])
 
 
 def recover(

@@ -82,7 +82,8 @@ class Simulator:
             worker = copy(self)
             worker._random = random  # so that the noise does not depend on the threads' order
             slots = wiring.scatter(hidden[batch], mask[batch])
-            return wiring.gather(worker.run(slots, None if entries is None else entries[batch]))
+            outputs = worker.run(slots, None if entries is None else entries[batch])
+            return wiring.gather(outputs[:, : self._program.answers])
 
         threads = choose_threads(threads)
         # Most of the time is in steps that BLAS's own threads would sit out.

@@ -14,9 +14,9 @@ from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.texts import as_list
 from fheformer.ir.tasks import canonical_task
 from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
-from fheformer.runner import Runner
 from fheformer.runtime.outputs import SPOILED_REMEDY, output_of
 from fheformer.runtime.recovery import Answer
+from fheformer.runtime.session import Session
 from fheformer.scoring import scoring
 from fheformer.scoring.checkpoints import declared_labels
 from fheformer.scoring.examples import load_scored, training_texts
@@ -84,18 +84,18 @@ class Evaluation:
         return {**options, "calibration": texts}
 
     def score(
-        self, model: FHEModel, runner: Runner, reference: Source | None, progress: bool
+        self, model: FHEModel, session: Session, reference: Source | None, progress: bool
     ) -> dict[str, Any]:
         task, scored = self._task, self._scored
         _require_classifier(model.info.task)
         self._require_scores(model.info.output_type)
         labels = self._labels(model)
         classes = match_labels(task, labels)
-        journal = self._open_journal(model, runner)
-        settled = _settled(journal, runner.recovers)
+        journal = self._open_journal(model, session)
+        settled = _settled(journal, session.recovers)
         tokens = model.tokenize(scored.texts, truncate=True)  # once, for both models
         plain = self._plain(model, tokens, reference, labels)
-        answers = self._run(model, tokens, runner, journal, settled, progress)
+        answers = self._run(tokens, session, journal, settled, progress)
         outputs = [answer.values for answer in answers]
         if model.info.output_type != "label":
             outputs = [None if x is None else output_of(model.info, x) for x in outputs]
@@ -149,15 +149,15 @@ class Evaluation:
         )
         return info.labels
 
-    def _open_journal(self, model: FHEModel, runner: Runner) -> Journal | None:
+    def _open_journal(self, model: FHEModel, session: Session) -> Journal | None:
         identity = {
             "model": model.info.model_id,
             "data": self._scored.fingerprint,
-            "back end": runner.backend,
+            "back end": session.backend.name,
         }
         if self._resume is not None:
             return Journal(self._resume, identity)
-        if runner.backend == "simulate":
+        if session.backend.simulated:
             return None
         return Journal(default_path([identity, len(self._scored.texts)]), identity)
 
@@ -178,9 +178,8 @@ class Evaluation:
 
     def _run(
         self,
-        model: FHEModel,
         tokens: Tokens,
-        runner: Runner,
+        session: Session,
         journal: Journal | None,
         settled: dict[int, Answer],
         progress: bool,
@@ -194,7 +193,8 @@ class Evaluation:
                 file=sys.stderr,
             )
         if rows:
-            results = runner.stream(model, tokens.take(rows))
+            session.open()  # whose bar comes before this one
+            results = session.answers(tokens.take(rows))
             with progress_bar("Scoring", [1] * len(rows), progress) as advance:
                 for done, (row, answer) in enumerate(zip(rows, results, strict=True), 1):
                     answers[numbers[row]] = answer

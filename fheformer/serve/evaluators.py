@@ -6,6 +6,7 @@ import logging
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.runtime.server import Server, require_room
@@ -82,10 +83,8 @@ class LocalEvaluator:
         except FormatError as error:
             raise _drop_damaged(self._keys, name) from error
         server = Server(self._model, keys, threads=self._threads, memory_limit=self._memory_limit)
-        if self._model.stages:
-            caches = OwnCaches(self._caches, job.name.owner, request)
-            return server.evaluate(request, progress=report, caches=caches)
-        return _resumed(server, job, request, report)
+        caches = OwnCaches(self._caches, job.name.owner, request)
+        return _resumed(partial(server.evaluate, request, progress=report, caches=caches), job)
 
 
 class ClusterEvaluator:
@@ -112,23 +111,21 @@ class ClusterEvaluator:
         keys = KeySource(name, described, lambda: KeyFile.blobs(self._keys.use(name), _STORED))
         server = ClusterServer(self._cluster, self._model, keys)
         try:
-            return _resumed(server, job, request, report)
+            return _resumed(partial(server.evaluate, request, progress=report), job)
         except DamagedKeys as error:
             raise _drop_damaged(self._keys, name) from error
 
 
-def _resumed(
-    server: Server | ClusterServer, job: Job, request: Request, report: Callable[[float], None]
-) -> Response:
+def _resumed(evaluate: Callable[..., Response], job: Job) -> Response:
     try:
-        return server.evaluate(request, progress=report, resume=job.resume)
+        return evaluate(resume=job.resume)
     except FHEFormerError as error:
         if not isinstance(error.__cause__, OSError):
             raise
         # Waiting for room that may never come would hold up every other job.
         _log.error("Cannot keep a job's progress, and will run it without: %s", error)
     shutil.rmtree(job.resume, ignore_errors=True)
-    return server.evaluate(request, progress=report)
+    return evaluate()
 
 
 def _drop_damaged(keys: KeyStore, name: Name) -> FormatError:

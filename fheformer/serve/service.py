@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from fheformer.errors import FormatError, InputError
+from fheformer.ir.features import Feature, features_of, require_compatible
 from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.runtime.remote.local_secret import state_home
 from fheformer.runtime.remote.protocol import MODEL_FILES
 from fheformer.serve.cache_store import CacheStore
-from fheformer.serve.cluster.driver import Cluster, require_no_decoder
+from fheformer.serve.cluster.driver import Cluster
 from fheformer.serve.evaluators import ClusterEvaluator, LocalEvaluator, key_capacity
 from fheformer.serve.job_store import JobStore
 from fheformer.serve.key_store import KeyStore
@@ -60,7 +61,7 @@ class Service:
                 stores = self.keys, self.caches
                 evaluator = LocalEvaluator(model, *stores, sets, self.threads, memory_limit)
             else:
-                require_no_decoder(self.info)
+                require_compatible({Feature.RAY, *features_of(vars(self.info))})
                 cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
                 evaluator = ClusterEvaluator(model, self.keys, sets, stack.enter_context(cluster))
                 self.kernel, self.threads = cluster.kernel, cluster.threads

@@ -16,6 +16,7 @@ from fheformer.inputs.embedder import Embedder, Tokens
 from fheformer.ir.native import compile_program
 from fheformer.ir.program import Code, Instruction, Program, covers
 from fheformer.ir.schema import require_types
+from fheformer.ir.stages import START, Stages, route_name
 from fheformer.ir.tasks import GENERATION, UNLABELLED
 from fheformer.ir.wiring import Wiring
 from fheformer.storage import container
@@ -34,6 +35,7 @@ from fheformer.storage.upgrades import upgraded_fields
 from fheformer.system.paths import PathLike
 
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
+_TURNS = [route_name(first, picks) for first in (True, False) for picks in (True, False)]
 _Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
 
 
@@ -75,11 +77,11 @@ class ClientModel:
             tokenizer = beside.read_bytes() if beside.is_file() else b""
             if hashlib.sha256(tokenizer).hexdigest() != tree["tokenizer"]:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")
-            settings = {"cuts_second": info.task == "question-answering", **tree["settings"]}
-            embedder = Embedder.from_state(settings, tree["tables"], tokenizer.decode())
+            embedder = Embedder.from_state(tree["settings"], tree["tables"], tokenizer.decode())
             wiring = Wiring(**tree["wiring"])
             stages = {name: Wiring(**entry) for name, entry in tree["stages"].items()}
-            _require_stages(info, stages, ("step", "pick"))
+            if stages.keys() != ({"step", "pick"} if info.task == GENERATION else set()):
+                raise ValueError("its stages do not match its task")
             for each in (wiring, *stages.values()):
                 require_types(each)
                 each.validate(embedder.max_length, embedder.width, info.recipe)
@@ -99,16 +101,11 @@ class ClientModel:
 @dataclass
 class ServerModel:
     info: ModelInfo
-    program: Program
-    stages: dict[str, Program] = field(default_factory=dict)  # a decoder's, after its prompt's
+    stages: Stages
     record: Record = field(default_factory=Record)
 
-    @property
-    def programs(self) -> dict[str, Program]:
-        return {"prefill": self.program, **self.stages}
-
     def save(self, folder: PathLike) -> None:
-        tree = {**_server_tree(self.program, self.stages), "record": asdict(self.record)}
+        tree = {**_server_tree(self.stages), "record": asdict(self.record)}
         _save(Path(folder, SERVER_FILE), "server model", self.info, tree)
 
     @classmethod
@@ -116,44 +113,41 @@ class ServerModel:
         path = find_half(folder, "server", **hub_options)
         with container.read(path, "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
-            record = Record.from_json(tree.pop("record"))
-            stages = {name: _program(info, each) for name, each in tree.pop("stages", {}).items()}
-            _require_stages(info, stages, ("step", "head", "pick"))
-            return cls(info, _program(info, tree), stages, record)
+            programs = {name: _program(info, each) for name, each in tree["stages"].items()}
+            require_types(stages := Stages(programs, tree["routes"]))
+            if stages.routes.keys() != set(_TURNS if info.task == GENERATION else [START]):
+                raise ValueError("its routes do not match its task")
+            if any(not 0 < len(row) == len(set(row)) for row in stages.routes.values()):
+                raise ValueError("a route has no stage, or one twice")
+            for program in stages.linked.values():
+                _require_runnable(info, program)
+            return cls(info, stages, Record.from_json(tree["record"]))
 
 
 def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
     steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
-    program = Program(info.recipe, instructions=steps, **tree)
-    require_types(program)
-    if not covers(info.forecast.key_specs, compile_program(program).key_specs()):
-        raise ValueError("it needs keys that it does not list")
-    if len(program.carried) > len(program.input_levels) or len(program.kept) > len(program.outputs):
+    require_types(program := Program(info.recipe, instructions=steps, **tree))
+    if len(program.carried) > len(program.input_levels) or program.answers < 0:
         raise ValueError("it keeps more than it has")
-    written = {register for step in steps for register in step.results}
-    written.update(range(len(program.input_levels)))
-    if not all(probe and written.issuperset(probe) for probe in program.probes.values()):
-        raise ValueError("a probe names no result")
     return program
 
 
-def _require_stages(info: ModelInfo, found: Mapping[str, object], names: tuple[str, ...]) -> None:
-    if found.keys() != set(names if info.task == GENERATION else ()):
-        raise ValueError("its stages do not match its task")
+def _require_runnable(info: ModelInfo, program: Program) -> None:
+    if not covers(info.forecast.key_specs, compile_program(program).key_specs()):
+        raise ValueError("it needs keys that it does not list")
+    written = {register for step in program.instructions for register in step.results}
+    written.update(range(len(program.input_levels)))
+    if not all(probe and written.issuperset(probe) for probe in program.probes.values()):
+        raise ValueError("a probe names no result")
 
 
 def model_id(
-    embedder: Embedder,
-    wiring: Wiring,
-    program: Program,
-    wirings: Mapping[str, Wiring],
-    programs: Mapping[str, Program],
+    embedder: Embedder, wiring: Wiring, wirings: Mapping[str, Wiring], stages: Stages
 ) -> str:
     arrays: _Arrays = {}
-    halves = _client_tree(embedder, wiring, wirings), _server_tree(program, programs)
-    digest = hashlib.sha256(
-        json.dumps(_flatten([*halves, asdict(program.recipe)], arrays)).encode()
-    )
+    parts = [_client_tree(embedder, wiring, wirings), _server_tree(stages)]
+    tree = _flatten([*parts, asdict(stages.start.recipe)], arrays)
+    digest = hashlib.sha256(json.dumps(tree).encode())
     for _, array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()[:32]
@@ -180,20 +174,13 @@ def _client_tree(
     }
 
 
-def _server_tree(program: Program, stages: Mapping[str, Program]) -> dict[str, Any]:
-    others = {name: _server_tree(each, {}) for name, each in stages.items()}
-    return {
-        **({"stages": others} if others else {}),
-        "carried": program.carried,
-        "kept": program.kept,
-        "probes": program.probes,
-        "slots": program.slots,
-        "input_levels": program.input_levels,
-        "outputs": program.outputs,
-        "instructions": [
-            [step.op.value, *list(vars(step).values())[1:]] for step in program.instructions
-        ],
-    }
+def _server_tree(stages: Stages) -> dict[str, Any]:
+    def tree(program: Program) -> dict[str, Any]:
+        steps = [[step.op.value, *list(vars(step).values())[1:]] for step in program.instructions]
+        return {k: v for k, v in vars(program).items() if k != "recipe"} | {"instructions": steps}
+
+    programs = {name: tree(program) for name, program in stages.programs.items()}
+    return {"stages": programs, "routes": stages.routes}
 
 
 def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:

@@ -21,6 +21,12 @@ from fheformer.storage.container import Header
 
 _Tree = dict[str, Any]
 _Blobs = Sequence[bytes]
+_DECODER_ROUTES = {
+    "start": ["prefill", "head"],
+    "start and pick": ["prefill", "pick"],
+    "step": ["step", "head"],
+    "step and pick": ["step", "pick"],
+}
 
 
 def upgraded_fields(header: Header, blobs: _Blobs = ()) -> _Tree:
@@ -34,14 +40,24 @@ def _state_recipe(fields: _Tree, _: _Blobs = ()) -> None:
     fields["recipe"] = asdict(first_recipe(**fields.pop("parameters")))
 
 
-def _client_to_2(fields: _Tree, _: _Blobs = ()) -> None:
-    _state_recipe(info := fields["info"])
+def _client_to_2(fields: _Tree, _: _Blobs) -> None:
+    _info_to_2(fields["info"])
+    fields["content"]["settings"]["cuts_second"] = fields["info"]["task"] == "question-answering"
+
+
+def _info_to_2(info: _Tree) -> None:
+    _state_recipe(info)
     info["multi_label"] = info["score_function"] == "sigmoid" and len(info["labels"]) > 1
 
 
 def _server_to_2(fields: _Tree, blobs: _Blobs) -> None:
-    _client_to_2(fields)
-    for program in (fields["content"], *fields["content"].get("stages", {}).values()):
+    _info_to_2(fields["info"])
+    first = fields["content"]
+    record, others = first.pop("record"), first.pop("stages", {})
+    stages = {"prefill" if others else "layers": first, **others}
+    routes = _DECODER_ROUTES if others else {"start": ["layers"]}
+    fields["content"] = {"stages": stages, "routes": routes, "record": record}
+    for program in stages.values():
         for op, inputs, outputs, attrs, *_ in program["instructions"]:
             if op == "transform":
                 terms = _array(attrs["terms"], blobs, "<i8").tobytes()

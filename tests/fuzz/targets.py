@@ -123,7 +123,7 @@ class ServerModels(Files):
     def prepare(self, folder):
         """Append the operations that the stored program lacks."""
         model = ServerModel.load(folder)
-        steps, table = model.program.instructions, np.linspace(-0.2, 0.2, 8).reshape(4, 2)
+        steps, table = model.stages.start.instructions, np.linspace(-0.2, 0.2, 8).reshape(4, 2)
         x = next(step for step in steps if step.op is Code.MULTIPLY).inputs[0]
 
         def emit(op, inputs, level, outputs=1, **attrs):
@@ -131,7 +131,7 @@ class ServerModels(Files):
             steps.append(Instruction(op, inputs, [*range(first, first + outputs)], attrs, level))
             return first
 
-        if model.program.packet_bounds:
+        if model.stages.start.packet_bounds:
             x = emit(Code.BOOTSTRAP, [x, x], 2, 2, period=8, bound=4.0)
             emit(Code.LOOK_UP, [x], 0, period=8, table=np.arange(65537, dtype=np.int32))
         emit(Code.POLYNOMIAL, [x], 0, 2, coefficients=table, guard_depth=2)
@@ -139,7 +139,7 @@ class ServerModels(Files):
         y = emit(Code.TRANSFORM, [x], 1, 2, terms=terms, diagonals=table * 1j, giant_step=2)
         emit(Code.TWICE_REAL, [emit(Code.JOIN, [y, y + 1], 1)], 1)
         emit(Code.LOWER, [y], 0)
-        specs = compile_program(model.program).key_specs()
+        specs = compile_program(model.stages.start).key_specs()
         limbs = sum(map(native_parameters(model.info.recipe).key_limbs, specs))
         memory = 8 * limbs << model.info.recipe.log_degree
         forecast = replace(model.info.forecast, key_specs=specs, key_memory_bytes=memory)
@@ -149,7 +149,7 @@ class ServerModels(Files):
     def read(self, folder, name, random):
         with suppress(FHEFormerError):
             model, request = ServerModel.load(folder), Request.load(folder / "request")
-            specs, parameters = compile_program(model.program).key_specs(), model.info.recipe
+            specs, parameters = compile_program(model.stages.start).key_specs(), model.info.recipe
             if (wanted := (parameters, *specs)) not in self.keys:
                 self.keys = dict(list(self.keys.items())[-8:])
                 self.keys[wanted] = _native.SecretKey(make_context(parameters, 1)).make_keys(specs)

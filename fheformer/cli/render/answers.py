@@ -55,6 +55,10 @@ def show_run(report: Report) -> Iterator[str]:
         yield "Simulated: nothing was encrypted. These figures are for an encrypted run."
     yield from plan(report)
     yield from time_and_memory(report)
+    yield from _insight(report)
+
+
+def _insight(report: Report) -> Iterator[str]:
     if "profile" in report:
         yield from _profile(report["profile"])
     if "comparison" in report:
@@ -94,6 +98,7 @@ def show_generate(report: Report) -> Iterator[str]:
     yield from time_and_memory(report)
     if report.get("simulated"):
         yield "Simulated: nothing was encrypted."
+    yield from _insight(report)
 
 
 def _profile(profile: Report) -> Iterator[str]:

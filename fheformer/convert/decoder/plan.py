@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from fheformer.errors import ConversionError
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node
 from fheformer.ir.program import Program
+from fheformer.ir.stages import Stages, route_name
 from fheformer.ir.wiring import Wiring
 
 _SPREAD_TEXTS, _SPREAD_ROOM = 32, 1.5
@@ -58,23 +60,22 @@ def schedule_decoder(
     if logits is None or pick is None:
         raise ConversionError(TOO_DEEP)
     _share_weights(prefill.program, step.program)
-    programs = {"step": step.program, "head": logits.program, "pick": pick.program}
+    plans = {"prefill": prefill, "step": step, "head": logits, "pick": pick}
+    routes = {
+        route_name(first, picks): ["prefill" if first else "step", "pick" if picks else "head"]
+        for first, picks in product((True, False), (False, True))
+    }
+    stages = Stages({name: each.program for name, each in plans.items()}, routes)
     wirings = {
         "step": _joined(step.wiring, logits.wiring),
         "pick": _joined(step.wiring, pick.wiring),
     }
-    forecasts = {"prefill": prefill, "step": step, "head": logits, "pick": pick}
-    forecast = combined({name: each.forecast for name, each in forecasts.items()}, step.program)
-    return Plan(
-        prefill.program, _joined(prefill.wiring, logits.wiring), forecast, programs, wirings
-    )
+    forecast = combined({name: each.forecast for name, each in plans.items()}, step.program)
+    return Plan(stages, _joined(prefill.wiring, logits.wiring), forecast, wirings)
 
 
 def _carried_levels(program: Program) -> dict[str, int]:
-    levels = program.input_levels[-len(program.carried) :]
-    return {
-        name.partition("/")[0]: level for name, level in zip(program.carried, levels, strict=True)
-    }
+    return {name.partition("/")[0]: level for name, level in program.carried_levels.items()}
 
 
 def _share_weights(first: Program, second: Program) -> None:

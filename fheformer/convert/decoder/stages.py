@@ -67,7 +67,7 @@ def step_graph(body: Graph) -> Graph:
 
 
 def keep(x: Node, name: str, level: int) -> Node:
-    return replace(x, op=Op.KEEP, inputs=(x,), attrs={"name": name, "level": level})
+    return replace(x, op=Op.KEEP, inputs=(x,), attrs={"name": name, "level": level}, probe="")
 
 
 def _extended(kept: Node, row: Node) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from fheformer import _native
-from fheformer.convert.schedule.cost import CostModel, table_batches
+from fheformer.convert.schedule.cost import Cost, CostModel, table_batches
 from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import REFRESHES, Code, Program
 from fheformer.storage.model_info import Forecast
@@ -14,12 +14,19 @@ from fheformer.storage.model_info import Forecast
 _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
 
 
+def note_work(program: Program, costs: CostModel) -> list[Cost]:
+    """Note each instruction's cost on it, for progress bars and for spilling."""
+    found = [costs.instruction(step, step.level) for step in program.instructions]
+    for step, cost in zip(program.instructions, found, strict=True):
+        step.work, step.scratch = round(cost.time, 1), round(cost.scratch, 1)
+    return found
+
+
 def forecast(program: Program, costs: CostModel) -> Forecast:
-    """Also notes each instruction's work on it, for progress bars."""
     recipe, parameters, base = costs.recipe, costs.parameters, costs.recipe.base_primes
     compiled = compile_program(program)
     specs = compiled.key_specs()
-    steps = [costs.instruction(step, step.level) for step in program.instructions]
+    steps = note_work(program, costs)
 
     sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
     if program.packet_bounds:
@@ -29,7 +36,6 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     for instruction, cost, dying in zip(
         program.instructions, steps, program.last_uses(), strict=True
     ):
-        instruction.work, instruction.scratch = round(cost.time, 1), round(cost.scratch, 1)
         depth = max(depths[register] for register in instruction.inputs)
         for register in instruction.outputs:
             is_result = register in instruction.results
@@ -71,14 +77,6 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     )
 
 
-def cache_bytes(step: Program) -> int:
-    levels = zip(step.carried, step.input_levels[-len(step.carried) :], strict=True)
-    limbs = sum(
-        2 * (step.recipe.base_primes + level) for name, level in levels if name in step.kept
-    )
-    return limbs * 8 << step.recipe.log_degree
-
-
 def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
     """Of a decoder's prompt and logits, with the keys and the memory of all its programs."""
     parameters = native_parameters(step.recipe)
@@ -90,7 +88,7 @@ def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
     prefill, head = stages["prefill"], stages["head"]
     tables = max(stage.table_bytes for stage in stages.values())
     # Beside the registers lies the cache, as the last turn left it and as this one does.
-    working = max(stage.working_memory_bytes for stage in stages.values()) + 2 * cache_bytes(step)
+    cache = 2 * step.carried_bytes
     added = ("depth", "bootstraps", "key_switches", "work", "response_bytes", "look_ups")
     return replace(
         prefill,
@@ -98,8 +96,8 @@ def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
         key_specs=specs,
         key_bytes=sum(map(parameters.key_bytes, specs)),
         key_memory_bytes=8 * parameters.degree * sum(map(parameters.key_limbs, specs)),
-        working_memory_bytes=working,
-        least_memory_bytes=working,
+        working_memory_bytes=cache + max(each.working_memory_bytes for each in stages.values()),
+        least_memory_bytes=cache + max(each.least_memory_bytes for each in stages.values()),
         table_bytes=tables,
         weight_bytes=sum(stages[name].weight_bytes for name in ("prefill", "head", "pick")),
         step_request_bytes=stages["step"].request_bytes,

@@ -73,7 +73,7 @@ def assemble(
 
 
 def _probes(packed: PackedGraph) -> dict[str, list[int]]:
-    if packed.grid.batch > 1 or any(e.node.op in (Op.KEEP, Op.STATE) for e in packed.nodes):
+    if packed.grid.batch > 1:
         return {}
     named = {entry.node.probe: entry.registers for entry in packed.nodes if entry.node.probe}
     return {**named, OUTPUT_PROBE: packed.nodes[-1].registers}

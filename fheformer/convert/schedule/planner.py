@@ -17,6 +17,7 @@ from fheformer.convert.schedule.placement import Placement, place_bootstraps
 from fheformer.errors import ConversionError, InputError
 from fheformer.ir.graph import Graph
 from fheformer.ir.program import Program
+from fheformer.ir.stages import Stages
 from fheformer.ir.wiring import Wiring
 from fheformer.storage.model_info import Forecast
 
@@ -34,12 +35,15 @@ _Way = tuple[PackedGraph, Placement, CostModel]
 
 @dataclass
 class Plan:
-    program: Program
+    stages: Stages
     wiring: Wiring
     forecast: Forecast
-    # A decoder's other programs, and the wirings of its other turns.
-    programs: dict[str, Program] = field(default_factory=dict)
-    wirings: dict[str, Wiring] = field(default_factory=dict)
+    wirings: dict[str, Wiring] = field(default_factory=dict)  # of a decoder's other turns
+
+    @property
+    def program(self) -> Program:
+        """The first stage, which has the model's layers."""
+        return next(iter(self.stages.programs.values()))
 
     @property
     def price(self) -> float:
@@ -112,4 +116,4 @@ def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
 def _plan(packed: PackedGraph, placement: Placement, costs: CostModel, packets: bool) -> Plan:
     program = assemble(packed, placement.refreshes, costs, packets)
     wiring = replace(packed.wiring, levels=program.sent_levels, packet_bounds=program.packet_bounds)
-    return Plan(program, wiring, forecast(program, costs))
+    return Plan(Stages.in_a_row(layers=program), wiring, forecast(program, costs))

@@ -12,19 +12,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from fheformer.errors import FormatError, InputError
+from fheformer.runtime.execution.caches import State
 from fheformer.storage import container
 from fheformer.storage.container import Header
 from fheformer.storage.messages import Request
 from fheformer.system.locks import locked_folder
 from fheformer.system.paths import PathLike, user_path
 
-_FINISHED, _UNFINISHED = "finished batch", "unfinished batch"
-_REGISTERS = "unfinished-batch.fhe"
-_NAME = r"(finished-batch-\d+|unfinished-batch)\.fhe"
+_FINISHED, _UNFINISHED, _STATE = "finished batch", "unfinished batch", "kept state"
+_FILES = {_UNFINISHED: "unfinished-batch.fhe", _STATE: "kept-state.fhe"}
+_NAME = r"(finished-batch-\d+|unfinished-batch|kept-state)\.fhe"
 _DRAFT = rf"\.{_NAME}\.[0-9a-f]{{8}}\.part"  # of a process that was killed while it wrote
 
 
@@ -80,7 +82,21 @@ class ProgressFolder:
     def save_answer(self, batch: Batch, answer: list[bytes]) -> None:
         header = replace(batch.header, kind=_FINISHED)
         container.write(self._file(batch, _FINISHED), header, list(map(len, answer)), answer)
-        self._remove(re.escape(_REGISTERS))
+        self._remove(re.escape(_FILES[_UNFINISHED]))
+
+    def last_state(self, batches: Sequence[Batch]) -> tuple[int, State] | None:
+        """Return how many batches of a turn are finished, and the state that they left."""
+        for done, batch in enumerate(takewhile(self.answer, batches), 1):
+            with suppress(FormatError, InputError), self._read(batch, _STATE) as (header, blobs):
+                return done, dict(zip(header.fields["names"], blobs, strict=True))
+        return None
+
+    def save_state(self, batch: Batch, state: State) -> None:
+        header = replace(
+            batch.header, kind=_STATE, fields={**batch.header.fields, "names": [*state]}
+        )
+        sizes = list(map(len, state.values()))
+        container.write(self._file(batch, _STATE), header, sizes, state.values())
 
     @contextmanager
     def registers(self, batch: Batch) -> Iterator[tuple[int, Iterator[bytes]]]:
@@ -103,8 +119,7 @@ class ProgressFolder:
         self._remove_if_empty()
 
     def _file(self, batch: Batch, kind: str) -> Path:
-        name = f"finished-batch-{batch.number}.fhe" if kind == _FINISHED else _REGISTERS
-        return self.path / name
+        return self.path / _FILES.get(kind, f"finished-batch-{batch.number}.fhe")
 
     @contextmanager
     def _read(self, batch: Batch, kind: str) -> Iterator[tuple[Header, Iterator[bytes]]]:

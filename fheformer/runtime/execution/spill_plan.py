@@ -115,7 +115,8 @@ def _limbs(program: Program) -> Iterator[int]:
     """Of each register in turn."""
     steps, base = program.instructions, program.recipe.base_primes
     packed = bool(steps) and steps[0].op is Code.EXPAND
-    yield from (2 if packed else 2 * (base + level) for level in program.input_levels)
+    yield from (2 if packed else 2 * (base + level) for level in program.sent_levels)
+    yield from (2 * (base + level) for level in program.carried_levels.values())
     for step in steps:
         results = len(step.results)
         primes = 1 if step.op in (Code.SHRINK, Code.DECIDE) else base + step.level

@@ -6,6 +6,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
@@ -40,21 +41,22 @@ class Stepper:
         self,
         executor: _native.Executor,
         request: list[bytes],
+        carried: list[bytes],
         plan: SpillPlan,
         room: int,
         spill: SpillFile,
     ) -> None:
-        self._executor, self._request = executor, request
+        self._evaluation_from = partial(_native.Evaluation, executor, request, carried=carried)
         self._plan, self._room, self._spill = plan, room, spill
         self._spills = room < plan.peak
-        self.evaluation, self.start = _native.Evaluation(executor, request), 0
+        self.evaluation, self.start = self._evaluation_from(0), 0
 
     def resume(self, folder: ProgressFolder, batch: Batch) -> bool:
         """Go on from the folder's registers, if they are this batch's and whole."""
         live: list[int] = []
         with suppress(FormatError, InputError):
             with folder.registers(batch) as (done, blobs):
-                evaluation = _native.Evaluation(self._executor, self._request, done)
+                evaluation = self._evaluation_from(done)
                 for register, blob in zip(live := evaluation.live(), blobs, strict=True):
                     evaluation.restore(register, blob)
                     if self._spills:

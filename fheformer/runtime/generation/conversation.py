@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import secrets
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -14,47 +12,27 @@ from fheformer.errors import FHEFormerError, OutOfRangeError
 from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY, NearTieError, read_pick
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
-from fheformer.storage.messages import Request, Response, Turn
 from fheformer.storage.model_files import ClientModel
 
-if TYPE_CHECKING:
-    from fheformer.runtime.client import Client
-
-
-class Conversation(Protocol):
-    watched: bool  # by a server outside this process
-
-    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
-        """One round trip, for the logits after `ids`, or else the codes of so many `picks`.
-
-        Unless it is the `first`, all but the last of `ids` are in the server's cache.
-        """
-
-
-class EncryptedConversation:
-    def __init__(
-        self, client: Client, evaluate: Callable[[Request], Response], *, watched: bool = True
-    ) -> None:
-        self._client, self._evaluate, self.watched = client, evaluate, watched
-        self.id, self._turns = secrets.token_hex(16), 0
-
-    def turn(self, ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
-        number = 0 if first else self._turns
-        request = self._client.encrypt_turn(ids, Turn(self.id, number, picks > 0), picks or 1)
-        response, self._turns = self._evaluate(request), number + 1
-        return self._client.decrypt(response, request=request).results
+# One round trip, for the logits after some ids, or else for the codes of so many picks. Unless it
+# is the first, all but the last of the ids are in the server's cache.
+TakeTurn = Callable[[Sequence[int], bool, int], list[np.ndarray | None]]
 
 
 def continuation(
-    model: ClientModel, conversation: Conversation, prompt: Sequence[int], decoding: Decoding
+    model: ClientModel,
+    take_turn: TakeTurn,
+    prompt: Sequence[int],
+    decoding: Decoding,
+    watched: bool,
 ) -> Generator[int, None, None]:
     """Yield the new tokens, up to and with one that ends the text.
 
     Unless `decoding.stop_early` is set, a watching server gets the same rounds whatever is
     decrypted: they go on past the text's end, a failed token and the closing of this generator.
     """
-    hides = conversation.watched and not decoding.stop_early
-    outcomes, failure = _outcomes(model, conversation, prompt, decoding, hides), None
+    hides = watched and not decoding.stop_early
+    outcomes, failure = _outcomes(model, take_turn, prompt, decoding, hides), None
     with suppress(GeneratorExit):  # a caller may stop because of what it has read
         for outcome in outcomes:
             if not isinstance(outcome, int):
@@ -72,7 +50,7 @@ def continuation(
 
 def _outcomes(
     model: ClientModel,
-    conversation: Conversation,
+    take_turn: TakeTurn,
     prompt: Sequence[int],
     decoding: Decoding,
     hides: bool,
@@ -87,7 +65,7 @@ def _outcomes(
     vocabulary, first, tied = model.wiring.results.size, True, False
     while len(ids) < end:
         picks = end - len(ids) if decoding.non_interactive and not tied else 0
-        for values in conversation.turn(ids, first, picks):
+        for values in take_turn(ids, first, picks):
             token, lacking = None, f"new token {len(ids) - len(prompt) + 1} has no answer"
             if values is None:
                 yield OutOfRangeError(f"{lacking}: {OUT_OF_RANGE_REMEDY}")

@@ -6,40 +6,39 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError
 from fheformer.inputs.embedder import Tokens
-from fheformer.inputs.texts import Texts, as_tokens
-from fheformer.runtime.client import Client
-from fheformer.runtime.generation.conversation import EncryptedConversation, continuation
+from fheformer.inputs.texts import Texts
+from fheformer.ir.features import Feature
+from fheformer.runtime.backends.base import ClientBackend
+from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.key_folder import KeyFolder
-from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
-from fheformer.runtime.recovery import Answer, answers_by_batch, recover
+from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.remote.connection import Connection, printable
 from fheformer.runtime.remote.protocol import DEFAULT_WAIT, State
 from fheformer.runtime.remote.served_model import ServedModel
+from fheformer.runtime.session import Session
 from fheformer.storage.container import MAX_HEADER
 from fheformer.storage.ids import ID_DIGITS, is_id
 from fheformer.storage.keys import KeyFile
 from fheformer.storage.messages import MOST_INPUTS, Request, Response
 from fheformer.system.paths import PathLike, file_size
 from fheformer.system.progress import progress_bar
-from fheformer.system.stopwatch import Stopwatch
 
-_UPLOAD_CHUNK, _REQUEST_BYTES = 1 << 25, 1 << 28
+_UPLOAD_CHUNK = 1 << 25
 _MOST_CONFLICTS = 90  # a second apart, which outlasts the server's patience with a dead upload
 _FIRST_POLL, _LONGEST_POLL, _BAR_STEPS = 0.05, 1.0, 1000
 _log = logging.getLogger("fheformer.client")
 
 
-class RemoteClient(Client):
+class RemoteClient(BaseClient):
     """On first use it fetches its half of the model, and makes and uploads its keys."""
 
     def __init__(
@@ -61,7 +60,7 @@ class RemoteClient(Client):
         `wait` is how many seconds to keep trying a server that has gone away or is busy.
         """
         self._server, self._keys = Connection(url, token, ca_file, wait), KeyFolder(key_dir)
-        self._progress, self._retry_spoiled, self.watch = progress, retry_spoiled, Stopwatch()
+        self._progress, self._retry_spoiled = progress, retry_spoiled
         served = ServedModel(self._server, self._keys.path, model_id)
         with self._keys.locked():
             model = served.fetch()
@@ -88,41 +87,23 @@ class RemoteClient(Client):
         `retry_spoiled` sends a spoiled batch again in halves, which shows the server which of its
         inputs were flagged.
         """
-        check_policy(on_out_of_range)
-        retries = retry_spoiled or self._retry_spoiled
-        recovery = partial(recover, encrypted=self._ask) if retries else None
-        answers: list[Answer] = []
-        for part in self.split(as_tokens(self._model.embedder, texts, text_pair, truncate)):
-            answers += answers_by_batch(part, self._ask(part), self.info.batch_size, recovery)
-        results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
-        return Outputs(
-            results, self._model.wiring.results.shape, on_out_of_range, self.info, spoiled
-        )
+        tokens = self.tokenize(texts, text_pair, truncate=truncate)
+        return self.session(retry_spoiled).outputs(tokens, on_out_of_range)
 
     def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
         """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""
-        settings, new = Decoding(**decoding), []
-        ids = prompt_ids(self._model, prompt, settings)
-        with self.conversation() as conversation:
-            for token in continuation(self._model, conversation, ids, settings):
-                new.append(token)
-                yield self._model.embedder.decode_after(ids, new)
+        ids = prompt_ids(self.half, prompt, settings := Decoding(**decoding))
+        with closing(self.session().generate(ids, settings)) as continuation:
+            yield from (new.text for new in continuation)
 
-    @contextmanager
-    def conversation(self) -> Iterator[EncryptedConversation]:
-        """The server's cache of it is deleted at the end."""
-        conversation = EncryptedConversation(self, self.evaluate)
-        try:
-            yield conversation
-        finally:
-            with suppress(ServiceError):  # it will expire
-                self._server.call("DELETE", f"/v1/conversations/{conversation.id}", patient=False)
+    def session(self, retry_spoiled: bool = False) -> Session:
+        backend = _RemoteBackend(self, self._number(self.served, "max_request_bytes"))
+        return Session(backend, self.half, retry_spoiled=retry_spoiled or self._retry_spoiled)
 
-    def split(self, tokens: Tokens) -> list[Tokens]:
-        """Return parts that each fit in one request."""
-        most = min(self._number(self.served, "max_request_bytes"), _REQUEST_BYTES) * 0.99
-        batches = max(int(most // self.info.forecast.request_bytes), 1)
-        return list(tokens.batches(min(batches * self.info.batch_size, MOST_INPUTS)))
+    def forget(self, conversation: str) -> None:
+        """Have the server delete a decoder's cache."""
+        with suppress(ServiceError):  # it will expire
+            self._server.call("DELETE", f"/v1/conversations/{conversation}", patient=False)
 
     def evaluate(self, request: Request) -> Response:
         """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C."""
@@ -192,14 +173,6 @@ class RemoteClient(Client):
     def close(self) -> None:
         self._server.close()
 
-    def _ask(self, tokens: Tokens) -> Outputs:
-        with self.watch.timed("encrypt"):
-            request = self.encrypt(tokens)
-        with self.watch.timed("evaluate"):
-            response = self.evaluate(request)
-        with self.watch.timed("decrypt"):
-            return self.decrypt(response)
-
     def _has_keys(self, verify: bool = False) -> bool:
         with suppress(FHEFormerError):
             keys = KeyFile.read(self._keys.evaluation, verify=verify)
@@ -250,6 +223,29 @@ class RemoteClient(Client):
         if not (isinstance(value := answer.get(name), int | float) and 0 <= value < 1 << 62):
             raise self._server.stranger()
         return value
+
+
+class _RemoteBackend(ClientBackend):
+    supports, watched = frozenset(Feature) - {Feature.COMPARE, Feature.PROFILE}, True
+
+    client: RemoteClient
+
+    def __init__(self, client: RemoteClient, most_bytes: float) -> None:
+        super().__init__()
+        self.client, self._most_bytes = client, 0.99 * most_bytes  # of a request, less its header
+
+    def batches_at_once(self, streamed: bool) -> int:
+        allowed = int(self._most_bytes // self.client.info.forecast.request_bytes)
+        return max(min(super().batches_at_once(streamed), allowed), 1)
+
+    def open(self, server_half: object, batches: int) -> None:
+        self.client.upload_keys()
+
+    def evaluate(self, request: Request, progress: bool) -> Response:
+        return self.client.evaluate(request)
+
+    def forget(self, conversation: str) -> None:
+        self.client.forget(conversation)
 
 
 def _job_route(job: str) -> str:

@@ -13,7 +13,6 @@ from typing import Any
 
 from fheformer.errors import ClusterError, InputError
 from fheformer.ir.native import choose_threads
-from fheformer.ir.tasks import GENERATION
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.serve.cluster.board import Evaluation
@@ -24,7 +23,6 @@ from fheformer.serve.cluster.link import POLL_SECONDS, Link, Shared, Unavailable
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
-from fheformer.storage.model_info import ModelInfo
 from fheformer.system.memory import parse_size
 from fheformer.system.paths import PathLike
 from fheformer.system.progress import Progress, progress_bar
@@ -35,11 +33,6 @@ _log = logging.getLogger("fheformer.cluster")
 
 class NoWorkers(ClusterError):
     """Every worker is gone, through no fault of the request's."""
-
-
-def require_no_decoder(info: ModelInfo) -> None:
-    if info.task == GENERATION:
-        raise InputError("a decoder's cache stays on one machine: leave `ray` out")
 
 
 class Cluster:

@@ -24,7 +24,7 @@ _WORKING_KEYS = 12  # ciphertexts, a bootstrap's scratch and the allocator's sla
 _live: set[str] = set()  # the tags of keys in use
 
 
-class Session:
+class BothSides:
     """Makes OpenFHE's keys for a program."""
 
     def __init__(self, program: Program, threads: int, progress: bool = False) -> None:

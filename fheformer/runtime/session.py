@@ -1,0 +1,123 @@
+"""From inputs to answers on any back end: encrypt, evaluate, decrypt, for batches and for turns."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fheformer.inputs.embedder import Tokens
+from fheformer.ir.features import features_of
+from fheformer.runtime.backends.base import Backend
+from fheformer.runtime.backends.simulate import SimulateBackend
+from fheformer.runtime.generation.conversation import continuation
+from fheformer.runtime.generation.sampling import Decoding
+from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
+from fheformer.runtime.recovery import Answer, recover
+from fheformer.storage.messages import MOST_INPUTS, Turn
+from fheformer.storage.model_files import ClientModel, ServerModel
+from fheformer.system.stopwatch import Stopwatch
+
+
+class NewText(NamedTuple):
+    """A continuation so far, without its prompt."""
+
+    token_ids: list[int]
+    text: str
+
+
+class Session(Stopwatch):
+    """Drives one back end for one model. It makes keys on first use, and times each step.
+
+    `server_half` is None where only a remote server has it. `retry_spoiled` sends a spoiled batch
+    again even to a server that thereby sees which inputs were flagged.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        client_half: ClientModel,
+        server_half: ServerModel | None = None,
+        retry_spoiled: bool = False,
+    ) -> None:
+        super().__init__()
+        backend.require(features_of(vars(client_half.info)))
+        self.backend, backend.client_half = backend, client_half
+        self.recovers = retry_spoiled or not backend.watched
+        self.has_recovered = False
+        self.round_seconds: list[float] = []  # of the last conversation
+        self._client_half, self._server_half, self._is_open = client_half, server_half, False
+
+    def open(self, batches: int = 1) -> None:
+        if not self._is_open:
+            with self.timed("keygen"):
+                self.backend.open(self._server_half, batches)
+            self._is_open = True
+
+    def outputs(self, tokens: Tokens, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
+        check_policy(on_out_of_range)
+        answers, half = list(self.answers(tokens, streamed=False)), self._client_half
+        results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
+        return Outputs(results, half.wiring.results.shape, on_out_of_range, half.info, spoiled)
+
+    def answers(self, tokens: Tokens, streamed: bool = True) -> Iterator[Answer]:
+        """Yield each input's answer. The caller of a stream shows its progress."""
+        size = self._client_half.info.batch_size
+        progress = self.backend.progress and (size > 1 or not streamed)
+
+        def ask(part: Tokens) -> Outputs:
+            self.open(-(-len(part) // size))
+            return self._exchange(partial(self.backend.encrypt, part), progress)
+
+        for part in tokens.batches(min(self.backend.batches_at_once(streamed) * size, MOST_INPUTS)):
+            outputs = ask(part)
+            for number, batch in enumerate(part.batches(size)):
+                rows = slice(number * size, (number + 1) * size)
+                if self.recovers and any(outputs.spoiled[rows]):
+                    self.has_recovered = True
+                    yield from map(Answer, recover(batch, ask, self._simulation()))
+                else:
+                    yield from map(Answer, outputs.results[rows], outputs.spoiled[rows])
+
+    def generate(self, prompt: Sequence[int], decoding: Decoding) -> Generator[NewText, None, None]:
+        """Yield the continuation after each new token."""
+        self.open()
+        conversation, new = secrets.token_hex(16), list[int]()
+        seconds = self.round_seconds = []
+        following = 0
+
+        def take_turn(ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
+            nonlocal following
+            turn, start = Turn(conversation, 0 if first else following, picks > 0), time.monotonic()
+            encrypt = partial(self.backend.encrypt_turn, ids, turn, picks or 1)
+            results = self._exchange(encrypt, self.backend.progress).results
+            following = turn.number + 1
+            seconds.append(time.monotonic() - start)
+            return results
+
+        half, watched = self._client_half, self.backend.watched
+        try:
+            with closing(continuation(half, take_turn, prompt, decoding, watched)) as tokens:
+                for token in tokens:
+                    new = [*new, token]
+                    yield NewText(new, half.embedder.decode_after(prompt, new))
+        finally:
+            self.backend.forget(conversation)
+
+    def _exchange(self, encrypt: Callable[[], Any], progress: bool) -> Outputs:
+        with self.timed("encrypt"):
+            request = encrypt()
+        with self.timed("evaluate"):
+            response = self.backend.evaluate(request, progress)
+        with self.timed("decrypt"):
+            return self.backend.decrypt(response, request)
+
+    def _simulation(self) -> Callable[[Tokens], Outputs] | None:
+        if self._server_half is None:
+            return None
+        return Session(SimulateBackend(), self._client_half, self._server_half).outputs
