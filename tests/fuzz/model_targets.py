@@ -7,10 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict
 
 import numpy as np
-from fheformer.runtime.native import compile_program, make_context
-from fheformer.runtime.remote.cache_store import CacheStore, OwnCaches
-from fheformer.runtime.remote.limits import Limits
-from fheformer.runtime.storage.recipes import recipe_from_json, recipe_hash
 from mutations import alter, damage, forge
 from targets import STORED, ServerModels, command
 
