@@ -14,7 +14,7 @@ from tiny_models import make_checkpoint, make_decoder
 
 from fheformer import Client, FHEModel, OutOfRangeError, _native, commands, pipeline
 from fheformer.cli.main import main
-from fheformer.convert.ends import with_decision
+from fheformer.convert.label import with_decision
 from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.schedule.planner import Plan
 from fheformer.errors import ConversionError, FormatError, InputError

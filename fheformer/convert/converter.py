@@ -17,13 +17,15 @@ from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
-from fheformer.convert.ends import Ends, embedding_table, with_decision, with_look_ups
+from fheformer.convert.ends import Ends
 from fheformer.convert.fold import fold_constants
+from fheformer.convert.label import with_decision
 from fheformer.convert.recording import record
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.planner import Plan, schedule
 from fheformer.convert.sensitivity import sensitivities
+from fheformer.convert.server_embeddings import embedding_table, with_look_ups
 from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace.tracer import trace
 from fheformer.errors import ConversionError, InputError

@@ -11,7 +11,7 @@ from fheformer.convert.recipes import choose_recipe
 from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.convert.schedule.forecast import forecast
+from fheformer.convert.schedule.forecast import forecast, note_work
 from fheformer.convert.schedule.levels import assemble
 from fheformer.convert.schedule.placement import Placement, place_bootstraps
 from fheformer.errors import ConversionError, InputError
@@ -117,3 +117,10 @@ def _plan(packed: PackedGraph, placement: Placement, costs: CostModel, packets: 
     program = assemble(packed, placement.refreshes, costs, packets)
     wiring = replace(packed.wiring, levels=program.sent_levels, packet_bounds=program.packet_bounds)
     return Plan(Stages.in_a_row(layers=program), wiring, forecast(program, costs))
+
+
+def replanned(stages: Stages, wiring: Wiring) -> Plan:
+    costs = CostModel(stages.start.recipe)
+    for program in stages.programs.values():
+        note_work(program, costs)
+    return Plan(stages, wiring, forecast(stages.start, costs))
