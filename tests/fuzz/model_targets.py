@@ -30,7 +30,13 @@ class Recipes:
         self.toy = json.loads(json.dumps(asdict(choose_recipe(10, 2, 40, insecure=True))))
 
     def __call__(self, random):
-        alter(random, entries := copy.deepcopy(self.toy))
+        entries = copy.deepcopy(self.toy)
+        if random.random() < 0.5:
+            alter(random, entries)
+        else:  # near a sound recipe, where a missing rule would show
+            numbers = [name for name, value in entries.items() if type(value) in (int, float)]
+            for name in random.sample(numbers, random.randint(1, 3)):
+                entries[name] += random.choice((-1, 1, 2, entries[name], 7 * entries[name]))
         try:
             recipe_hash(recipe := recipe_from_json(entries))
         except FHEFormerError:
