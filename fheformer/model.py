@@ -14,7 +14,7 @@ from fheformer.convert.schedule.batching import Batching
 from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.files.reader import read_texts
-from fheformer.inputs.texts import Texts, as_list, as_tokens
+from fheformer.inputs.texts import Texts, as_list
 from fheformer.ir.tasks import OWN_POOLING, canonical_task, check_pooling, serves
 from fheformer.model_card import write_model_card
 from fheformer.runtime.backends.base import Backend
@@ -226,7 +226,7 @@ class FHEModel:
         backend = SimulateBackend(threads=threads)
         backend.seed, tokens = (
             seed,
-            as_tokens(self.client_half.embedder, texts, text_pair, truncate),
+            self.client_half.adapter.prepare(texts, text_pair, truncate),
         )
         return self.session(backend).outputs(tokens, on_out_of_range)
 
@@ -251,7 +251,7 @@ class FHEModel:
 
         The texts go through that model's own tokenizer, and all of its output to its forward.
         """
-        tokens = as_tokens(self.client_half.embedder, texts, text_pair, truncate)
+        tokens = self.client_half.embedder.prepare(texts, text_pair, truncate)
         if isinstance(texts, Tokens):
             tokens = self.client_half.embedder.without_stale_texts(tokens)
         outputs = self.plain_model(model).final_outputs(tokens)

@@ -98,7 +98,7 @@ def test_a_stored_embedder_equals_the_embedding_layer(tmp_path, family):
     checkpoint = load_checkpoint(make_checkpoint(tmp_path, family, num_hidden_layers=1))
     original, _ = trace(checkpoint, 12)
     meta, arrays = original.state()
-    embedder = Embedder.from_state(json.loads(json.dumps(meta)), arrays, original.tokenizer_json)
+    embedder = Embedder.from_state(json.loads(json.dumps(meta)), arrays, original.definition)
     tokens = embedder.tokenize(TEXTS)
     names = set(checkpoint.input_names) - {"attention_mask"}
     inputs = {name: torch.tensor(getattr(tokens, name)) for name in names}
@@ -113,8 +113,8 @@ def test_damaged_state_is_a_format_error(embedder):
     meta, arrays = embedder.state()
     for state in [
         (meta, arrays, "{"),
-        ({}, arrays, embedder.tokenizer_json),
-        (meta, {**arrays, "offset": arrays["offset"][:1]}, embedder.tokenizer_json),
+        ({}, arrays, embedder.definition),
+        (meta, {**arrays, "offset": arrays["offset"][:1]}, embedder.definition),
     ]:
         with pytest.raises(FormatError, match="convert the model again"):
             Embedder.from_state(*state)

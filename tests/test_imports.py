@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -61,3 +62,22 @@ def test_the_runtime_needs_no_torch():
         if path.relative_to(ROOT).parts[1] in WITHOUT_TORCH:
             libraries = {name.partition(".")[0] for name in imported_names(path)}
             assert not libraries & {"torch", "transformers"}, path
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in ROOT.glob("fheformer/**/*.py")
+    }
+    needs = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in names}
+        for module, path in modules.items()
+        for names in [[n for n in imported_names(path) if n != "fheformer._native"]]
+    }
+    TopologicalSorter(needs).prepare()  # which names a cycle in its error
+
+
+def test_an_init_file_has_no_logic():
+    for path in ROOT.glob("fheformer/**/__init__.py"):
+        kinds = {type(node) for node in ast.parse(path.read_text()).body}
+        assert kinds <= {ast.Expr, ast.ImportFrom, ast.Assign}, path

@@ -37,7 +37,7 @@ def other_labels(model):
 
 
 def other_tokenizer(model):
-    model.embedder.tokenizer_json = model.embedder.tokenizer_json.replace('"film"', '"flim"')
+    model.embedder.definition = model.embedder.definition.replace('"film"', '"flim"')
 
 
 def other_wiring(model):

@@ -9,9 +9,9 @@ import os
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames
+from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Text
 from fheformer.inputs.files.reader import NamedSource, read_texts
-from fheformer.inputs.texts import Text, Texts, as_list
+from fheformer.inputs.texts import Texts, as_list
 from fheformer.system.paths import PathLike
 
 

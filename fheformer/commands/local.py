@@ -18,8 +18,9 @@ from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at, is_ur
 from fheformer.commands.inspection import inspect
 from fheformer.commands.local_job import LocalJob, open_model
 from fheformer.errors import CheckpointError, InputError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Tokens
-from fheformer.inputs.texts import Text, Texts
+from fheformer.inputs.texts import Texts
 from fheformer.ir.tasks import GENERATION
 from fheformer.model import FHEModel, Source
 from fheformer.pipelines.spans import require_contexts

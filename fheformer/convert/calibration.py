@@ -13,8 +13,8 @@ from fheformer.convert.corpus import builtin_texts
 from fheformer.convert.decoder.texts import as_prompts
 from fheformer.convert.trace.tracer import GraphModule
 from fheformer.errors import ConversionError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Embedder
-from fheformer.inputs.texts import Text
 from fheformer.ir.tasks import GENERATION
 
 _BUILTIN = 512

@@ -29,7 +29,7 @@ from fheformer.convert.server_embeddings import embedding_table, with_look_ups
 from fheformer.convert.tolerance import Target, mean_error, share_out
 from fheformer.convert.trace.tracer import trace
 from fheformer.errors import ConversionError, InputError
-from fheformer.inputs.texts import Text
+from fheformer.inputs.columns import Text
 from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.runtime.generation.positions import logits_at_every_position

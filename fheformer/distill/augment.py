@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from fheformer.distill.batches import Batch
-from fheformer.inputs.texts import Text
+from fheformer.inputs.columns import Text
 
 _SWAPPED = 0.1  # the share of tokens
 _JOINED = 0.1  # runs of texts, for each text

@@ -27,8 +27,8 @@ from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, t
 from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import INPUTS, Embedder
-from fheformer.inputs.texts import Text
 from fheformer.ir.tasks import FEATURES, GENERATION
 from fheformer.system.paths import PathLike, user_path
 

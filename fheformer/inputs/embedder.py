@@ -1,16 +1,17 @@
-"""The client's plain half of a model: from text to the embeddings that get encrypted."""
+"""The input adapter for text: from a string to the embeddings that get encrypted."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 from fheformer.errors import FormatError, InputError
 from fheformer.inputs.pieces import Piece, locate_pieces
+from fheformer.inputs.texts import Texts, as_list
 from fheformer.ir.schema import is_moderate, require_types
 
 MAX_TEXT_BYTES = 1 << 20
@@ -82,13 +83,15 @@ class Embedder:
     Where the server looks the embeddings up, the tables have their rows but a width of 0.
     """
 
+    kind: ClassVar[str] = "text"
+
     def __init__(
-        self, tokenizer_json: str, settings: EmbedderSettings, arrays: dict[str, np.ndarray]
+        self, definition: str, settings: EmbedderSettings, arrays: dict[str, np.ndarray]
     ) -> None:
-        self.tokenizer_json = tokenizer_json
+        self.definition = definition
         self._settings = settings
         self._arrays = dict(arrays)
-        self._tokenizer = Tokenizer.from_str(tokenizer_json)
+        self._tokenizer = Tokenizer.from_str(definition)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         self._tokenizer.encode_special_tokens = settings.split_special_tokens
@@ -103,6 +106,11 @@ class Embedder:
         self.vocabulary_size: int = min(rows, self._tokenizer.get_vocab_size())
         self.takes_pairs: bool = self._room(pair=True) >= 2
         self._check_shapes()
+
+    def prepare(self, inputs: Texts | Tokens, pair: str | None, truncate: bool) -> Tokens:
+        if isinstance(inputs, Tokens):
+            return inputs
+        return self.tokenize(as_list(inputs, pair), truncate)
 
     def tokenize(self, texts: Sequence[str | tuple[str, str]], truncate: bool = False) -> Tokens:
         """Tokenise texts or pairs. `truncate` cuts long ones as Transformers does."""
@@ -177,7 +185,7 @@ class Embedder:
             arrays["token_types"] = np.zeros((self.types, 0))
         reserved = settings.pad_is_reserved or settings.position_pad_id is not None
         settings = replace(settings, position_pad_id=None, epsilon=None, pad_is_reserved=reserved)
-        return Embedder(self.tokenizer_json, settings, arrays)
+        return Embedder(self.definition, settings, arrays)
 
     @property
     def entry_count(self) -> int:
@@ -216,28 +224,27 @@ class Embedder:
 
     def standalone_tokenizer(self) -> Tokenizer:
         """Return a new tokenizer that also knows the padding, and how texts are read and cut."""
-        tokenizer, pad_id = Tokenizer.from_str(self.tokenizer_json), self._settings.pad_id
+        tokenizer, pad_id = Tokenizer.from_str(self.definition), self._settings.pad_id
         tokenizer.enable_padding(pad_id=pad_id, length=self.max_length)
         tokenizer.enable_truncation(self.max_length, direction=self._settings.truncation_side)
         tokenizer.encode_special_tokens = self._settings.split_special_tokens
         return tokenizer
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return JSON-able settings and the arrays. With `tokenizer_json` they are everything."""
         return asdict(self._settings), dict(self._arrays)
 
     @classmethod
     def from_state(
-        cls, meta: dict[str, Any], arrays: dict[str, np.ndarray], tokenizer_json: str
+        cls, settings: dict[str, Any], arrays: dict[str, np.ndarray], definition: str
     ) -> Embedder:
         """Rebuild an Embedder from what `state` returned."""
         try:
-            require_types(settings := EmbedderSettings(**meta))
-            if (settings.epsilon or 0) < 0 or settings.truncation_side not in ("left", "right"):
+            require_types(own := EmbedderSettings(**settings))
+            if (own.epsilon or 0) < 0 or own.truncation_side not in ("left", "right"):
                 raise ValueError("a setting is out of range")
             if not all(x.dtype.kind == "f" and is_moderate(x) for x in arrays.values()):
                 raise ValueError("a table holds something other than finite numbers")
-            return cls(tokenizer_json, settings, arrays)
+            return cls(definition, own, arrays)
         except Exception as error:  # `tokenizers` raises the base class
             raise FormatError(
                 f"the client's tokenizer or embeddings are damaged ({error}); "

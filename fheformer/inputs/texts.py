@@ -14,23 +14,11 @@ from fheformer.inputs.columns import (
     is_text_name,
     join_pair,
 )
-from fheformer.inputs.embedder import Embedder, Tokens
 from fheformer.inputs.frames import as_python, column_names, frame_rows, is_missing, record_rows
-
-__all__ = ["Text", "Texts", "as_list", "as_tokens", "is_single"]
 
 # A string, a (text, pair) tuple, a {"text": ..., "text_pair": ...} mapping, a list or an array of
 # those, or a table: a DataFrame, a Dataset, an Arrow table or a mapping of columns.
 Texts: TypeAlias = "Text | Mapping[str, Any] | Iterable[Any]"
-
-
-def as_tokens(
-    embedder: Embedder, texts: Texts | Tokens, text_pair: str | None, truncate: bool
-) -> Tokens:
-    """Tokenise `texts`, unless that is already done."""
-    if isinstance(texts, Tokens):
-        return texts
-    return embedder.tokenize(as_list(texts, text_pair), truncate)
 
 
 def is_single(texts: object) -> bool:

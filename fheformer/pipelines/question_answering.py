@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fheformer.errors import InputError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.frames import as_python
-from fheformer.inputs.texts import Text, as_list, is_single
+from fheformer.inputs.texts import as_list, is_single
 from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
 from fheformer.pipelines.spans import ANSWER_KEYS, MAX_ANSWER_TOKENS, best_answers, require_contexts
 

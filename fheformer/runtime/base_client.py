@@ -9,8 +9,9 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
+from fheformer.inputs.adapter import Prepared
 from fheformer.inputs.embedder import Tokens
-from fheformer.inputs.texts import Texts, as_tokens
+from fheformer.inputs.texts import Texts
 from fheformer.ir.native import make_context, native_parameters
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
@@ -67,25 +68,24 @@ class BaseClient:
         self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
     ) -> Tokens:
         """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
-        return as_tokens(self.half.embedder, texts, text_pair, truncate)
+        return self.half.embedder.prepare(texts, text_pair, truncate)
 
     def encrypt(
-        self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
+        self, texts: Texts | Prepared, text_pair: str | None = None, *, truncate: bool = False
     ) -> Request:
         """Encrypt a text, a pair, or a list of them."""
-        embedder, wiring = self.half.embedder, self.half.wiring
-        tokens = as_tokens(embedder, texts, text_pair, truncate)
-        count = len(tokens)
+        inputs, wiring = self.half.adapter.prepare(texts, text_pair, truncate), self.half.wiring
+        count = len(inputs)
         if count > MOST_INPUTS:
             raise InputError(f"a request holds {MOST_INPUTS} inputs, not {count}: split them up")
         batches = -(-count // wiring.batch)
         require_memory(batches * self.info.forecast.request_bytes, f"encrypting {count} inputs")
         ciphertexts, degree = [], 1 << self.info.recipe.log_degree
-        for batch in tokens.batches(wiring.batch):  # slots take more memory than their ciphertexts
+        for batch in inputs.batches(wiring.batch):  # slots take more memory than their ciphertexts
             ciphertexts.append(seal(self._secret, wiring, self.half.input_slots(batch), degree))
-            if not embedder.width:
-                entries = embedder.entries(batch)[0].tolist()
-                ciphertexts[-1].append(self._secret.encrypt_entries(entries, embedder.entry_count))
+            if (entries := self.half.entries(batch)) is not None:
+                size = self.half.embedder.entry_count
+                ciphertexts[-1].append(self._secret.encrypt_entries(entries[0].tolist(), size))
         ids = self.info.parameter_hash, self.key_id, self.info.model_id
         return Request(*ids, ciphertexts, count)
 

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.runtime.outputs import Outputs
 
-Evaluate = Callable[[Tokens], Outputs]
+Evaluate = Callable[[Prepared], Outputs]
 
 
 class Answer(NamedTuple):
@@ -23,14 +23,14 @@ class Answer(NamedTuple):
 
 
 def recover(
-    batch: Tokens, encrypted: Evaluate, simulated: Evaluate | None = None
+    batch: Prepared, encrypted: Evaluate, simulated: Evaluate | None = None
 ) -> list[np.ndarray | None]:
     """Return each input's result. Every answer comes from an encrypted run.
 
     An overflow does not say whose it was, and each try costs a whole batch. So a simulation, where
     the weights are at hand, names the inputs at fault. The rest are halved while they are spoiled.
     """
-    results: list[np.ndarray | None] = [None] * len(batch.input_ids)
+    results: list[np.ndarray | None] = [None] * len(batch)
     rest: np.ndarray = np.arange(len(results))
     if simulated is not None:
         rest = np.flatnonzero([result is not None for result in simulated(batch).results])

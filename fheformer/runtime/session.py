@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import features_of
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.simulate import SimulateBackend
@@ -59,22 +59,22 @@ class Session(Stopwatch):
                 self.backend.open(self._server_half, batches)
             self._is_open = True
 
-    def outputs(self, tokens: Tokens, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
+    def outputs(self, inputs: Prepared, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         check_policy(on_out_of_range)
-        answers, half = list(self.answers(tokens, streamed=False)), self._client_half
+        answers, half = list(self.answers(inputs, streamed=False)), self._client_half
         results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
         return Outputs(results, half.wiring.results.shape, on_out_of_range, half.info, spoiled)
 
-    def answers(self, tokens: Tokens, streamed: bool = True) -> Iterator[Answer]:
+    def answers(self, inputs: Prepared, streamed: bool = True) -> Iterator[Answer]:
         """Yield each input's answer. The caller of a stream shows its progress."""
         size = self._client_half.info.batch_size
         progress = self.backend.progress and (size > 1 or not streamed)
 
-        def ask(part: Tokens) -> Outputs:
+        def ask(part: Prepared) -> Outputs:
             self.open(-(-len(part) // size))
             return self._exchange(partial(self.backend.encrypt, part), progress)
 
-        for part in tokens.batches(min(self.backend.batches_at_once(streamed) * size, MOST_INPUTS)):
+        for part in inputs.batches(min(self.backend.batches_at_once(streamed) * size, MOST_INPUTS)):
             outputs = ask(part)
             for number, batch in enumerate(part.batches(size)):
                 rows = slice(number * size, (number + 1) * size)
@@ -117,7 +117,7 @@ class Session(Stopwatch):
         with self.timed("decrypt"):
             return self.backend.decrypt(response, request)
 
-    def _simulation(self) -> Callable[[Tokens], Outputs] | None:
+    def _simulation(self) -> Callable[[Prepared], Outputs] | None:
         if self._server_half is None:
             return None
         return Session(SimulateBackend(), self._client_half, self._server_half).outputs

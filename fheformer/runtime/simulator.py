@@ -80,7 +80,7 @@ class Simulator:
 
         def answer(batch: slice, random: np.random.Generator) -> list[np.ndarray | None]:
             worker = copy(self)
-            worker._random = random  # so that the noise does not depend on the threads' order
+            worker.draw_from(random)  # so that the noise does not depend on the threads' order
             slots = wiring.scatter(hidden[batch], mask[batch])
             outputs = worker.run(slots, None if entries is None else entries[batch])
             return wiring.gather(outputs[:, : self._program.answers])
@@ -93,6 +93,9 @@ class Simulator:
         ):
             answers = pool.map(answer, batches, self._random.spawn(len(batches)))
             return [result for batch in answers for result in batch][: len(mask)]
+
+    def draw_from(self, random: np.random.Generator) -> None:
+        self._random = random
 
     def run(
         self,

@@ -8,9 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.columns import UNNAMED
+from fheformer.inputs.columns import UNNAMED, Text
 from fheformer.inputs.files.reader import NamedSource, read_examples
-from fheformer.inputs.texts import Text
 from fheformer.scoring.folders import find_files, task_folder
 from fheformer.scoring.labels import parse_target
 from fheformer.scoring.tasks import GlueTask

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.texts import Text
+from fheformer.inputs.columns import Text
 from fheformer.scoring.data import Split, has_split, load_split
 from fheformer.scoring.journal import fingerprint
 from fheformer.scoring.tasks import GlueTask

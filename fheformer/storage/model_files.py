@@ -7,11 +7,12 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from fheformer.errors import FormatError
+from fheformer.errors import FormatError, InputError
+from fheformer.inputs.adapter import InputAdapter, Prepared
 from fheformer.inputs.embedder import Embedder, Tokens
 from fheformer.ir.native import compile_program
 from fheformer.ir.program import Code, Instruction, Program, covers
@@ -34,6 +35,7 @@ from fheformer.storage.record import Record
 from fheformer.storage.upgrades import upgraded_fields
 from fheformer.system.paths import PathLike
 
+ADAPTERS: dict[str, type[InputAdapter]] = {Embedder.kind: Embedder}
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 _TURNS = [route_name(first, picks) for first in (True, False) for picks in (True, False)]
 _Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
@@ -41,28 +43,39 @@ _Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
 
 @dataclass
 class ClientModel:
-    """The tokenizer, the embedding tables and the wiring: no layer's weights."""
+    """The input adapter, with its embedding tables, and the wiring: no layer's weights."""
 
     info: ModelInfo
-    embedder: Embedder
+    adapter: InputAdapter
     wiring: Wiring
     stages: dict[str, Wiring] = field(default_factory=dict)  # a decoder's "step" and "pick"
 
-    def input_slots(self, batch: Tokens) -> np.ndarray:
+    @property
+    def embedder(self) -> Embedder:
+        """The adapter, for whatever works on texts alone."""
+        if not isinstance(self.adapter, Embedder):
+            raise InputError(f"this needs a model of texts, and its input is {self.adapter.kind}")
+        return self.adapter
+
+    def input_slots(self, batch: Prepared) -> np.ndarray:
         """Return [input ciphertexts, slots] for the inputs of one evaluation."""
-        (slots,) = self.wiring.scatter(self.embedder.embed(batch), batch.attention_mask)
+        (slots,) = self.wiring.scatter(self.adapter.embed(batch), batch.attention_mask)
         return slots
+
+    def entries(self, batch: Prepared) -> np.ndarray | None:
+        """Return each token's place in the server's table of embeddings, if it has one."""
+        return None if self.adapter.width else self.embedder.entries(cast(Tokens, batch))
 
     def save(self, folder: PathLike) -> None:
         with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:
-            stream.write(self.embedder.tokenizer_json.encode())
-        tree = _client_tree(self.embedder, self.wiring, self.stages)
+            stream.write(self.adapter.definition.encode())
+        tree = _client_tree(self.adapter, self.wiring, self.stages)
         _save(Path(folder, CLIENT_FILE), "client model", self.info, tree)
 
     def identified(self) -> ClientModel:
         """Return it under the id that a client will find by hashing its file."""
         arrays: _Arrays = {}
-        content = _flatten(_client_tree(self.embedder, self.wiring, self.stages), arrays)
+        content = _flatten(_client_tree(self.adapter, self.wiring, self.stages), arrays)
         info = replace(self.info, program_id=self.info.program_id or self.info.model_id)
         blobs = (array.tobytes() for _, array in arrays.values())
         model_id = hash_client_half(asdict(info), content, blobs)
@@ -77,25 +90,27 @@ class ClientModel:
             tokenizer = beside.read_bytes() if beside.is_file() else b""
             if hashlib.sha256(tokenizer).hexdigest() != tree["tokenizer"]:
                 raise FormatError(f"{beside} is missing or altered: copy the folder again")
-            embedder = Embedder.from_state(tree["settings"], tree["tables"], tokenizer.decode())
+            adapter = ADAPTERS[tree["adapter"]].from_state(
+                tree["settings"], tree["tables"], tokenizer.decode()
+            )
             wiring = Wiring(**tree["wiring"])
             stages = {name: Wiring(**entry) for name, entry in tree["stages"].items()}
             if stages.keys() != ({"step", "pick"} if info.task == GENERATION else set()):
                 raise ValueError("its stages do not match its task")
             for each in (wiring, *stages.values()):
                 require_types(each)
-                each.validate(embedder.max_length, embedder.width, info.recipe)
+                each.validate(adapter.max_length, adapter.width, info.recipe)
             named = info.task not in UNLABELLED
             if len(info.labels) != wiring.results.shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
             if info.batch_size != wiring.batch:
                 raise ValueError("it misstates its batch size")
-            found = wiring.decides, not embedder.width, wiring.decides and len(info.labels) < 2
+            found = wiring.decides, not adapter.width, wiring.decides and len(info.labels) < 2
             stated = info.output_type == "label", info.embeddings == "server"
             lone = wiring.decides and info.threshold is not None and not wiring.each_label
             if found != (*stated, lone):
                 raise ValueError("it misstates its output type or its embeddings")
-            return cls(info, embedder, wiring, stages)
+            return cls(info, adapter, wiring, stages)
 
 
 @dataclass
@@ -142,10 +157,10 @@ def _require_runnable(info: ModelInfo, program: Program) -> None:
 
 
 def model_id(
-    embedder: Embedder, wiring: Wiring, wirings: Mapping[str, Wiring], stages: Stages
+    adapter: InputAdapter, wiring: Wiring, wirings: Mapping[str, Wiring], stages: Stages
 ) -> str:
     arrays: _Arrays = {}
-    parts = [_client_tree(embedder, wiring, wirings), _server_tree(stages)]
+    parts = [_client_tree(adapter, wiring, wirings), _server_tree(stages)]
     tree = _flatten([*parts, asdict(stages.start.recipe)], arrays)
     digest = hashlib.sha256(json.dumps(tree).encode())
     for _, array in arrays.values():
@@ -161,11 +176,12 @@ def load_info(folder: PathLike, **hub_options: Any) -> ModelInfo:
 
 
 def _client_tree(
-    embedder: Embedder, wiring: Wiring, stages: Mapping[str, Wiring]
+    adapter: InputAdapter, wiring: Wiring, stages: Mapping[str, Wiring]
 ) -> dict[str, Any]:
-    settings, tables = embedder.state()
-    tokenizer = hashlib.sha256(embedder.tokenizer_json.encode()).hexdigest()
+    settings, tables = adapter.state()
+    tokenizer = hashlib.sha256(adapter.definition.encode()).hexdigest()
     return {
+        "adapter": adapter.kind,
         "settings": settings,
         "tables": tables,
         "tokenizer": tokenizer,

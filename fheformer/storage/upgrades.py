@@ -42,6 +42,7 @@ def _state_recipe(fields: _Tree, _: _Blobs = ()) -> None:
 
 def _client_to_2(fields: _Tree, _: _Blobs) -> None:
     _info_to_2(fields["info"])
+    fields["content"]["adapter"] = "text"
     fields["content"]["settings"]["cuts_second"] = fields["info"]["task"] == "question-answering"
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.inputs.texts import Text
+from fheformer.inputs.columns import Text
 
 Encoded = dict[str, np.ndarray]
 BATCH_TOKENS = 2048  # which bounds attention's memory

@@ -27,8 +27,8 @@ from fheformer.errors import (
     UnsupportedModelError,
     first_line,
 )
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import INPUTS, Embedder, Tokens
-from fheformer.inputs.texts import Text
 from fheformer.ir.scores import FUNCTIONS
 from fheformer.ir.tasks import FEATURES, GENERATION, POOLINGS
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.inputs.texts import Text
+from fheformer.inputs.columns import Text
 from fheformer.runtime.generation.prompts import chat_text
 
 _BREAKS = (" ", "\n", "\n", "\n\n", " \n", "\r\n", "\n    ", "\n\t")

@@ -9,8 +9,8 @@ import numpy as np
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace.probes import mismatch
 from fheformer.errors import InputError, UnsupportedModelError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Embedder
-from fheformer.inputs.texts import Text
 from fheformer.ir.graph import Graph
 from fheformer.ir.tasks import GENERATION
 

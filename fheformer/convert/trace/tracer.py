@@ -53,7 +53,7 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
         embedder, graph = checkpoint.model.split(max_length, tokenizer_json(checkpoint))
         settings, arrays = embedder.state()
         settings |= reading_settings(checkpoint)
-        return Embedder.from_state(settings, arrays, embedder.tokenizer_json), graph
+        return Embedder.from_state(settings, arrays, embedder.definition), graph
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
     output, lookups = Interpreter(checkpoint, probes, tables).run(export(checkpoint, probes))

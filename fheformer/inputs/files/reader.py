@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fheformer.errors import InputError
-from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Row
+from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Row, Text
 from fheformer.inputs.files.contents import read_bytes, split_lines, without_fence
 from fheformer.inputs.files.delimited import delimited_rows, is_table
 from fheformer.inputs.files.records import is_json, json_rows, parquet_rows
 from fheformer.inputs.files.workbooks import workbook_rows
-from fheformer.inputs.texts import Text, Texts, as_list
+from fheformer.inputs.texts import Texts, as_list
 from fheformer.system.paths import PathLike, user_path
 
 _MAX_BYTES = 1 << 28

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from fheformer.errors import InputError
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, require_compatible
 from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.runtime.base_client import BaseClient
@@ -65,7 +65,7 @@ class Backend(ABC):
         """Make the keys, for a first request of so many batches. `client_half` is set by now."""
 
     @abstractmethod
-    def encrypt(self, tokens: Tokens) -> Any: ...
+    def encrypt(self, inputs: Prepared) -> Any: ...
 
     def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> Any:
         """As `Client.encrypt_turn`, for a back end that supports decoders."""
@@ -94,8 +94,8 @@ class ClientBackend(Backend):
         each = self.client_half.info.forecast.request_bytes
         return 1 if streamed else max(_REQUEST_BYTES // each, 1)
 
-    def encrypt(self, tokens: Tokens) -> Request:
-        return self.client.encrypt(tokens)
+    def encrypt(self, inputs: Prepared) -> Request:
+        return self.client.encrypt(inputs)
 
     def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> Request:
         return self.client.encrypt_turn(ids, turn, count)

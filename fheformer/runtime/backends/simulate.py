@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, compatible_with
 from fheformer.ir.stages import START, route_name
 from fheformer.runtime.backends.base import Backend
@@ -44,21 +44,19 @@ class SimulateBackend(Backend):
         routes = self._stages.linked.items()
         self._simulators = {name: Simulator(program, seed=self.seed) for name, program in routes}
 
-    def encrypt(self, tokens: Tokens) -> Tokens:
-        return tokens
+    def encrypt(self, inputs: Prepared) -> Prepared:
+        return inputs
 
     def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> _TurnRequest:
         groups = turn_slots(self.client_half, ids, not turn.number, count)
         return _TurnRequest(turn, [slots for _, slots in groups])
 
-    def evaluate(self, request: Tokens | _TurnRequest, progress: bool) -> _Results:
+    def evaluate(self, request: Prepared | _TurnRequest, progress: bool) -> _Results:
         if isinstance(request, _TurnRequest):
             return self._take_turn(*request)
-        embedder, wiring = self.client_half.embedder, self.client_half.wiring
-        inputs = embedder.embed(request), request.attention_mask
-        return self._simulators[START].infer(
-            wiring, *inputs, self.threads, embedder.entries(request)
-        )
+        half, mask = self.client_half, request.attention_mask
+        hidden, entries = half.adapter.embed(request), half.entries(request)
+        return self._simulators[START].infer(half.wiring, hidden, mask, self.threads, entries)
 
     def decrypt(self, response: _Results, request: object) -> Outputs:
         return Outputs(response, self.client_half.wiring.results.shape, info=self.client_half.info)

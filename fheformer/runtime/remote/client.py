@@ -87,8 +87,8 @@ class RemoteClient(BaseClient):
         `retry_spoiled` sends a spoiled batch again in halves, which shows the server which of its
         inputs were flagged.
         """
-        tokens = self.tokenize(texts, text_pair, truncate=truncate)
-        return self.session(retry_spoiled).outputs(tokens, on_out_of_range)
+        inputs = self.half.adapter.prepare(texts, text_pair, truncate)
+        return self.session(retry_spoiled).outputs(inputs, on_out_of_range)
 
     def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
         """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""

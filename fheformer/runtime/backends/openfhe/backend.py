@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, compatible_with
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.openfhe.arithmetic import Ciphertext
@@ -25,8 +25,8 @@ class OpenFHEBackend(Backend):
         assert server_half is not None
         self._sides = BothSides(server_half.stages.start, self.threads, self.progress)
 
-    def encrypt(self, tokens: Tokens) -> list[Ciphertext]:
-        return self._sides.encrypt(self.client_half.input_slots(tokens))
+    def encrypt(self, inputs: Prepared) -> list[Ciphertext]:
+        return self._sides.encrypt(self.client_half.input_slots(inputs))
 
     def evaluate(self, request: list[Ciphertext], progress: bool) -> list[Ciphertext]:
         response = self._sides.evaluate(request, progress)
