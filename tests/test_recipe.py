@@ -64,7 +64,7 @@ def rewrite(path, kind, change):
 
 
 def test_two_recipes_answer_in_turn_in_one_process(toy_checkpoint, toy_model, toy_sides, tmp_path):
-    with mock.patch("fheformer.convert.schedule.choose_recipe", another_recipe):
+    with mock.patch("fheformer.convert.schedule.planner.choose_recipe", another_recipe):
         options = {"max_length": 4, "insecure_log_degree": TOY_LOG_DEGREE}
         converted = FHEModel.from_pretrained(toy_checkpoint, **options)
     converted.save_pretrained(tmp_path)
@@ -156,7 +156,8 @@ def test_a_wider_range_has_a_smaller_bound_on_failures():
 
 def test_a_model_must_list_the_keys_that_its_splits_need(tmp_path):
     def split(found):
-        attrs = next(step[3] for step in found["content"]["instructions"] if step[0] == "dense")
+        steps = found["content"]["stages"]["layers"]["instructions"]
+        attrs = next(step[3] for step in steps if step[0] == "dense")
         attrs["giant_step"] = 100
 
     folder = shutil.copytree(STORED, tmp_path / "a")
@@ -202,7 +203,7 @@ def test_full_size_programs_of_the_release_need_the_releases_keys(levels, name, 
             blobs.append(attrs[key].data)
     chain = {key: getattr(chosen, key) for key in ("log_degree", "low", "high", "special")}
     info = {"parameters": {**chain, "insecure": False}, "score_function": "none"}
-    tree = {"info": info, "content": {"instructions": stored}}
+    tree = {"info": info, "content": {"instructions": stored, "record": {}}}
     upgraded_fields(container.Header("server model", name, fields=tree, version=1), blobs)
     assert (info["recipe"], recipe_hash(chosen)) == (asdict(chosen), name)
 
