@@ -8,10 +8,11 @@ from fheformer import FHEModel
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Keep fheformer's cache out of the real home, and Hugging Face's downloads where they are."""
+    """Keep fheformer's files out of the real home, and Hugging Face's downloads where they are."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", huggingface_hub.constants.HF_HOME)
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

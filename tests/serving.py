@@ -1,10 +1,8 @@
 """`fheformer serve` as a process of its own, and a proxy in front of it, on loopback."""
 
-import os
 import re
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,9 +11,6 @@ from typing import NamedTuple
 import httpx2
 
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("first", "second", "third", "fourth")}
-# Where a server without tokens leaves its secret, and its clients look for it.
-_STATE_HOME = tempfile.TemporaryDirectory()
-os.environ["XDG_STATE_HOME"] = _STATE_HOME.name
 
 
 def until(condition, seconds=120):

@@ -7,7 +7,7 @@ import httpx2
 import pytest
 import torch
 import transformers
-from serving import TOKENS, Served
+from serving import TOKENS, Served, until
 from support import TOY_LOG_DEGREE
 from tiny_models import make_decoder
 
@@ -55,12 +55,13 @@ def seen(client, monkeypatch):
         turn = re.findall(rb'"number": ?\d+|"picks": ?\w+', body)
         call = request.method, path, request.headers.raw, len(body), turn
         # How often a job is polled depends on the server's own speed.
-        if not (call[:2] == ("GET", "/v1/jobs/ID") and calls[-1] == call):
+        if not (call[:2] == ("GET", "/v1/jobs/ID") and calls[-1:] == [call]):
             calls.append(call)
         return send(self, request, **options)
 
     def take():
-        taken, calls[:] = list(calls), []
+        taken = list(calls)
+        del calls[: len(taken)]
         return taken
 
     monkeypatch.setattr(httpx2.Client, "send", recorded)
@@ -95,6 +96,23 @@ def test_the_rounds_are_alike_for_every_prompt_and_answer(server, client, seen):
         list(client.generate("a film is", max_new_tokens=3))
     assert seen() == record
     assert not list(server.state.glob("caches/*"))
+
+
+def test_the_rounds_do_not_wait_for_the_caller(server, client, seen):
+    texts, record = client.generate(LONG, max_new_tokens=3), []
+    next(texts)
+    until(lambda: record.extend(seen()) or any("conversations" in call[1] for call in record))
+    assert len(rounds(record)) == 3
+    assert len(list(texts)) == 2
+
+
+def test_ctrl_c_stops_the_rounds_and_cancels_the_job(server, client, seen):
+    next(texts := client.generate(LONG, max_new_tokens=4))
+    with pytest.raises(KeyboardInterrupt):
+        texts.throw(KeyboardInterrupt)
+    record = seen()
+    assert len(rounds(record)) < 4
+    assert [call[0] for call in record[-2:]] == ["DELETE", "DELETE"]
 
 
 def test_the_servers_picks_take_one_round_even_after_a_tie(server, client, seen):

@@ -6,7 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ from fheformer.storage.container import MAX_HEADER
 from fheformer.storage.ids import ID_DIGITS, is_id
 from fheformer.storage.keys import KeyFile
 from fheformer.storage.messages import MOST_INPUTS, Request, Response
+from fheformer.system.background import run_ahead, sleep
 from fheformer.system.paths import PathLike, file_size
 from fheformer.system.progress import progress_bar
 
@@ -93,8 +94,9 @@ class RemoteClient(BaseClient):
     def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
         """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""
         ids = prompt_ids(self.half, prompt, settings := Decoding(**decoding))
-        with closing(self.session().generate(ids, settings)) as continuation:
-            yield from (new.text for new in continuation)
+        texts = (new.text for new in self.session().generate(ids, settings))
+        # A server would see the time that a caller spends on each token, and so where they end.
+        yield from texts if settings.stop_early else run_ahead(texts)
 
     def session(self, retry_spoiled: bool = False) -> Session:
         backend = _RemoteBackend(self, self._number(self.served, "max_request_bytes"))
@@ -211,7 +213,7 @@ class RemoteClient(BaseClient):
                 self._forget(job)
                 raise ServiceError(f"the job failed: {printable(status.get('error'))}")
             report(self._number(status, "progress"))
-            time.sleep(pause)
+            sleep(pause)
             pause = min(1.5 * pause, _LONGEST_POLL)
         report(1)
 
