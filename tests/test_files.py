@@ -56,7 +56,7 @@ def test_any_damage_is_refused(stored, tmp_path, name):
 @pytest.mark.parametrize("name", ["parameter_hash", "key_id", "model_id"])
 def test_an_id_that_is_not_a_short_text_is_refused(stored, tmp_path, name, value):
     replace(Request.load(stored / "request"), **{name: value}).save(tmp_path / "request")
-    with pytest.raises(FormatError, match="id is malformed"):
+    with pytest.raises(FormatError, match=f"{name} is malformed"):
         Request.load(tmp_path / "request")
 
 

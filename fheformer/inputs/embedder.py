@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -12,7 +12,7 @@ from tokenizers import Encoding, Tokenizer
 from fheformer.errors import FormatError, InputError
 from fheformer.inputs.pieces import Piece, locate_pieces
 from fheformer.inputs.texts import Texts, as_list
-from fheformer.ir.schema import is_moderate, require_types
+from fheformer.ir.schema import Count, NonNegative, parse
 
 MAX_TEXT_BYTES = 1 << 20
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take
@@ -47,13 +47,13 @@ class Tokens:
 class EmbedderSettings:
     """What an Embedder needs besides its tokenizer and its arrays."""
 
-    max_length: int
-    pad_id: int
-    truncation_side: str = "right"
+    max_length: Count
+    pad_id: Count
+    truncation_side: Literal["left", "right"] = "right"
     # Set where positions are counted as `counted_positions` does.
-    position_pad_id: int | None = None
+    position_pad_id: Count | None = None
     # None where the sum is not normalised.
-    epsilon: float | None = None
+    epsilon: NonNegative | None = None
     centred: bool = True
     # Set where the model takes no mask, and so tells the padding by its id, or must count it.
     pad_is_reserved: bool = False
@@ -239,12 +239,9 @@ class Embedder:
     ) -> Embedder:
         """Rebuild an Embedder from what `state` returned."""
         try:
-            require_types(own := EmbedderSettings(**settings))
-            if (own.epsilon or 0) < 0 or own.truncation_side not in ("left", "right"):
-                raise ValueError("a setting is out of range")
-            if not all(x.dtype.kind == "f" and is_moderate(x) for x in arrays.values()):
+            if any(x.dtype.kind != "f" for x in parse(dict[str, np.ndarray], arrays).values()):
                 raise ValueError("a table holds something other than finite numbers")
-            return cls(definition, own, arrays)
+            return cls(definition, parse(EmbedderSettings, settings), arrays)
         except Exception as error:  # `tokenizers` raises the base class
             raise FormatError(
                 f"the client's tokenizer or embeddings are damaged ({error}); "

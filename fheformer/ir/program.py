@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 from fheformer.ir.chebyshev import series_depth
 from fheformer.ir.recipe import Recipe
+from fheformer.ir.schema import Count, Real
 
 # (kind, Galois element, special primes, low primes, high primes): one evaluation key.
-KeySpec: TypeAlias = tuple[str, int, int, int, int]
+KeySpec: TypeAlias = tuple[str, Count, Count, Count, Count]
 
 
 def covers(keys: Iterable[KeySpec], needed: Iterable[KeySpec]) -> bool:
@@ -75,13 +76,13 @@ class Instruction:
     """One operation. Each register is written once."""
 
     op: Code
-    inputs: list[int]
-    outputs: list[int]
+    inputs: list[Count]
+    outputs: list[Count]
     attrs: dict[str, Any] = field(default_factory=dict, repr=False)
-    level: int = 0  # of the result
+    level: Count = 0  # of the result
     path: str = ""  # the source module
-    work: float = 0.0  # predicted, in NTTs of one limb
-    scratch: float = 0.0  # predicted, in limbs, besides the inputs and outputs
+    work: Real = 0.0  # predicted, in NTTs of one limb
+    scratch: Real = 0.0  # predicted, in limbs, besides the inputs and outputs
 
     @property
     def results(self) -> list[int]:
@@ -117,15 +118,15 @@ class Program:
     """Registers are numbered in the order of writing, the inputs first."""
 
     recipe: Recipe
-    slots: int  # every ciphertext repeats with this period
-    input_levels: list[int]
+    slots: Count  # every ciphertext repeats with this period
+    input_levels: list[Count]
     instructions: list[Instruction]
-    outputs: list[int]
+    outputs: list[Count]
     # The names of the last inputs and outputs, which pass between stages.
     carried: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)
     # For `run --compare`: some tensors' registers, each with a row of features for each token.
-    probes: dict[str, list[int]] = field(default_factory=dict)
+    probes: dict[str, list[Count]] = field(default_factory=dict)
 
     @property
     def bootstraps(self) -> int:

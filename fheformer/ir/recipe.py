@@ -10,35 +10,36 @@ import math
 from dataclasses import dataclass
 
 from fheformer.ir.chebyshev import series_depth
+from fheformer.ir.schema import Count, Real
 
 
 @dataclass(frozen=True)
 class DftStage:
     """Layers of a bootstrap's FFT, merged into one linear transform that takes one product."""
 
-    butterflies: int
-    baby_steps: int  # in each giant step
+    butterflies: Count
+    baby_steps: Count  # in each giant step
     # The same where a short period ends the FFT after 1, 2, ... of this stage's butterflies.
-    last_baby_steps: tuple[int, ...]
+    last_baby_steps: tuple[Count, ...]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    log_degree: int
-    low: tuple[int, ...]  # the base primes, and then one for each level
-    high: tuple[int, ...]  # EvalMod's, and then one for each raising stage; or none
-    special: tuple[int, ...]
+    log_degree: Count
+    low: tuple[Count, ...]  # the base primes, and then one for each level
+    high: tuple[Count, ...]  # EvalMod's, and then one for each raising stage; or none
+    special: tuple[Count, ...]
     insecure: bool  # lifts the security limits, for tests on toy rings
-    base_primes: int  # at level 0: q0, and those that the lowering stages share
-    base_specials: int  # of a key for level 0, which has one digit unless it has them all
-    digits: tuple[int, ...]  # of the other keys: how many of the low and high primes are in each
-    response_degree: int  # of the subring that holds the secret of responses
-    sparse_weight: int  # of the secret under which a bootstrap raises the modulus
+    base_primes: Count  # at level 0: q0, and those that the lowering stages share
+    base_specials: Count  # of a key for level 0, which has one digit unless it has them all
+    digits: tuple[Count, ...]  # of the other keys: how many of the low and high primes are in each
+    response_degree: Count  # of the subring that holds the secret of responses
+    sparse_weight: Count  # of the secret under which a bootstrap raises the modulus
     # q0 over the largest message. The sine's error falls with its square, and noise grows with it.
-    message_ratio: float
-    eval_mod_range: float  # in multiples of q0
-    eval_mod_degree: int  # of the cosine's series in T_2
-    doublings: int  # of the cosine's angle
+    message_ratio: Real
+    eval_mod_range: Real  # in multiples of q0
+    eval_mod_degree: Count  # of the cosine's series in T_2
+    doublings: Count  # of the cosine's angle
     # From slots to coefficients and back, each from its shortest span up.
     lowering: tuple[DftStage, ...]
     raising: tuple[DftStage, ...]

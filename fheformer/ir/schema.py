@@ -1,54 +1,54 @@
 """Holding what was read from a file to its dataclass's annotations.
 
 A checksum shows that a file is whole, and not that its writer meant well: a client takes its half
-of a model from the server.
+of a model from the server. So a stored number is a `Count` or a `Real`, and never a bare one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import is_dataclass
-from functools import cache
-from types import UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
-_LARGEST = 2**62  # of any count, size or bound
-_annotations: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+_LARGEST = 2**62  # which keeps sums and squares finite
+Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
+Real = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+NonNegative = Annotated[float, Meta(ge=0, le=_LARGEST)]
 
-
-def require_types(record: object) -> None:
-    """Raise ValueError unless each field has its type. Whole numbers are never negative."""
-    for name, annotation in _annotations(type(record)).items():
-        if not _fits(getattr(record, name), annotation):
-            raise ValueError(f"its {name} is malformed")
+_Kind = TypeVar("_Kind")
 
 
-def is_moderate(array: np.ndarray) -> bool:
-    """Say whether it holds numbers whose sums and squares stay finite."""
-    return bool(-_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST)
+def parse(kind: type[_Kind], entries: object) -> _Kind:
+    """Raises ValueError. A dataclass among `entries` counts as checked already."""
+    try:
+        value = msgspec.convert(entries, kind, dec_hook=_moderate_array)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).replace("`", "").partition(" - at $.")
+        raise ValueError(f"its {place} is malformed" if place else cause) from error
+    _refuse_unknown(entries, value)
+    return value
 
 
-def _fits(value: Any, annotation: Any) -> bool:
-    origin, parts = get_origin(annotation), get_args(annotation)
-    if origin is UnionType:
-        return any(_fits(value, part) for part in parts)
-    if origin is dict:
-        entries = value.values() if isinstance(value, dict) else None
-        return entries is not None and (parts[1] is Any or all(_fits(x, parts[1]) for x in entries))
-    if origin in (list, tuple):
-        if not isinstance(value, list | tuple):
-            return False
-        if origin is list or parts[-1] is Ellipsis:
-            parts = parts[:1] * len(value)
-        return len(parts) == len(value) and all(map(_fits, value, parts))
-    if annotation is int:
-        return type(value) is int and 0 <= value <= _LARGEST
-    if annotation is float:
-        return type(value) in (int, float) and abs(value) <= _LARGEST
-    if annotation is np.ndarray:
-        return isinstance(value, np.ndarray) and is_moderate(value)
-    if is_dataclass(annotation):
-        require_types(value)
-    return isinstance(value, annotation)
+def _moderate_array(_: type, array: Any) -> Any:
+    if isinstance(array, np.ndarray) and (
+        -_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST
+    ):
+        return array
+    raise ValueError("a table holds something other than finite numbers")
+
+
+def _refuse_unknown(entries: Any, value: Any) -> None:
+    """msgspec drops what a dataclass lacks, and a later version's field may change the answers."""
+    if isinstance(entries, dict):
+        known = vars(value) if is_dataclass(value) else value
+        for name, entry in entries.items():
+            if name not in known:
+                raise ValueError(f"its {name!r:.40} is unknown")
+            if known[name] is not entry:
+                _refuse_unknown(entry, known[name])
+    elif isinstance(entries, list | tuple) and entries and isinstance(entries[0], dict):
+        for pair in zip(entries, value, strict=True):
+            _refuse_unknown(*pair)

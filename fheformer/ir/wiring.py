@@ -9,6 +9,7 @@ import numpy as np
 from fheformer import _native
 from fheformer.ir.recipe import Recipe
 from fheformer.ir.rounding import least_spacing, round_to, spacing_for
+from fheformer.ir.schema import Count, Real
 
 # A health value under this many limits has not wrapped around, and its polynomial has hardly
 # strayed, so the input's errors stay in its own slots.
@@ -29,21 +30,21 @@ class Wiring:
     server `decides`, they all stay with it, and one code comes back, or one for `each_label`.
     """
 
-    rows: int  # tokens, padded to a power of two
+    rows: Count  # tokens, padded to a power of two
     sources: np.ndarray = field(repr=False)  # [input ciphertexts, one input's slots]
-    levels: list[int]  # of the input ciphertexts
-    packet_bounds: list[float]  # of the same; empty unless they travel in packets
-    shapes: list[tuple[int, float]]  # the period and the bound of each output ciphertext
+    levels: list[Count]  # of the input ciphertexts
+    packet_bounds: list[Real]  # of the same; empty unless they travel in packets
+    shapes: list[tuple[Count, Real]]  # the period and the bound of each output ciphertext
     results: np.ndarray = field(repr=False)  # [rows, outputs]: indices into the output slots
-    health_limit: float
-    health_outputs: int = 1
+    health_limit: Real
+    health_outputs: Count = 1
     # [output ciphertexts, batch]: how far each input's slots lie from the first input's.
     lanes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64), repr=False)
     tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
     steps: bool = False
     decides: bool = False
     each_label: bool = False
-    spacing: float = 0.0  # of the grid that results are rounded to, once `rounded` has set it
+    spacing: Real = 0.0  # of the grid that results are rounded to, once `rounded` has set it
 
     @property
     def batch(self) -> int:

@@ -14,9 +14,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any, BinaryIO, NamedTuple
+from typing import Annotated, Any, BinaryIO, NamedTuple
+
+from msgspec import Meta
 
 from fheformer.errors import FHEFormerError, FormatError, InputError
+from fheformer.ir.schema import Count, parse
 from fheformer.system.drafts import drafted_file
 from fheformer.system.paths import PathLike, user_path
 
@@ -28,7 +31,7 @@ _PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length and its
 SECRET_KIND = "secret key"
 # A server's model lists its instructions in the header. No other kind has much to say there.
 _MAX_PROGRAM_HEADER, MAX_HEADER = 1 << 28, 1 << 20
-_LONGEST_ID = 128
+_ShortText = Annotated[str, Meta(max_length=128)]
 _CHUNK = 1 << 20
 _DIGEST_SIZE = hashlib.sha256().digest_size
 
@@ -38,9 +41,9 @@ class Header:
     """An id that does not apply to the kind is None."""
 
     kind: str
-    parameter_hash: str
-    key_id: str | None = None
-    model_id: str | None = None
+    parameter_hash: _ShortText
+    key_id: _ShortText | None = None
+    model_id: _ShortText | None = None
     fields: dict[str, Any] = field(default_factory=dict)
     version: int = field(default=FORMAT_VERSION, compare=False)  # of the file that it was read from
 
@@ -196,15 +199,10 @@ def _read_header(stream: BinaryIO, path: PathLike, kind: str) -> tuple[Header, l
     if length > total or zlib.crc32(text := stream.read(length)) != crc:
         raise ValueError("its header is cut short or altered")
     entries = json.loads(text)
-    sizes = entries.pop("sizes")
-    header = Header(**entries, version=version)
+    sizes = parse(list[Count], entries.pop("sizes"))
+    header = parse(Header, {**entries, "version": version})
     if header.kind != kind:
         raise FormatError(f"{path} holds the {header.kind!s:.40}: give the path of the {kind}")
-    ids = (header.parameter_hash, header.key_id or "", header.model_id or "")
-    if not all(isinstance(each, str) and len(each) <= _LONGEST_ID for each in ids):
-        raise ValueError("an id is malformed")
-    if not all(type(size) is int and size >= 0 for size in sizes):
-        raise ValueError("a size is not a count of bytes")
     if (expected := len(prefix) + length + sum(sizes) + _DIGEST_SIZE) != total:
         raise ValueError(f"it has {total} bytes of {expected}")
     return header, sizes, hashlib.sha256(prefix + text)

@@ -10,6 +10,7 @@ from fheformer.errors import FormatError
 from fheformer.ir.native import make_context, native_parameters
 from fheformer.ir.program import KeySpec, covers
 from fheformer.ir.recipe import Recipe
+from fheformer.ir.schema import parse
 from fheformer.storage import container
 from fheformer.storage.container import Header
 from fheformer.storage.model_info import ModelInfo
@@ -98,7 +99,7 @@ class KeyFile:
         with container.outline(path, _KIND, name, verify) as (header, sizes, _):
             fields = upgraded_fields(header)
             recipe = recipe_from_json(fields["recipe"])
-            specs = list(map(tuple, fields["specs"]))
+            specs = parse(list[KeySpec], fields["specs"])
             if sizes != list(map(native_parameters(recipe).key_bytes, specs)):
                 raise ValueError("its keys have the wrong sizes")
             return cls(str(header.key_id), recipe, specs)

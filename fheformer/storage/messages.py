@@ -9,10 +9,11 @@ from itertools import chain, islice
 from typing import ClassVar, TypeVar
 
 from fheformer.errors import FormatError
-from fheformer.ir.schema import require_types
+from fheformer.ir.schema import Count, parse
 from fheformer.storage import container
 from fheformer.storage.container import Header
-from fheformer.storage.ids import ID_DIGITS, is_id
+from fheformer.storage.ids import ID_DIGITS, Id, is_id
+from fheformer.storage.model_info import ModelInfo
 from fheformer.system.memory import require_memory
 from fheformer.system.paths import PathLike, file_size
 
@@ -25,8 +26,8 @@ _Kind = TypeVar("_Kind", bound="Message")
 class Turn:
     """A place in a conversation with a decoder. Turn 0 brings the prompt."""
 
-    conversation: str  # 32 hexadecimal digits
-    number: int
+    conversation: Id
+    number: Count
     picks: bool  # the server picks a token for each group of ciphertexts, and sends no logits
 
 
@@ -64,7 +65,7 @@ class Message:
         """`name` stands for the path in errors."""
         require_memory(file_size(path), f"reading {name or path}")
         with container.read(path, cls.kind, name) as (header, blobs):
-            message = cls._empty(header)
+            message = cls.without_ciphertexts(header)
             message.ciphertexts = [list(islice(blobs, count)) for count in header.fields["counts"]]
             if not all(message.ciphertexts):
                 raise ValueError("a batch has no ciphertexts")
@@ -97,19 +98,15 @@ class Message:
         return Header(self.kind, self.parameter_hash, self.key_id, self.model_id, fields)
 
     @classmethod
-    def _empty(cls: type[_Kind], header: Header) -> _Kind:
-        """Return the message with its batches, but none of their ciphertexts."""
-        counts = header.fields["counts"]
-        if not counts or not all(type(count) is int and count > 0 for count in counts):
+    def without_ciphertexts(cls: type[_Kind], header: Header) -> _Kind:
+        """Return the message with its batches, all of them empty."""
+        counts, inputs = parse(list[Count], header.fields["counts"]), header.fields["inputs"]
+        if not min(counts, default=0):
             raise ValueError("a batch has no ciphertexts")
-        inputs = header.fields["inputs"]
-        if type(inputs) is not int or not len(counts) <= inputs <= MOST_INPUTS:
+        if not len(counts) <= parse(int, inputs) <= MOST_INPUTS:
             raise ValueError("it misstates its number of inputs")
         ids = header.parameter_hash, str(header.key_id), str(header.model_id)
-        if (turn := header.fields.get("turn")) is not None:
-            require_types(turn := Turn(**turn))
-            if not is_id(turn.conversation):
-                raise ValueError("its conversation's id is malformed")
+        turn = None if header.fields.get("turn") is None else parse(Turn, header.fields["turn"])
         return cls(*ids, [[] for _ in counts], inputs, turn)
 
 
@@ -133,6 +130,16 @@ class Request(Message):
                 f"the request is damaged ({self.inputs} inputs do not make {count} batches of "
                 f"{batch_size}): encrypt again"
             )
+
+    def require_sizes(self, nbytes: int, info: ModelInfo) -> None:
+        """Raise ValueError unless a request for that model has `nbytes` in such batches."""
+        count, forecast = len(self.ciphertexts), info.forecast
+        prompts = count if self.turn is None else int(self.turn.number == 0)
+        steps = count - prompts
+        if nbytes != prompts * forecast.request_bytes + steps * forecast.step_request_bytes:
+            raise ValueError("its ciphertexts have the wrong sizes")
+        if not (count - 1) * info.batch_size < self.inputs <= count * info.batch_size:
+            raise ValueError("it misstates its number of inputs")
 
     def require_turn(self, max_length: int) -> None:
         """Only picks come several to a turn, and no conversation outlasts its cache."""
@@ -187,11 +194,11 @@ class Response(Message):
         return header
 
     @classmethod
-    def _empty(cls, header: Header) -> Response:
+    def without_ciphertexts(cls, header: Header) -> Response:
         digest = header.fields.get("request")
         if digest is not None and not is_id(digest):
             raise ValueError("its request's digest is malformed")
-        return replace(super()._empty(header), request_digest=digest)
+        return replace(super().without_ciphertexts(header), request_digest=digest)
 
 
 class RequestFile:
@@ -200,7 +207,7 @@ class RequestFile:
     def __init__(self, path: PathLike) -> None:
         with container.outline(path, Request.kind, verify=True) as found:
             self._path, self._header = path, found.header
-            self.outline = Request._empty(found.header)  # without the ciphertexts
+            self.outline = Request.without_ciphertexts(found.header)
             self._sizes = found.sizes
             if sum(found.header.fields["counts"]) != len(found.sizes):
                 raise ValueError("it misstates its number of ciphertexts")

@@ -15,8 +15,8 @@ from fheformer.errors import FormatError, InputError
 from fheformer.inputs.adapter import InputAdapter, Prepared
 from fheformer.inputs.embedder import Embedder, Tokens
 from fheformer.ir.native import compile_program
-from fheformer.ir.program import Code, Instruction, Program, covers
-from fheformer.ir.schema import require_types
+from fheformer.ir.program import Instruction, Program, covers
+from fheformer.ir.schema import parse
 from fheformer.ir.stages import START, Stages, route_name
 from fheformer.ir.tasks import GENERATION, UNLABELLED
 from fheformer.ir.wiring import Wiring
@@ -93,12 +93,11 @@ class ClientModel:
             adapter = ADAPTERS[tree["adapter"]].from_state(
                 tree["settings"], tree["tables"], tokenizer.decode()
             )
-            wiring = Wiring(**tree["wiring"])
-            stages = {name: Wiring(**entry) for name, entry in tree["stages"].items()}
+            wiring = parse(Wiring, tree["wiring"])
+            stages = parse(dict[str, Wiring], tree["stages"])
             if stages.keys() != ({"step", "pick"} if info.task == GENERATION else set()):
                 raise ValueError("its stages do not match its task")
             for each in (wiring, *stages.values()):
-                require_types(each)
                 each.validate(adapter.max_length, adapter.width, info.recipe)
             named = info.task not in UNLABELLED
             if len(info.labels) != wiring.results.shape[1] * named:
@@ -129,19 +128,20 @@ class ServerModel:
         with container.read(path, "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
             programs = {name: _program(info, each) for name, each in tree["stages"].items()}
-            require_types(stages := Stages(programs, tree["routes"]))
+            stages = parse(Stages, {"programs": programs, "routes": tree["routes"]})
             if stages.routes.keys() != set(_TURNS if info.task == GENERATION else [START]):
                 raise ValueError("its routes do not match its task")
             if any(not 0 < len(row) == len(set(row)) for row in stages.routes.values()):
                 raise ValueError("a route has no stage, or one twice")
             for program in stages.linked.values():
                 _require_runnable(info, program)
-            return cls(info, stages, Record.from_json(tree["record"]))
+            return cls(info, stages, parse(Record, tree["record"]))
 
 
 def _program(info: ModelInfo, tree: dict[str, Any]) -> Program:
-    steps = [Instruction(Code(op), *rest) for op, *rest in tree.pop("instructions")]
-    require_types(program := Program(info.recipe, instructions=steps, **tree))
+    names = list(Instruction.__annotations__)
+    steps = [dict(zip(names, row, strict=True)) for row in tree["instructions"]]
+    program = parse(Program, {**tree, "recipe": info.recipe, "instructions": steps})
     if len(program.carried) > len(program.input_levels) or program.answers < 0:
         raise ValueError("it keeps more than it has")
     return program

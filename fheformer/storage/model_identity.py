@@ -30,7 +30,13 @@ def hash_client_half(info: dict[str, Any], content: Any, blobs: Iterable[bytes])
     bound["forecast"] = bound["forecast"]["key_specs"]  # the rest is predicted or measured
     bound["self_check"] = bound["self_check"]["tolerance"]
     content = _with_hashes(content, [hashlib.sha256(blob).hexdigest() for blob in blobs])
-    return hashlib.sha256(json.dumps([bound, content]).encode()).hexdigest()[:ID_DIGITS]
+    # Loading turns a 1 into 1.0 where a float is meant, and saving again must keep the id.
+    hashed = json.loads(json.dumps([bound, content]), parse_float=_whole_if_possible)
+    return hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:ID_DIGITS]
+
+
+def _whole_if_possible(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def _with_hashes(tree: Any, hashes: list[str]) -> Any:

@@ -9,7 +9,7 @@ from fheformer.errors import FormatError
 from fheformer.ir.native import native_parameters
 from fheformer.ir.program import KeySpec
 from fheformer.ir.recipe import Recipe
-from fheformer.ir.schema import require_types
+from fheformer.ir.schema import Count, Real, parse
 from fheformer.ir.scores import FUNCTIONS
 from fheformer.storage.recipes import recipe_from_json, recipe_hash
 
@@ -19,22 +19,22 @@ class Forecast:
     """What one evaluation takes. The keys and sizes are exact; the rest is predicted."""
 
     key_specs: list[KeySpec] = field(repr=False)
-    depth: int  # multiplications on the longest path, outside bootstraps
-    bootstraps: int
-    key_switches: int
-    work: float  # in NTTs of one limb
-    key_bytes: int
-    request_bytes: int
-    response_bytes: int
-    key_memory_bytes: int
-    working_memory_bytes: int
-    weight_bytes: int  # and the program's other tables
-    least_memory_bytes: int = 0  # the working memory, with all that can wait on disk there
-    table_bytes: int = 0  # the part of either that stays between instructions
-    look_ups: int = 0  # batches of a table, each inside one of the bootstraps
+    depth: Count  # multiplications on the longest path, outside bootstraps
+    bootstraps: Count
+    key_switches: Count
+    work: Real  # in NTTs of one limb
+    key_bytes: Count
+    request_bytes: Count
+    response_bytes: Count
+    key_memory_bytes: Count
+    working_memory_bytes: Count
+    weight_bytes: Count  # and the program's other tables
+    least_memory_bytes: Count = 0  # the working memory, with all that can wait on disk there
+    table_bytes: Count = 0  # the part of either that stays between instructions
+    look_ups: Count = 0  # batches of a table, each inside one of the bootstraps
     # Of a decoder, whose other figures are for a prompt and its logits.
-    step_request_bytes: int = 0
-    stage_work: dict[str, float] = field(default_factory=dict)
+    step_request_bytes: Count = 0
+    stage_work: dict[str, Real] = field(default_factory=dict)
 
     @property
     def memory_bytes(self) -> int:
@@ -47,14 +47,14 @@ class Forecast:
 class SelfCheck:
     """The simulated error against the float32 model, on texts that calibration did not see."""
 
-    tolerance: float | None
-    user_texts: int
-    builtin_texts: int
-    held_out: int
-    flagged: int
+    tolerance: Real | None
+    user_texts: Count
+    builtin_texts: Count
+    held_out: Count
+    flagged: Count
     # Over the texts that were not flagged; None if all were.
-    mean_error: float | None
-    worst_error: float | None
+    mean_error: Real | None
+    worst_error: Real | None
 
     @property
     def summary(self) -> str:
@@ -72,7 +72,7 @@ class ModelInfo:
     task: str
     labels: list[str]
     score_function: str  # from the server's logits to a pipeline's scores
-    max_length: int
+    max_length: Count
     recipe: Recipe = field(repr=False)
     forecast: Forecast = field(repr=False)
     self_check: SelfCheck = field(repr=False)
@@ -80,16 +80,16 @@ class ModelInfo:
     normalize: bool = False  # the client scales each feature vector to length 1
     in_memory: bool = False  # `source` names a module, and nothing that can be loaded again
     given_tokenizer: bool = False  # and not the one in `source`
-    batch_size: int = 1  # inputs to an evaluation, which is what `forecast` describes
+    batch_size: Count = 1  # inputs to an evaluation, which is what `forecast` describes
     activation: str = "poly"  # or "lut"
     output_type: str = "logits"  # or "label"
-    threshold: float | None = None  # over which an output's label applies, or is True
+    threshold: Real | None = None  # over which an output's label applies, or is True
     multi_label: bool = False  # any number of labels can apply to one input
     output_function: str = "none"  # the model's last step, which the client applies
     embeddings: str = "client"  # or "server"
     program_id: str = field(default="", repr=False)  # of the program, weights, wiring and tokenizer
     # Of a decoder: the tokens that end a text, and what turns a chat into one.
-    stop_ids: list[int] = field(default_factory=list, repr=False)
+    stop_ids: list[Count] = field(default_factory=list, repr=False)
     chat_template: str = field(default="", repr=False)
     special_tokens: dict[str, str] = field(default_factory=dict, repr=False)
     sampling: dict[str, Any] = field(default_factory=dict, repr=False)  # its generation_config's
@@ -108,14 +108,7 @@ class ModelInfo:
 
     @classmethod
     def from_json(cls, entries: dict[str, Any]) -> ModelInfo:
-        specs = list(map(tuple, entries["forecast"]["key_specs"]))
-        nested = {
-            "recipe": recipe_from_json(entries["recipe"]),
-            "forecast": Forecast(**{**entries["forecast"], "key_specs": specs}),
-            "self_check": SelfCheck(**entries["self_check"]),
-        }
-        info = cls(**{**entries, **nested})
-        require_types(info)
+        info = parse(cls, {**entries, "recipe": recipe_from_json(entries["recipe"])})
         if not FUNCTIONS.keys() >= {info.score_function, info.output_function}:
             raise ValueError("it names an unknown function")
         chain, forecast = native_parameters(info.recipe), info.forecast

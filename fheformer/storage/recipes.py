@@ -10,8 +10,8 @@ from typing import Any
 from fheformer.errors import RecipeError
 from fheformer.ir.first_rules import first_recipe
 from fheformer.ir.native import native_parameters
-from fheformer.ir.recipe import DftStage, Recipe
-from fheformer.ir.schema import require_types
+from fheformer.ir.recipe import Recipe
+from fheformer.ir.schema import parse
 
 _ALWAYS_HASHED = ("log_degree", "low", "high", "special", "insecure")
 # Each counts only where it departs from the first release's, whose files so keep their hash.
@@ -22,7 +22,7 @@ _HASHED_IF_CHANGED = (
 
 
 def recipe_hash(recipe: Recipe) -> str:
-    stated = asdict(recipe)
+    stated = asdict(parse(Recipe, asdict(recipe)))  # as it will load, where 16 becomes 16.0
     hashed = {name: stated[name] for name in _ALWAYS_HASHED}
     first = asdict(first_recipe(**hashed))
     hashed |= {name: stated[name] for name in _HASHED_IF_CHANGED if stated[name] != first[name]}
@@ -32,15 +32,8 @@ def recipe_hash(recipe: Recipe) -> str:
 def recipe_from_json(entries: dict[str, Any]) -> Recipe:
     """Raises RecipeError unless it is sound, and secure or marked as insecure."""
     try:
-        fields = _with_tuples(entries)
-        for name in ("lowering", "raising"):
-            fields[name] = tuple(DftStage(**_with_tuples(stage)) for stage in fields[name])
-        require_types(recipe := Recipe(**fields))
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        recipe = parse(Recipe, entries)
+    except ValueError as error:
         raise RecipeError(f"a field is missing, unknown or malformed ({error!s:.100})") from error
     native_parameters(recipe)
     return recipe
-
-
-def _with_tuples(entries: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(x) if isinstance(x, list) else x for name, x in entries.items()}

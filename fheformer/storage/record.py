@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from fheformer.ir.schema import require_types
+from fheformer.ir.schema import Count, Real
 
 _HOPELESS = 1e9  # stands for any larger error, and for one that is no number
 
@@ -18,11 +17,11 @@ class Domain:
 
     path: str
     function: str
-    degree: int
-    low: float
-    high: float
-    seen_low: float
-    seen_high: float
+    degree: Count
+    low: Real
+    high: Real
+    seen_low: Real
+    seen_high: Real
 
 
 @dataclass(frozen=True)
@@ -31,22 +30,13 @@ class LayerError:
 
     path: str
     function: str
-    error: float
+    error: Real
 
 
 @dataclass(frozen=True)
 class Record:
     domains: list[Domain] = field(default_factory=list)
     errors: list[LayerError] = field(default_factory=list)
-
-    @classmethod
-    def from_json(cls, entries: dict[str, Any]) -> Record:
-        record = cls(
-            [Domain(**entry) for entry in entries["domains"]],
-            [LayerError(**entry) for entry in entries["errors"]],
-        )
-        require_types(record)
-        return record
 
 
 def root_mean_square(values: np.ndarray) -> float:

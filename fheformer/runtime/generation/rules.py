@@ -5,32 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from fheformer.errors import FormatError, InputError
-from fheformer.ir.schema import require_types
+from fheformer.ir.schema import Count, NonNegative, parse
 
 # Transformers applies these only when it samples.
 _OTHER_SAMPLING = {"top_h", "typical_p", "epsilon_cutoff", "eta_cutoff"}
+_Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class Rules:
     """The names and the defaults are those of Transformers' GenerationConfig."""
 
-    temperature: float | None = None  # whose default is not the same for a pipeline
-    top_k: int = 50  # or 0 for all
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    no_repeat_ngram_size: int = 0
-    bad_words_ids: list[list[int]] = field(default_factory=list)
-    min_length: int = 0
-    min_new_tokens: int | None = None
-    suppress_tokens: list[int] = field(default_factory=list)
-    begin_suppress_tokens: list[int] = field(default_factory=list)
+    temperature: NonNegative | None = None  # whose default is not the same for a pipeline
+    top_k: Count = 50  # or 0 for all
+    top_p: _Share = 1.0
+    min_p: _Share = 0.0
+    repetition_penalty: Annotated[float, Meta(gt=0, le=2**62)] = 1.0
+    no_repeat_ngram_size: Count = 0
+    bad_words_ids: list[Annotated[list[Count], Meta(min_length=1)]] = field(default_factory=list)
+    min_length: Count = 0
+    min_new_tokens: Count | None = None
+    suppress_tokens: list[Count] = field(default_factory=list)
+    begin_suppress_tokens: list[Count] = field(default_factory=list)
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], samples: bool, server_picks: bool) -> Rules:
@@ -42,8 +44,13 @@ class Rules:
                     f"the checkpoint sets {name!r:.40}, which generate cannot follow: remove that "
                     "from its generation_config.json, and convert it again"
                 )
-        rules = cls(**{name: config[name] for name in known & config.keys()})
-        rules._validate()
+        try:
+            rules = parse(cls, {name: config[name] for name in known & config.keys()})
+        except ValueError as error:
+            raise FormatError(
+                f"the checkpoint's generation config is damaged ({error}): correct its "
+                "generation_config.json, and convert it again"
+            ) from error
         for name in sorted(known - {"temperature", "top_k", "top_p", "min_p"}):
             if server_picks and (getattr(rules, name) or 0) != (getattr(cls(), name) or 0):
                 raise InputError(
@@ -72,16 +79,3 @@ class Rules:
         )
         banned += stops if len(new) < fewest else []
         return np.where(np.isin(tokens, banned), -math.inf, scores)
-
-    def _validate(self) -> None:
-        try:
-            require_types(self)
-            shares = 0 <= self.top_p <= 1 and 0 <= self.min_p <= 1
-            factors = self.repetition_penalty > 0 and (self.temperature or 0) >= 0
-            if not (shares and factors and all(self.bad_words_ids)):
-                raise ValueError("a setting is out of range")
-        except ValueError as error:
-            raise FormatError(
-                f"the checkpoint's generation config is damaged ({error}): correct its "
-                "generation_config.json, and convert it again"
-            ) from error
