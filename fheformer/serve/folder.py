@@ -1,4 +1,4 @@
-"""A folder whose file names are the server's state.
+"""A folder of what a server keeps for its clients.
 
 A rename is atomic and needs no space, so each change of state survives a kill or a full disk.
 """
