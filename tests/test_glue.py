@@ -4,7 +4,10 @@ import csv
 import json
 import os
 import shutil
+import sqlite3
 import sys
+import zlib
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,8 +20,9 @@ from tiny_models import WORDS, make_checkpoint
 
 from fheformer import FHEModel, Server, commands
 from fheformer.cli.main import main
-from fheformer.errors import FormatError, InputError
+from fheformer.errors import FHEFormerError, FormatError, InputError
 from fheformer.scoring.data import load_split
+from fheformer.scoring.journal import Journal
 from fheformer.scoring.labels import match_labels
 from fheformer.scoring.tasks import GLUE_TASKS, find_task
 
@@ -281,7 +285,8 @@ def test_a_progress_file_serves_only_its_own_run(toy_folder, data):
     path = data / "progress"
     options = {"data_dir": data, "resume": path, **TOY}
     commands.glue("sst2", toy_folder, limit=5, **options)
-    path.write_bytes(path.read_bytes()[:-9])  # killed in the middle of a line
+    path.write_bytes(path.read_bytes().replace(b"[2, [", b"[3, ["))  # a bit has flipped
+    assert path.stat().st_mode & 0o777 == 0o600
     for resumed in (4, 12):
         report = commands.glue("sst2", toy_folder, **options)
         assert (report["resumed"], report["converted"]) == (resumed, {"accuracy": 0.75})
@@ -293,14 +298,39 @@ def test_a_progress_file_serves_only_its_own_run(toy_folder, data):
     with pytest.raises(InputError, match="its model:"):
         commands.glue("sst2", other, max_length=8, **options)
     assert path.read_bytes() == kept
-    path.write_bytes(kept.replace(b"[2, ", b"[3, "))
-    with pytest.raises(FormatError, match=r"line 4 .* damaged"):
-        commands.glue("sst2", toy_folder, **options)
     write_sst2(data / "sst2/validation.tsv", SENTENCES[::-1], [0] * 12)
     with pytest.raises(InputError, match="its data:"):
         commands.glue("sst2", toy_folder, **options)
-    with pytest.raises(FormatError, match="not a progress file"):
-        commands.glue("sst2", toy_folder, **{**options, "resume": data / "sst2/validation.tsv"})
+    with closing(sqlite3.connect(data / "mine.db")) as database:
+        database.execute("CREATE TABLE answers (number, entry)")
+    for other in (data / "sst2/validation.tsv", data / "mine.db"):
+        kept = other.read_bytes()
+        with pytest.raises(FormatError, match="not a progress file"):
+            commands.glue("sst2", toy_folder, **{**options, "resume": other})
+        assert other.read_bytes() == kept
+
+
+def test_a_progress_file_of_text_is_migrated_whole_or_left_as_it_is(tmp_path):
+    header = {"kind": "fheformer glue progress, version 1", "model": "a"}
+    entries = [header, [0, "spoiled"], [1, None], [2, "spoiled"], [0, [0.1, -2.0]]]
+    lines = [json.dumps(entry).encode() for entry in entries]
+    text = b"".join(b"%08x %s\n" % (zlib.crc32(line), line) for line in lines) + b"1234 [3, [0."
+    (link := tmp_path / "link").symlink_to(path := tmp_path / "progress")
+    for data, model, message in [
+        (text, "b", "its model:"),
+        (text.replace(b"[2, ", b"[3, "), "a", r"line 4 .* damaged"),
+    ]:
+        path.write_bytes(data)
+        with pytest.raises(FHEFormerError, match=message):
+            Journal(link, {"model": model})
+        assert path.read_bytes() == data
+    path.write_bytes(text)
+    for _ in range(2):
+        first, flagged, spoiled = map(Journal(link, {"model": "a"}).answers.get, range(3))
+        assert (first.values.tolist(), first.spoiled) == ([0.1, -2.0], False)
+        assert (flagged, spoiled) == ((None, False), (None, True))
+        assert path.read_bytes().startswith(b"SQLite")
+    assert sorted(os.listdir(tmp_path)) == ["link", "progress"]
 
 
 def test_the_command_line_starts_without_the_heavy_libraries():

@@ -208,11 +208,7 @@ def _settled(journal: Journal | None, recovers: bool) -> dict[int, Answer]:
     """Return what is not to run again. To send the spoiled rows would show which they are."""
     if journal is None:
         return {}
-    return {
-        number: Answer(values, number in journal.spoiled)
-        for number, values in journal.answers.items()
-        if not (recovers and number in journal.spoiled)
-    }
+    return {number: x for number, x in journal.answers.items() if not (recovers and x.spoiled)}
 
 
 def _require_classifier(task: str) -> None:

@@ -276,7 +276,7 @@ class Texts:
         with suppress(FHEFormerError):
             if name == "progress":
                 answers = Journal(path, {}).answers.values()
-                assert all(x is None or x.dtype.kind == "f" for x in answers)
+                assert all(x.values is None or x.values.dtype.kind == "f" for x in answers)
             elif name == "tokens":
                 Gate(read_tokens(path))
             else:
