@@ -102,7 +102,7 @@ def test_workers_load_once_see_no_secret_and_can_be_stopped(
         return submit(method, *arguments)
 
     monkeypatch.setattr(ray.actor.ActorMethod, "remote", recording)
-    monkeypatch.setattr("fheformer.serve.cluster.cargo._PIECE", 100_000)
+    monkeypatch.setattr("fheformer.serve.cluster.transfers._PIECE", 100_000)
     caplog.set_level(logging.INFO, "fheformer")
     with Cluster(nodes.address) as cluster:
         assert (cluster.workers, cluster.threads) == (2, 1)

@@ -11,7 +11,7 @@ from functools import partial
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cache_store import CacheStore, OwnCaches
-from fheformer.serve.cluster.cargo import DamagedKeys, KeySource
+from fheformer.serve.cluster.transfers import DamagedKeys, KeySource
 from fheformer.serve.cluster.driver import Cluster, ClusterServer
 from fheformer.serve.folder import Name
 from fheformer.serve.job_store import Job

@@ -15,11 +15,11 @@ from fheformer.errors import ClusterError, InputError
 from fheformer.ir.native import choose_threads
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.execution.progress_folder import ProgressFolder
-from fheformer.serve.cluster.board import Evaluation
-from fheformer.serve.cluster.cargo import KeySource
+from fheformer.serve.cluster.batch_queue import Evaluation
+from fheformer.serve.cluster.transfers import KeySource
 from fheformer.serve.cluster.connection import connected
 from fheformer.serve.cluster.kept_batches import KeptBatches
-from fheformer.serve.cluster.link import POLL_SECONDS, Link, Shared, Unavailable
+from fheformer.serve.cluster.feeder import POLL_SECONDS, Feeder, SharedState, Unavailable
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
@@ -47,11 +47,11 @@ class Cluster:
         self._threads = None if threads is None else choose_threads(threads)
         if memory_limit is not None:
             parse_size(memory_limit)
-        self._links: list[Link] = []
+        self._feeders: list[Feeder] = []
         self._nodes: set[str] = set()
         with ExitStack() as stack:
-            self._shared = Shared(stack.enter_context(connected(address)), memory_limit)
-            stack.callback(self._stop_links)
+            self._shared = SharedState(stack.enter_context(connected(address)), memory_limit)
+            stack.callback(self._stop_feeders)
             self._recruit()
             first = self._await_workers()
             self.kernel, self.threads = first.kernel, first.threads  # of one worker, for reports
@@ -64,7 +64,7 @@ class Cluster:
     @property
     def workers(self) -> int:
         """How many are running now."""
-        return sum(link.ready for link in self._links)
+        return sum(feeder.ready for feeder in self._feeders)
 
     def server(self, model: ServerModel, keys: EvaluationKeys) -> ClusterServer:
         """A worker is sent the model and the keys with its first batch."""
@@ -92,16 +92,16 @@ class Cluster:
     @property
     def key_sets(self) -> int:
         """The most that any worker holds now."""
-        return max(len(link.keys) for link in self._links)
+        return max(len(feeder.keys) for feeder in self._feeders)
 
-    def _run(self, evaluation: Evaluation, report: Callable[[float], None]) -> None:
-        with self._shared.board.posted(evaluation):
+    def complete(self, evaluation: Evaluation, report: Callable[[float], None]) -> None:
+        with self._shared.queue.posted(evaluation):
             while not evaluation.ended.wait(POLL_SECONDS):
                 report(sum(evaluation.shares) / len(evaluation.shares))
                 if self._shared.closing.is_set():
                     raise ClusterError("this Cluster is closed: open another")
-                if not any(link.is_alive() for link in self._links):
-                    raise NoWorkers(f"every worker is lost; {self._links[-1].problem}")
+                if not any(feeder.is_alive() for feeder in self._feeders):
+                    raise NoWorkers(f"every worker is lost; {self._feeders[-1].problem}")
         if evaluation.error is not None:
             raise evaluation.error
         report(1.0)
@@ -112,37 +112,37 @@ class Cluster:
             if cpus and node["NodeID"] not in self._nodes:
                 self._nodes.add(node["NodeID"])
                 for _ in range(cpus // (threads := self._threads or cpus)):
-                    (link := Link(self._shared, node, threads)).start()
-                    self._links.append(link)
+                    (feeder := Feeder(self._shared, node, threads)).start()
+                    self._feeders.append(feeder)
 
-    def _await_workers(self) -> Link:
-        if not self._links:
+    def _await_workers(self) -> Feeder:
+        if not self._feeders:
             raise ClusterError(
                 f"no node of the cluster has {self._threads} CPUs: give fewer `threads`"
                 if self._nodes
                 else "no node of the cluster has CPUs: add one with `ray start --address ADDRESS`"
             )
-        while any(link.is_alive() and not link.ready for link in self._links):
+        while any(feeder.is_alive() and not feeder.ready for feeder in self._feeders):
             time.sleep(0.02)
-        for link in self._links:
-            if link.problem and not (self.workers and isinstance(link.problem, Unavailable)):
-                raise link.problem
-        return max(self._links, key=lambda link: link.ready)
+        for feeder in self._feeders:
+            if feeder.problem and not (self.workers and isinstance(feeder.problem, Unavailable)):
+                raise feeder.problem
+        return max(self._feeders, key=lambda feeder: feeder.ready)
 
     def _watch(self) -> None:
-        told: set[Link] = set()
+        told: set[Feeder] = set()
         while not self._shared.closing.wait(_RECRUIT_SECONDS):
             with suppress(self._shared.ray.exceptions.RayError):  # the next round tries again
                 self._recruit()
-            for link in self._links:
-                if link.problem and link not in told:
-                    told.add(link)
-                    _log.warning("Going on without a worker, since %s", link.problem)
+            for feeder in self._feeders:
+                if feeder.problem and feeder not in told:
+                    told.add(feeder)
+                    _log.warning("Going on without a worker, since %s", feeder.problem)
 
-    def _stop_links(self) -> None:
+    def _stop_feeders(self) -> None:
         self._shared.closing.set()
-        for link in self._links:
-            link.join()
+        for feeder in self._feeders:
+            feeder.join()
 
 
 class ClusterServer:
@@ -177,6 +177,6 @@ class ClusterServer:
                         kept.save(evaluation.answers.copy())
                         advance(int(share * _PROGRESS_STEPS))
 
-                    self._cluster._run(evaluation, report)
+                    self._cluster.complete(evaluation, report)
                 self.last_measurement = evaluation.measurement
         return Response.to(request, [evaluation.answers[i] for i in range(len(batches))])

@@ -9,7 +9,7 @@ from fheformer.errors import ClusterError, FHEFormerError, FormatError, MemoryLi
 from fheformer.ir.native import choose_kernel
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.server import Server
-from fheformer.serve.cluster.cargo import ArrivingModel
+from fheformer.serve.cluster.transfers import ArrivingModel
 from fheformer.storage.keys import ArrivingKeys, EvaluationKeys, KeyFile
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
@@ -38,12 +38,12 @@ class Worker:
         except Exception as error:
             return ClusterError(f"a worker failed with {type(error).__name__}: report this bug")
 
-    def poll(self, turn: int, stop: bool) -> float:
+    def poll(self, serial: int, stop: bool) -> float:
         """Return the share done of that evaluation, which may not have begun yet."""
         if stop:
-            self._stopped = turn
+            self._stopped = serial
         current, share = self._progress
-        return share if current == turn else 0.0
+        return share if current == serial else 0.0
 
     def kernel(self) -> str:
         return choose_kernel()
@@ -74,11 +74,11 @@ class Worker:
         self._arriving = None
 
     def evaluate(
-        self, turn: int, name: Hashable, request: Request
+        self, serial: int, name: Hashable, request: Request
     ) -> tuple[Response, Measurement | None]:
         def report(share: float) -> None:
-            self._progress = turn, share
-            if self._stopped == turn:
+            self._progress = serial, share
+            if self._stopped == serial:
                 raise ClusterError("the evaluation was stopped")
 
         if name not in self._servers:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from fheformer.errors import ClusterError, FHEFormerError
 from fheformer.runtime.execution.profile import Measurement
-from fheformer.serve.cluster.cargo import KeySource
+from fheformer.serve.cluster.transfers import KeySource
 from fheformer.storage.messages import Request
 from fheformer.storage.model_files import ServerModel
 
@@ -40,7 +40,7 @@ class Evaluation:
         return len(self.batches) - len(self.waiting) - len(self.answers)
 
 
-class Board:
+class BatchQueue:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._posted: list[Evaluation] = []

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fheformer.errors import ClusterError, FHEFormerError, FormatError
-from fheformer.serve.cluster.board import Board, Evaluation
-from fheformer.serve.cluster.cargo import DamagedKeys, split_model
+from fheformer.serve.cluster.batch_queue import BatchQueue, Evaluation
+from fheformer.serve.cluster.transfers import DamagedKeys, split_model
 from fheformer.serve.cluster.worker import Worker
 
 POLL_SECONDS = 0.2
@@ -29,26 +29,26 @@ class _Withdrawn(Exception):
 
 
 @dataclass
-class Shared:
-    """What the links of one cluster have in common."""
+class SharedState:
+    """What the feeders of one cluster have in common."""
 
     ray: Any
     memory_limit: int | str | None
     key_sets: int = 1  # that a worker may hold
     is_wanted: Callable[[Any], bool] = lambda name: True  # false once those keys are deleted
-    board: Board = field(default_factory=Board)
+    queue: BatchQueue = field(default_factory=BatchQueue)
     closing: threading.Event = field(default_factory=threading.Event)
     senders: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_MOST_SENDERS))
 
 
-class Link(threading.Thread):
-    def __init__(self, shared: Shared, node: dict[str, Any], threads: int) -> None:
-        super().__init__(name="fheformer-link", daemon=True)
-        self._shared, self._ray, self._board = shared, shared.ray, shared.board
+class Feeder(threading.Thread):
+    def __init__(self, shared: SharedState, node: dict[str, Any], threads: int) -> None:
+        super().__init__(name="fheformer-feeder", daemon=True)
+        self._shared, self._ray, self._queue = shared, shared.ray, shared.queue
         self._node_id, self._host = node["NodeID"], node["NodeManagerAddress"]
         self._actor: Any = None
         self._model_id: str | None = None
-        self._turn = 0
+        self._serial = 0
         self.threads, self.kernel, self.ready = threads, "", False
         self.keys: list[Hashable] = []  # that the worker holds; the last one used comes last
         self.problem: FHEFormerError | None = None  # why this thread ended
@@ -107,7 +107,7 @@ class Link(threading.Thread):
     def _feed(self) -> None:
         """Return when the worker has died."""
         while True:
-            taken, begun = self._board.take(self.keys, POLL_SECONDS), False
+            taken, begun = self._queue.take(self.keys, POLL_SECONDS), False
             needed, is_wanted = taken and taken[0].keys.name, self._shared.is_wanted
             try:
                 # Even when idle, so that a worker's death is seen and blamed on no batch.
@@ -117,31 +117,31 @@ class Link(threading.Thread):
                     self._work_on(*taken)
             except self._ray.exceptions.RayError:
                 if taken is not None:
-                    self._board.put_back(*taken, to_blame=begun)
+                    self._queue.put_back(*taken, to_blame=begun)
                 return
 
     def _work_on(self, evaluation: Evaluation, batch: int) -> None:
         def poll() -> None:
-            asked = self._actor.poll.remote(self._turn, evaluation.ended.is_set())
+            asked = self._actor.poll.remote(self._serial, evaluation.ended.is_set())
             evaluation.shares[batch] = max(evaluation.shares[batch], self._wait(asked))
 
         try:
             self._load(evaluation)
-            self._turn += 1
-            work = self._turn, evaluation.keys.name, evaluation.batches[batch]
+            self._serial += 1
+            work = self._serial, evaluation.keys.name, evaluation.batches[batch]
             response, evaluation.measurement = self._call("evaluate", *work, meanwhile=poll)
             response.require_answer_to(evaluation.batches[batch])
             (answer,) = response.ciphertexts
-            self._board.answer(evaluation, batch, answer)
+            self._queue.answer(evaluation, batch, answer)
         except self._ray.exceptions.RayError:
             raise
         except _Withdrawn:
             pass
         except FHEFormerError as error:
-            self._board.fail(evaluation, error)
+            self._queue.fail(evaluation, error)
         except Exception as error:  # or the request would wait for ever
             failure = f"sending a batch failed with {type(error).__name__}: free some memory"
-            self._board.fail(evaluation, ClusterError(failure))
+            self._queue.fail(evaluation, ClusterError(failure))
 
     def _load(self, evaluation: Evaluation) -> None:
         model, keys = evaluation.model, evaluation.keys
