@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from tiny_models import make_checkpoint
 import fheformer
 from fheformer import Client, FHEModel
 from fheformer.cli.main import main
-from fheformer.errors import ClusterError, FormatError, InputError, ServiceError
+from fheformer.errors import ClusterError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.serve.cluster.connection import connected
 from fheformer.serve.cluster.driver import Cluster
 from fheformer.storage.model_files import ServerModel
@@ -165,6 +166,19 @@ def test_run_spreads_a_file_and_prints_only_json(nodes, folder, tmp_path, capfd,
     assert loads(caplog.text) == (2, 2)
 
 
+def test_a_worker_names_the_limit_that_it_needs_before_there_are_keys(nodes, halves, client, model):
+    with (
+        Cluster(nodes.address, memory_limit="1MiB") as cluster,
+        pytest.raises(MemoryLimitError, match="give `memory_limit") as refusal,
+    ):
+        cluster.require_room(halves[0])
+    advised = re.search(r"memory_limit='(\d+MiB)", str(refusal.value))[1]
+    with Cluster(nodes.address, memory_limit=advised) as cluster:
+        cluster.require_room(halves[0])
+        response = cluster.server(*halves).evaluate(client.encrypt(TEXTS), progress=False)
+    check(client, response, model, TEXTS)
+
+
 # Stands for `uv run`, which Ray knows by its command line, and starts a program that fails.
 LAUNCHER = """
 import subprocess, sys
@@ -172,7 +186,7 @@ sys.exit(subprocess.call(sys.argv[1:]))
 """
 PROGRAM = """
 import sys, psutil
-from fheformer.serve.cluster import Cluster
+from fheformer.serve.cluster.driver import Cluster
 cluster = Cluster(sys.argv[1])
 print(psutil.Process().cmdline())
 assert "canary" in []

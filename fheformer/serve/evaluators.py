@@ -11,8 +11,8 @@ from functools import partial
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cache_store import CacheStore, OwnCaches
-from fheformer.serve.cluster.transfers import DamagedKeys, KeySource
 from fheformer.serve.cluster.driver import Cluster, ClusterServer
+from fheformer.serve.cluster.transfers import DamagedKeys, KeySource
 from fheformer.serve.folder import Name
 from fheformer.serve.job_store import Job
 from fheformer.serve.key_store import KeyStore
@@ -93,6 +93,7 @@ class ClusterEvaluator:
     def __init__(self, model: ServerModel, keys: KeyStore, capacity: int, cluster: Cluster) -> None:
         self._model, self._keys, self._cluster = model, keys, cluster
         cluster.hold_keys(capacity, keys.has)
+        cluster.require_room(model)  # or every job would fail
 
     @property
     def slots(self) -> int:

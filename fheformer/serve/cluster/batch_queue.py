@@ -17,18 +17,22 @@ _MOST_DEATHS = 3
 
 
 class Evaluation:
-    """One request, as a request for each of its batches."""
+    """One request, as a request for each of its batches.
+
+    Without keys and batches it is a trial, which only asks a worker whether it has room.
+    """
 
     def __init__(
         self,
         model: ServerModel,
-        keys: KeySource,
+        keys: KeySource | None,
         batches: list[Request],
         done: dict[int, list[bytes]],
     ) -> None:
         self.model, self.keys, self.batches = model, keys, batches
-        self.waiting = deque(batch for batch in range(len(batches)) if batch not in done)
-        self.shares = [float(batch in done) for batch in range(len(batches))]
+        self.key_name = keys.name if keys else None
+        self.shares = [float(batch in done) for batch in range(len(batches) or 1)]
+        self.waiting = deque(batch for batch, share in enumerate(self.shares) if not share)
         self.answers = dict(done)
         self.deaths: Counter[int] = Counter()
         self.measurement: Measurement | None = None
@@ -37,7 +41,7 @@ class Evaluation:
 
     @property
     def running(self) -> int:
-        return len(self.batches) - len(self.waiting) - len(self.answers)
+        return len(self.shares) - len(self.waiting) - len(self.answers)
 
 
 class BatchQueue:
@@ -66,13 +70,13 @@ class BatchQueue:
             )
             if not found:
                 return None
-            chosen = min(found, key=lambda one: (one.running, one.keys.name not in loaded))
+            chosen = min(found, key=lambda one: (one.running, one.key_name not in loaded))
             return chosen, chosen.waiting.popleft()
 
     def answer(self, evaluation: Evaluation, batch: int, answer: list[bytes]) -> None:
         with self._changed:
             evaluation.answers[batch], evaluation.shares[batch] = answer, 1.0
-            if len(evaluation.answers) == len(evaluation.batches):
+            if len(evaluation.answers) == len(evaluation.shares):
                 evaluation.ended.set()
 
     def fail(self, evaluation: Evaluation, error: FHEFormerError) -> None:

@@ -16,10 +16,10 @@ from fheformer.ir.native import choose_threads
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.serve.cluster.batch_queue import Evaluation
-from fheformer.serve.cluster.transfers import KeySource
 from fheformer.serve.cluster.connection import connected
-from fheformer.serve.cluster.kept_batches import KeptBatches
 from fheformer.serve.cluster.feeder import POLL_SECONDS, Feeder, SharedState, Unavailable
+from fheformer.serve.cluster.kept_batches import KeptBatches
+from fheformer.serve.cluster.transfers import KeySource
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
@@ -66,6 +66,11 @@ class Cluster:
         """How many are running now."""
         return sum(feeder.ready for feeder in self._feeders)
 
+    def require_room(self, model: ServerModel) -> None:
+        """Refuse too low a `memory_limit` before there are keys. Only a worker knows its size."""
+        if self._shared.memory_limit is not None:
+            self.complete(Evaluation(model, None, [], {}), lambda share: None)
+
     def server(self, model: ServerModel, keys: EvaluationKeys) -> ClusterServer:
         """A worker is sent the model and the keys with its first batch."""
         if not isinstance(keys, EvaluationKeys):
@@ -95,6 +100,7 @@ class Cluster:
         return max(len(feeder.keys) for feeder in self._feeders)
 
     def complete(self, evaluation: Evaluation, report: Callable[[float], None]) -> None:
+        """Wait for the workers, and pass the share done to `report` meanwhile."""
         with self._shared.queue.posted(evaluation):
             while not evaluation.ended.wait(POLL_SECONDS):
                 report(sum(evaluation.shares) / len(evaluation.shares))

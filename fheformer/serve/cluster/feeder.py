@@ -108,7 +108,7 @@ class Feeder(threading.Thread):
         """Return when the worker has died."""
         while True:
             taken, begun = self._queue.take(self.keys, POLL_SECONDS), False
-            needed, is_wanted = taken and taken[0].keys.name, self._shared.is_wanted
+            needed, is_wanted = taken and taken[0].key_name, self._shared.is_wanted
             try:
                 # Even when idle, so that a worker's death is seen and blamed on no batch.
                 self._keep([name for name in self.keys if name == needed or is_wanted(name)])
@@ -127,8 +127,12 @@ class Feeder(threading.Thread):
 
         try:
             self._load(evaluation)
+            if evaluation.keys is None:
+                self._call("require_room")
+                self._queue.answer(evaluation, batch, [])
+                return
             self._serial += 1
-            work = self._serial, evaluation.keys.name, evaluation.batches[batch]
+            work = self._serial, evaluation.key_name, evaluation.batches[batch]
             response, evaluation.measurement = self._call("evaluate", *work, meanwhile=poll)
             response.require_answer_to(evaluation.batches[batch])
             (answer,) = response.ciphertexts
@@ -145,8 +149,8 @@ class Feeder(threading.Thread):
 
     def _load(self, evaluation: Evaluation) -> None:
         model, keys = evaluation.model, evaluation.keys
-        others = [name for name in self.keys if name != keys.name]
-        if missing := keys.name not in self.keys:
+        others = [name for name in self.keys if name != evaluation.key_name]
+        if missing := evaluation.key_name not in self.keys:
             # Room is made first, so that the limit holds while the next set loads.
             self._keep(others := others[max(len(others) + 1 - self._shared.key_sets, 0) :])
         if self._model_id != model.info.model_id:
@@ -157,6 +161,8 @@ class Feeder(threading.Thread):
             self._call("end_model")
             self._model_id = model.info.model_id
             _log.info("The worker on %s loaded the model", self._host)
+        if keys is None:
+            return
         if missing:
             try:
                 self._call("begin_keys", keys.described)

@@ -8,7 +8,7 @@ from typing import Any
 from fheformer.errors import ClusterError, FHEFormerError, FormatError, MemoryLimitError
 from fheformer.ir.native import choose_kernel
 from fheformer.runtime.execution.profile import Measurement
-from fheformer.runtime.server import Server
+from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cluster.transfers import ArrivingModel
 from fheformer.storage.keys import ArrivingKeys, EvaluationKeys, KeyFile
 from fheformer.storage.messages import Request, Response
@@ -51,6 +51,10 @@ class Worker:
     def begin_model(self, outline: bytes, sizes: list[int]) -> None:
         self._model, self._servers = None, {}
         self._arriving = ArrivingModel(outline, sizes)
+
+    def require_room(self) -> None:
+        assert self._model is not None
+        require_room(self._model, threads=self._threads, memory_limit=self._memory_limit)
 
     def begin_keys(self, described: KeyFile) -> None:
         self._servers = {}
