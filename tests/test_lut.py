@@ -32,7 +32,7 @@ def evaluator(key):
 
 def test_a_full_batch_is_exact_and_its_noise_is_as_derived_at_128_bits():
     key, count = lut.SecretKey(), 32768
-    evaluator, parameters = lut.Evaluator(key.generate_keys()), key._ring.parameters
+    evaluator, parameters = lut.Evaluator(key.generate_keys()), key.ring.parameters
     *chain, sample_prime, _ = parameters.primes
     assert np.log2(chain).sum() <= _native.modulus_limit(parameters.degree) == 868
     assert math.log2(sample_prime) <= _native.modulus_limit(parameters.sample_degree) == 26
@@ -48,9 +48,9 @@ def test_a_full_batch_is_exact_and_its_noise_is_as_derived_at_128_bits():
 
     # The identity on all residues shows the noise that a second table would have to round away.
     exact = 128 * RANDOM_TABLE[indices]
-    samples = as_samples(rough._pairs[0], parameters.sample_degree)
+    samples = as_samples(rough.pairs[0], parameters.sample_degree)
     pairs = np.array(evaluator._native.apply(*samples, [np.arange(65537)]))
-    seen = _noise(key, lut.EncryptedArray((count,), BYTES, x._ring, pairs), exact)
+    seen = _noise(key, lut.EncryptedArray((count,), BYTES, x.ring, pairs), exact)
     switch, total = parameters.switch_noise, parameters.input_noise
     assert 0.85 < _noise(key, rough, exact).std() / switch < 1.4
     assert 0.93 < seen.std() / math.hypot(total, switch) < 1.1
@@ -81,7 +81,7 @@ def test_tables_share_an_input_and_every_kernel_set_gives_the_same_bits(
     found = lut.Evaluator(keys, threads=1).apply_many(tables, x)
     for table, one, other in zip(tables, found, expected, strict=True):
         assert key.decrypt(one).tolist() == list(map(table, GRID.points))
-        assert np.array_equal(one._pairs, other._pairs)
+        assert np.array_equal(one.pairs, other.pairs)
     assert evaluator.apply_many([], x) == []
 
 

@@ -96,12 +96,12 @@ def test_results_are_as_noisy_as_derived_and_no_more_than_an_operand_may_be(secu
     key, evaluator = secure
 
     def variance(x):
-        phases = np.array(key._secret.phases(x._digits, x.bits), np.uint64)
+        phases = np.array(key.handle.phases(x.digits, x.bits), np.uint64)
         return np.mean(np.square((phases * np.uint64(32)).astype(np.int64) / 2.0**69))
 
     x, derived = (
         key.encrypt(2**40 + 12345, 64, signed=True),
-        key._owner.context().bootstrap_variance,
+        key.owner.context().bootstrap_variance,
     )
     assert 0.6 < np.mean([variance(evaluator.add(x, k)) for k in range(6)]) / derived < 1.6
     assert variance(evaluator.apply([0, 2**64 - 1] * 128, key.encrypt(77, 8), 64)) < 2**-25.5
@@ -188,11 +188,11 @@ def test_toy_keys_and_other_files_are_refused(toy, tmp_path):
 
 
 def test_the_secret_is_dense_and_of_the_published_size(secure):
-    bits = secure[0]._secret.bits()
+    bits = secure[0].handle.bits()
     assert len(bits) == 2048
     assert 0.43 < bits.mean() < 0.57
     with pytest.raises(ValueError, match="too sparse"):
-        _native.TfheSecret(secure[0]._owner.context(), bits * (np.arange(2048) < 500))
+        _native.TfheSecret(secure[0].owner.context(), bits * (np.arange(2048) < 500))
 
 
 def test_three_parties_evaluate_a_private_tree():

@@ -21,10 +21,10 @@ _LARGE_TABLE = (4,) * 11  # 2^22 entries, as in the thesis's chapter 5
 def bootstrap(threads: int) -> dict[str, Any]:
     """A key switch and a bootstrap of four bits. Each result is the next one's input."""
     key, evaluator = _sides(threads)
-    x, successors, times = key.encrypt(0, 2)._digits, [*range(1, 16), 0], list[float]()
+    x, successors, times = key.encrypt(0, 2).digits, [*range(1, 16), 0], list[float]()
     for count in range(1, _BOOTSTRAPS + 1):
-        x = _timed(times, partial(evaluator._native.bootstrap, x, successors))
-        _require(round(key._secret.phases(x, 2)[0] / _native.TFHE_UNIT) % 32 == count % 16)
+        x = _timed(times, partial(evaluator.handle.bootstrap, x, successors))
+        _require(round(key.handle.phases(x, 2)[0] / _native.TFHE_UNIT) % 32 == count % 16)
     return _row(times)
 
 

@@ -31,8 +31,8 @@ class EncryptedArray:
 
     shape: tuple[int, ...]
     grid: Grid
-    _ring: Ring = field(repr=False)
-    _pairs: np.ndarray = field(repr=False)  # uint32 [batches, body and mask, ring degree]
+    ring: Ring = field(repr=False)
+    pairs: np.ndarray = field(repr=False)  # uint32 [batches, body and mask, ring degree]
 
     @property
     def size(self) -> int:
@@ -40,7 +40,7 @@ class EncryptedArray:
 
     def save(self, path: PathLike) -> None:
         fields = {"shape": self.shape, "grid": (self.grid.low, self.grid.high)}
-        self._ring.write(path, _KIND, self._pairs.astype("<u4").tobytes(), False, **fields)
+        self.ring.write(path, _KIND, self.pairs.astype("<u4").tobytes(), False, **fields)
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedArray:
@@ -61,7 +61,7 @@ def require_array(x: object, ring: Ring) -> None:
         raise InputError(
             f"expected an EncryptedArray from SecretKey.encrypt, not {type(x).__name__}"
         )
-    ring.require_same(x._ring)
+    ring.require_same(x.ring)
 
 
 def as_samples(pair: np.ndarray, n: int) -> Samples:

@@ -23,11 +23,11 @@ class Evaluator:
     def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
         if not isinstance(keys, EvaluationKeys):
             raise InputError("an Evaluator takes the keys from lut.SecretKey.generate_keys()")
-        self._ring = keys._ring
-        require_memory(8 * self._ring.parameters.degree * _native.TABLE_LIMBS, "a look-up")
-        context = self._ring.context(threads)
+        self.ring = keys.ring
+        require_memory(8 * self.ring.parameters.degree * _native.TABLE_LIMBS, "a look-up")
+        context = self.ring.context(threads)
         try:
-            self._native = _native.LookUp(context, keys._blob)
+            self._native = _native.LookUp(context, keys.blob)
         except ValueError as error:
             raise FormatError(f"the keys are damaged ({error}): make them again") from error
 
@@ -45,16 +45,16 @@ class Evaluator:
         outputs: Sequence[Grid | None] | None = None,
     ) -> list[EncryptedArray]:
         """`apply` for each table. They share most of the work."""
-        require_array(x, self._ring)
+        require_array(x, self.ring)
         if not isinstance(tables, Sequence | np.ndarray):
             raise InputError("apply_many takes a list of tables: for one, use apply")
         outputs = [None] * len(tables) if outputs is None else outputs
         if not isinstance(outputs, Sequence) or len(outputs) != len(tables):
             raise InputError("give one output grid, or None, for each table")
-        samples = (as_samples(pair, self._ring.parameters.sample_degree) for pair in x._pairs)
-        return self._look_up(tables, outputs, samples, x.shape, x.grid)
+        samples = (as_samples(pair, self.ring.parameters.sample_degree) for pair in x.pairs)
+        return self.apply_to_samples(tables, outputs, samples, x.shape, x.grid)
 
-    def _look_up(
+    def apply_to_samples(
         self,
         tables: Sequence[Table],
         outputs: Sequence[Grid | None],
@@ -62,12 +62,13 @@ class Evaluator:
         shape: tuple[int, ...],
         grid: Grid,
     ) -> list[EncryptedArray]:
+        """As `apply_many`, for values that are LWE samples already."""
         if not len(tables):
             return []
         entries, grids = zip(*map(_entries, tables, [grid] * len(tables), outputs), strict=True)
         found = [np.array(self._native.apply(*batch, entries), np.uint32) for batch in batches]
-        pairs = np.array(found, np.uint32).reshape(-1, len(tables), 2, self._ring.parameters.degree)
-        return [EncryptedArray(shape, own, self._ring, pairs[:, i]) for i, own in enumerate(grids)]
+        pairs = np.array(found, np.uint32).reshape(-1, len(tables), 2, self.ring.parameters.degree)
+        return [EncryptedArray(shape, own, self.ring, pairs[:, i]) for i, own in enumerate(grids)]
 
 
 def _at(function: Callable[[float], float], point: float) -> float:

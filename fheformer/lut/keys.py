@@ -23,15 +23,15 @@ _KIND = "table keys"
 class EvaluationKeys:
     """All that an Evaluator is given. They cannot decrypt."""
 
-    _ring: Ring = field(repr=False)
-    _blob: bytes = field(repr=False)
+    ring: Ring = field(repr=False)
+    blob: bytes = field(repr=False)
 
     @property
     def nbytes(self) -> int:
-        return len(self._blob)
+        return len(self.blob)
 
     def save(self, path: PathLike) -> None:
-        self._ring.write(path, _KIND, self._blob)
+        self.ring.write(path, _KIND, self.blob)
 
     @classmethod
     def load(cls, path: PathLike) -> EvaluationKeys:
@@ -48,21 +48,23 @@ class SecretKey:
         log_degree = (
             _native.TABLE_LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
         )
-        self._ring = Ring(log_degree, secrets.token_hex(16))
+        self.ring = Ring(log_degree, secrets.token_hex(16))
         try:
-            self._secret = _native.SampleKey(self._ring.context(None))
+            self._secret = _native.SampleKey(self.ring.context(None))
         except (TypeError, ValueError) as error:
             raise InputError(f"insecure_log_degree must be 9 to 15, not {log_degree!r}") from error
 
     def generate_keys(self) -> EvaluationKeys:
-        return EvaluationKeys(self._ring, self._secret.make_keys())
+        return EvaluationKeys(self.ring, self._secret.make_keys())
 
     def encrypt(self, values: ArrayLike, grid: Grid) -> EncryptedArray:
         """Round each value to the grid. The grid is public, so choose it without the values."""
         if not isinstance(grid, Grid):
             raise InputError(f"grid must be a Grid(low, high), not {grid!r:.40}")
         indices = grid.nearest(values)
-        return EncryptedArray(indices.shape, grid, self._ring, self._seal(phases_of(indices)))
+        return EncryptedArray(
+            indices.shape, grid, self.ring, self.encrypt_phases(phases_of(indices))
+        )
 
     def decrypt(self, x: EncryptedArray) -> np.ndarray:
         indices = indices_of(self._residues(x))
@@ -71,25 +73,25 @@ class SecretKey:
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """The file is readable by its owner alone. Only `force` replaces another secret key."""
         blob = self._secret.coefficients().astype(np.int8).tobytes()
-        self._ring.write(path, SECRET_KIND, blob, force)
+        self.ring.write(path, SECRET_KIND, blob, force)
 
     @classmethod
     def load(cls, path: PathLike, *, allow_insecure: bool = False) -> SecretKey:
         key = cls.__new__(cls)
-        with Ring.read(path, SECRET_KIND) as (key._ring, blob, _):
-            if key._ring.insecure and not allow_insecure:
+        with Ring.read(path, SECRET_KIND) as (key.ring, blob, _):
+            if key.ring.insecure and not allow_insecure:
                 raise FormatError(f"{path} is a toy key that protects nothing: make a new one")
-            key._secret = _native.SampleKey(key._ring.context(None), np.frombuffer(blob, np.int8))
+            key._secret = _native.SampleKey(key.ring.context(None), np.frombuffer(blob, np.int8))
         return key
 
-    def _seal(self, phases: np.ndarray) -> np.ndarray:
-        degree = self._ring.parameters.degree
+    def encrypt_phases(self, phases: np.ndarray) -> np.ndarray:
+        degree = self.ring.parameters.degree
         batches = np.pad(np.ravel(phases), (0, -np.size(phases) % degree)).reshape(-1, degree)
         pairs = [self._secret.encrypt(batch) for batch in batches]
         return np.array(pairs, np.uint32).reshape(-1, 2, degree)
 
     def _residues(self, x: EncryptedArray) -> np.ndarray:
         """Of the plaintext modulus, with their noise."""
-        require_array(x, self._ring)
-        phases = np.ravel([self._secret.decrypt(*pair) for pair in x._pairs])[: x.size]
+        require_array(x, self.ring)
+        phases = np.ravel([self._secret.decrypt(*pair) for pair in x.pairs])[: x.size]
         return phases.reshape(x.shape) * (_native.TABLE_SIZE / _native.SAMPLE_MODULUS)

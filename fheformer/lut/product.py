@@ -33,23 +33,23 @@ class EncryptedColumns:
 
 
 def encrypt_columns(key: SecretKey, matrix: np.ndarray) -> EncryptedColumns:
-    matrix, parameters = finite(matrix, "the matrix's entries"), key._ring.parameters
+    matrix, parameters = finite(matrix, "the matrix's entries"), key.ring.parameters
     n, stride = parameters.sample_degree, parameters.degree // parameters.sample_degree
     if matrix.ndim != 2 or not matrix.size or len(matrix) > n:
         raise InputError(f"the matrix must have 1 to {n} rows, but its shape is {matrix.shape}")
     rows, columns = matrix.shape
     phases = np.rint(matrix * _INPUT_SCALE) % _MODULUS
     padded = np.pad(phases.astype(np.int64), ((0, n - rows), (0, -columns % stride)))
-    pairs = key._seal(padded.reshape(n, -1, stride).swapaxes(0, 1))
+    pairs = key.encrypt_phases(padded.reshape(n, -1, stride).swapaxes(0, 1))
     bodies, masks = pairs.reshape(-1, 2, n, stride).transpose(1, 0, 3, 2).reshape(2, -1, n)
-    return EncryptedColumns(key._ring, bodies[:columns, :rows], masks[:columns])
+    return EncryptedColumns(key.ring, bodies[:columns, :rows], masks[:columns])
 
 
 def apply_to_product(
     evaluator: Evaluator, table: Table, x: EncryptedColumns, weights: np.ndarray, grid: Grid
 ) -> EncryptedArray:
     """Return table(weights @ x.T), for weights [outputs, columns]. Past `grid`, a product wraps."""
-    evaluator._ring.require_same(x.ring)
+    evaluator.ring.require_same(x.ring)
     unit = _MODULUS * (SPACING * POINTS / _native.TABLE_SIZE) / (grid.high - grid.low)
     whole = np.rint(finite(weights, "the weights") * (unit / _INPUT_SCALE))
     if whole.ndim != 2 or whole.shape[1] != len(x.masks):
@@ -59,7 +59,7 @@ def apply_to_product(
     bodies = ((whole @ x.bodies.astype(float) - round(grid.low * unit)) % _MODULUS).astype(np.int64)
     masks = (whole @ x.masks.astype(float) % _MODULUS).astype(np.int64)
     batches = _batches(bodies, masks, x.ring.parameters.degree)
-    return evaluator._look_up([table], [None], batches, bodies.shape, grid)[0]
+    return evaluator.apply_to_samples([table], [None], batches, bodies.shape, grid)[0]
 
 
 def _batches(bodies: np.ndarray, masks: np.ndarray, degree: int) -> Iterator[Samples]:

@@ -24,32 +24,32 @@ class Evaluator:
     """
 
     def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
-        self._owner = expect(keys, EvaluationKeys)._owner
-        self._context = self._owner.context(threads)
-        self._native = _native.Integers(self._context, keys._blob)
+        self.owner = expect(keys, EvaluationKeys).owner
+        self._context = self.owner.context(threads)
+        self.handle = _native.Integers(self._context, keys.blob)
 
     def add(self, a: Operand, b: Operand) -> EncryptedInt:
         """The sum wraps around, as NumPy's does."""
         width, left, right = self._operands(a, b)
-        return self._result(width, self._native.add(left, right, width.bits, width.signed))
+        return self._result(width, self.handle.add(left, right, width.bits, width.signed))
 
     def maximum(self, a: Operand, b: Operand) -> EncryptedInt:
         width, left, right = self._operands(a, b)
-        return self._result(width, self._native.maximum(left, right, width.bits))
+        return self._result(width, self.handle.maximum(left, right, width.bits))
 
     def less(self, a: Operand, b: Operand) -> EncryptedInt:
         """Return one bit."""
         width, left, right = self._operands(a, b)
-        return self._result(_BIT, self._native.less(left, right, width.bits))
+        return self._result(_BIT, self.handle.less(left, right, width.bits))
 
     def equal(self, a: Operand, b: Operand) -> EncryptedInt:
         """Return one bit."""
         width, left, right = self._operands(a, b)
-        return self._result(_BIT, self._native.equal(left, right, width.bits))
+        return self._result(_BIT, self.handle.equal(left, right, width.bits))
 
     def relu(self, x: EncryptedInt) -> EncryptedInt:
         self._require_own(x)
-        return self._result(x._width, self._native.relu(x._digits, x.bits)) if x.signed else x
+        return self._result(x.width, self.handle.relu(x.digits, x.bits)) if x.signed else x
 
     def apply(
         self,
@@ -67,24 +67,24 @@ class Evaluator:
         if x.bits > _native.TFHE_TABLE_BITS:
             raise InputError(f"a table takes up to {_native.TFHE_TABLE_BITS} bits, not {x.bits}")
         width = Width.of(x.bits if bits is None else bits, x.signed if signed is None else signed)
-        offsets = width.offsets(list(map(table, x._width.values)) if callable(table) else table)
+        offsets = width.offsets(list(map(table, x.width.values)) if callable(table) else table)
         if offsets.shape != (1 << x.bits,):
             raise InputError(
-                f"a table for {x._width} is a function or a list of {1 << x.bits} values, but this "
+                f"a table for {x.width} is a function or a list of {1 << x.bits} values, but this "
                 f"has the shape {offsets.shape}"
             )
-        return self._result(width, self._native.apply(x._digits, offsets, width.bits))
+        return self._result(width, self.handle.apply(x.digits, offsets, width.bits))
 
     def _operands(self, a: Operand, b: Operand) -> tuple[Width, np.ndarray, np.ndarray]:
-        width = expect(a if isinstance(a, EncryptedInt) else b, EncryptedInt)._width
+        width = expect(a if isinstance(a, EncryptedInt) else b, EncryptedInt).width
         return width, self._digits(a, width), self._digits(b, width)
 
     def _digits(self, x: Operand, width: Width) -> np.ndarray:
         if isinstance(x, EncryptedInt):
             self._require_own(x)
-            if x._width != width:
-                raise InputError(f"the operands are {width} and {x._width}: give them one type")
-            return x._digits
+            if x.width != width:
+                raise InputError(f"the operands are {width} and {x.width}: give them one type")
+            return x.digits
         if (offset := width.offsets(x)).ndim:
             raise InputError("an operand is one integer: call this for each")
         digits = np.zeros((width.digits, self._context.degree + 1), np.uint64)
@@ -92,22 +92,22 @@ class Evaluator:
         return digits
 
     def _require_own(self, x: EncryptedInt) -> None:
-        self._owner.require_same(expect(x, EncryptedInt)._owner)
+        self.owner.require_same(expect(x, EncryptedInt).owner)
 
     def _result(self, width: Width, digits: np.ndarray) -> EncryptedInt:
-        return EncryptedInt(width, self._owner, digits)
+        return EncryptedInt(width, self.owner, digits)
 
 
 def look_up(
     table: EncryptedTable, indices: EncryptedIndices, *, threads: int | None = None
 ) -> EncryptedInt:
     """Return `values[i, j, ...]` for the table's values and these indices. It needs no keys."""
-    owner = expect(table, EncryptedTable)._owner
-    owner.require_same(expect(indices, EncryptedIndices)._owner)
+    owner = expect(table, EncryptedTable).owner
+    owner.require_same(expect(indices, EncryptedIndices).owner)
     if (len(indices), indices.bits) != (table.axes, table.index_bits):
         raise InputError(
             f"the table takes {table.axes} indices of {table.index_bits} bits, but got "
             f"{len(indices)} of {indices.bits}"
         )
-    digits = owner.context(threads).look_up(table._samples, indices._selectors[::-1], indices.bits)
-    return EncryptedInt(table._width, owner, digits)
+    digits = owner.context(threads).look_up(table.samples, indices.selectors[::-1], indices.bits)
+    return EncryptedInt(table.width, owner, digits)

@@ -24,15 +24,15 @@ _KEYS, _PUBLIC = "integer keys", "public key"
 class EvaluationKeys:
     """All that an Evaluator is given. They cannot decrypt."""
 
-    _owner: Owner = field(repr=False)
-    _blob: bytes = field(repr=False)
+    owner: Owner = field(repr=False)
+    blob: bytes = field(repr=False)
 
     @property
     def nbytes(self) -> int:
-        return len(self._blob)
+        return len(self.blob)
 
     def save(self, path: PathLike) -> None:
-        self._owner.write(path, _KEYS, [self._blob])
+        self.owner.write(path, _KEYS, [self.blob])
 
     @classmethod
     def load(cls, path: PathLike) -> EvaluationKeys:
@@ -46,8 +46,8 @@ class EvaluationKeys:
 class PublicKey:
     """Lets a table's owner hide it from the evaluator."""
 
-    _owner: Owner = field(repr=False)
-    _blob: bytes = field(repr=False)
+    owner: Owner = field(repr=False)
+    blob: bytes = field(repr=False)
 
     def encrypt_table(
         self, values: Any, bits: int, *, signed: bool = False, threads: int | None = None
@@ -64,11 +64,11 @@ class PublicKey:
         require_memory(8 * (width.digits + 1) << offsets.ndim * index_bits, "this table")
         filled = np.full([1 << index_bits] * offsets.ndim, width.offsets(0))
         filled[tuple(map(slice, offsets.shape))] = offsets
-        samples = self._owner.context(threads).encrypt_table(self._blob, filled, width.bits)
-        return EncryptedTable(width, self._owner, offsets.ndim, index_bits, samples)
+        samples = self.owner.context(threads).encrypt_table(self.blob, filled, width.bits)
+        return EncryptedTable(width, self.owner, offsets.ndim, index_bits, samples)
 
     def save(self, path: PathLike) -> None:
-        self._owner.write(path, _PUBLIC, [self._blob])
+        self.owner.write(path, _PUBLIC, [self.blob])
 
     @classmethod
     def load(cls, path: PathLike, *, allow_insecure: bool = False) -> PublicKey:
@@ -83,46 +83,46 @@ class SecretKey:
     """A new key, from the system's randomness. `insecure` is a toy size, for tests."""
 
     def __init__(self, *, insecure: bool = False) -> None:
-        self._owner = Owner(secrets.token_hex(16), bool(insecure))
-        self._secret = _native.TfheSecret(self._owner.context(None))
+        self.owner = Owner(secrets.token_hex(16), bool(insecure))
+        self.handle = _native.TfheSecret(self.owner.context(None))
 
     def generate_keys(self) -> EvaluationKeys:
-        return EvaluationKeys(self._owner, self._secret.make_keys())
+        return EvaluationKeys(self.owner, self.handle.make_keys())
 
     def public_key(self) -> PublicKey:
-        return PublicKey(self._owner, self._secret.public_key())
+        return PublicKey(self.owner, self.handle.public_key())
 
     def encrypt(self, value: int, bits: int, *, signed: bool = False) -> EncryptedInt:
         width = Width.of(bits, signed)
         if (offset := width.offsets(value)).ndim:
             raise InputError("encrypt takes one integer: call it for each")
-        return EncryptedInt(width, self._owner, self._secret.encrypt(int(offset), width.bits))
+        return EncryptedInt(width, self.owner, self.handle.encrypt(int(offset), width.bits))
 
     def encrypt_indices(self, values: Any, bits: int) -> EncryptedIndices:
         """Encrypt a list of numbers from 0 to 2^bits - 1, to look tables up with."""
         width = Width.of(bits, most=_native.TFHE_TABLE_BITS)
         offsets = np.ravel(width.offsets(values))
-        require_memory(len(offsets) * self._owner.context().index_bytes(width.bits), "the indices")
-        selectors = [self._secret.encrypt_index(int(each), width.bits) for each in offsets]
-        return EncryptedIndices(width, self._owner, selectors)
+        require_memory(len(offsets) * self.owner.context().index_bytes(width.bits), "the indices")
+        selectors = [self.handle.encrypt_index(int(each), width.bits) for each in offsets]
+        return EncryptedIndices(width, self.owner, selectors)
 
     def decrypt(self, x: EncryptedInt) -> int:
-        self._owner.require_same(expect(x, EncryptedInt)._owner)
-        unit, phases = _native.TFHE_UNIT, self._secret.phases(x._digits, x.bits)
+        self.owner.require_same(expect(x, EncryptedInt).owner)
+        unit, phases = _native.TFHE_UNIT, self.handle.phases(x.digits, x.bits)
         digits = [(phase + unit // 2) % 2**64 // unit for phase in phases]
         offset = sum(digit << 2 * place for place, digit in enumerate(digits))
         if max(digits) > 3 or offset >> x.bits:
             raise FormatError("the integer is damaged: compute it again")
-        return x._width.values[offset]
+        return x.width.values[offset]
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """The file is readable by its owner alone. Only `force` replaces another secret key."""
-        self._owner.write(path, SECRET_KIND, [self._secret.bits().astype(np.int8).tobytes()], force)
+        self.owner.write(path, SECRET_KIND, [self.handle.bits().astype(np.int8).tobytes()], force)
 
     @classmethod
     def load(cls, path: PathLike, *, allow_insecure: bool = False) -> SecretKey:
         key = cls.__new__(cls)
-        with Owner.read(path, SECRET_KIND) as (key._owner, (blob,), _):
-            key._owner.require_secure(path, allow_insecure)
-            key._secret = _native.TfheSecret(key._owner.context(None), np.frombuffer(blob, np.int8))
+        with Owner.read(path, SECRET_KIND) as (key.owner, (blob,), _):
+            key.owner.require_secure(path, allow_insecure)
+            key.handle = _native.TfheSecret(key.owner.context(None), np.frombuffer(blob, np.int8))
         return key

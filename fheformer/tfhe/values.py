@@ -20,32 +20,32 @@ _INTEGER, _INDICES, _TABLE = "encrypted integer", "encrypted indices", "encrypte
 
 @dataclass(frozen=True, eq=False)
 class _Encrypted:
-    _width: Width
-    _owner: Owner
+    width: Width
+    owner: Owner
 
     @property
     def bits(self) -> int:
-        return self._width.bits
+        return self.width.bits
 
     @property
     def signed(self) -> bool:
-        return self._width.signed
+        return self.width.signed
 
     def _write(self, path: PathLike, kind: str, blobs: Sequence[bytes], **fields: Any) -> None:
-        self._owner.write(path, kind, blobs, bits=self.bits, signed=self.signed, **fields)
+        self.owner.write(path, kind, blobs, bits=self.bits, signed=self.signed, **fields)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._width})"
+        return f"{type(self).__name__}({self.width})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class EncryptedInt(_Encrypted):
     """Its `bits` and whether it is `signed` are public. It takes 8 kB a bit."""
 
-    _digits: np.ndarray = field(repr=False)  # uint64 [digits, mask and body]
+    digits: np.ndarray = field(repr=False)  # uint64 [digits, mask and body]
 
     def save(self, path: PathLike) -> None:
-        self._write(path, _INTEGER, [self._digits.astype("<u8").tobytes()])
+        self._write(path, _INTEGER, [self.digits.astype("<u8").tobytes()])
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedInt:
@@ -59,17 +59,17 @@ class EncryptedInt(_Encrypted):
 class EncryptedIndices(_Encrypted):
     """A list of unsigned numbers, at 74 kB a bit. `indices[[4, 0]]` picks some of them."""
 
-    _selectors: list[bytes] = field(repr=False)
+    selectors: list[bytes] = field(repr=False)
 
     def __len__(self) -> int:
-        return len(self._selectors)
+        return len(self.selectors)
 
     def __getitem__(self, places: int | slice | Sequence[int]) -> EncryptedIndices:
         chosen = np.ravel(np.arange(len(self))[places])
-        return replace(self, _selectors=[self._selectors[place] for place in chosen])
+        return replace(self, selectors=[self.selectors[place] for place in chosen])
 
     def save(self, path: PathLike) -> None:
-        self._write(path, _INDICES, [b"".join(self._selectors)])
+        self._write(path, _INDICES, [b"".join(self.selectors)])
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedIndices:
@@ -87,10 +87,10 @@ class EncryptedTable(_Encrypted):
 
     axes: int
     index_bits: int
-    _samples: np.ndarray = field(repr=False)  # uint32 [digits, polynomials, body and mask, degree]
+    samples: np.ndarray = field(repr=False)  # uint32 [digits, polynomials, body and mask, degree]
 
     def save(self, path: PathLike) -> None:
-        blob = self._samples.astype("<u4", copy=False).tobytes()
+        blob = self.samples.astype("<u4", copy=False).tobytes()
         self._write(path, _TABLE, [blob], axes=self.axes, index_bits=self.index_bits)
 
     @classmethod
