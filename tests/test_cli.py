@@ -180,7 +180,7 @@ def test_ctrl_c_stops_a_stage_midway(secure_folder, stage):
 def test_columns_are_named_for_the_input_and_the_calibration(cli, tmp_path, monkeypatch):
     calibrations = []
 
-    def convert(source, max_length, texts, *others, **options):
+    def convert(source, options, texts):
         calibrations.append(texts)
         raise InputError("far enough")
 

@@ -272,7 +272,7 @@ def test_what_does_not_go_together_is_refused(toy_checkpoint, options, message):
 
 
 def test_other_refusals(toy_model, folder, tmp_path):
-    with pytest.raises(InputError, match="not for decoders"):
+    with pytest.raises(InputError, match="a decoder does not combine with `embeddings"):
         FHEModel.from_pretrained(make_decoder(tmp_path, "gpt2"), embeddings="server", **TOY)
     with pytest.raises(InputError, match="`output_type` and `embeddings` cannot change"):
         FHEModel.from_pretrained(folder, output_type="logits", embeddings="client", **TOY)

@@ -16,8 +16,8 @@ from fheformer.convert.schedule.planner import chains, plan_on
 from fheformer.inputs.embedder import Tokens
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.native import compile_program, make_context
-from fheformer.model import load_plain
 from fheformer.runtime.transport import seal, unseal
+from fheformer.sources import load_plain
 
 ARGMAXES = {"argmax": None, "argmax-128": 128}  # to how many of the logits each takes
 _MODEL, _PROMPT = "openai-community/gpt2", "The quick brown fox jumps over the"

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from fheformer.bench.peer import NotTimedError
-from fheformer.model import FHEModel, load_plain
+from fheformer.model import FHEModel
+from fheformer.sources import load_plain
 from fheformer.storage.model_files import load_info
 from fheformer.storage.model_folders import is_converted
 

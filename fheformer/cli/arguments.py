@@ -11,9 +11,8 @@ from typing import Any
 
 from fheformer import __version__
 from fheformer.bench.suite import BENCHMARKS, PEERS
-from fheformer.convert.ends import EMBEDDING_SIDES, OUTPUT_TYPES
+from fheformer.convert.options import CHOICES, ConversionOptions
 from fheformer.ir.tasks import POOLINGS, TASKS
-from fheformer.model import ACTIVATION_METHODS, DEFAULT_TOLERANCE
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.scoring.tasks import GLUE_TASKS
@@ -281,15 +280,17 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
         add("--pooling", choices=POOLINGS, help="one embedding for each text, not one per token")
         add("--normalize", action="store_true", help="scale features to length 1")
         add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
-        add("--output-type", choices=OUTPUT_TYPES, help="label sends no scores (default: logits)")
+        scores = "label sends no scores (default: logits)"
+        add("--output-type", choices=CHOICES["output_type"], help=scores)
         add("--threshold", type=float, metavar="X", help="label a lone output by being over X")
-        add("--embeddings", choices=EMBEDDING_SIDES, help="who holds the table (default: client)")
+        table = "who holds the table (default: client)"
+        add("--embeddings", choices=CHOICES["embeddings"], help=table)
     add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
-    allowed = f"the error allowed in each output (default: {DEFAULT_TOLERANCE})"
+    allowed = f"the error allowed in each output (default: {ConversionOptions.tolerance})"
     add("--tolerance", type=float, help=allowed)
     methods = "lut is slower, and takes any element-wise function (default: poly)"
-    add("--activation", choices=ACTIVATION_METHODS, help=methods)
+    add("--activation", choices=CHOICES["activation"], help=methods)
     _add_memory_limit(parser)
     add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
     add("--insecure-log-degree", type=int, metavar="N", help=_TOY)

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import CheckpointError, InputError, OutOfRangeError
-from fheformer.model import FHEModel, Source
+from fheformer.model import FHEModel
 from fheformer.runtime.generation.conversation import continuation
 from fheformer.runtime.generation.picks import NearTieError
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.session import NewText, Session
+from fheformer.sources import Source
 
 NO_REFERENCE = dict.fromkeys(("reference_token_ids", "reference_text", "reference_gaps"))
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from fheformer.commands.reports import describe
+from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
 from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.storage.container import atomic_file, check_writable
-from fheformer.storage.hub import hub_options, is_hub_id
+from fheformer.storage.hub import HUB_OPTIONS, hub_options
 from fheformer.storage.model_files import ServerModel, load_info
 from fheformer.storage.model_folders import find_half, is_converted
 from fheformer.system.paths import PathLike
@@ -31,21 +32,19 @@ def inspect(
     `html` is a file for a page of pictures, which needs the server's half.
     """
     choose_threads(threads)
+    options = ConversionOptions.of(planning, ("task", "max_length", *HUB_OPTIONS))
     if not is_converted(folder, **planning):
         if html is not None:
             raise InputError(
                 f"`html` shows a converted model, and {folder} holds none: convert it first"
             )
-        return _from_configuration(folder, threads, **planning)
-    hub = hub_options(planning) if is_hub_id(folder) else {}
-    if fixed := planning.keys() - hub.keys():
-        raise InputError(
-            f"{folder} is already converted, so `{min(fixed)}` cannot change: leave it out"
-        )
+        return _from_configuration(folder, threads, options)
+    hub = hub_options(planning)
     if html is not None:
         check_writable(html, [find_half(folder, "server", **hub)], "html")
     model = None if html is None else ServerModel.load(folder, **hub)
     info = load_info(folder, **hub) if model is None else model.info
+    options.require_unchanged(folder, info, planning)
     forecast, works = info.forecast, {"evaluate": info.forecast.work}
     if stages := forecast.stage_work:
         works["token"] = stages["step"] + stages["head"]
@@ -64,17 +63,12 @@ def inspect(
 
 
 def _from_configuration(
-    source: PathLike,
-    threads: int | None,
-    max_length: int | None = None,
-    task: str | None = None,
-    revision: str | None = None,
-    **hub: Any,
+    source: PathLike, threads: int | None, options: ConversionOptions
 ) -> dict[str, Any]:
     from fheformer.convert.checkpoint.stand_in import stand_in  # these import torch
     from fheformer.convert.prediction import predict
 
-    found = predict(stand_in(source, task, revision, **hub), max_length)
+    found = predict(stand_in(source, options.task, options.revision, **options.hub), options)
     works = {"evaluate": found.work, **({"token": found.token_work} if found.token_work else {})}
     return {
         "source": str(source),

@@ -17,11 +17,12 @@ from fheformer.errors import InputError
 from fheformer.inputs.embedder import Tokens
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.tasks import GENERATION
-from fheformer.ir.wiring import pad_tokens
-from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
+from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
+from fheformer.model import FHEModel
 from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.server import Taps
 from fheformer.runtime.simulator import Simulator
+from fheformer.sources import Source
 from fheformer.storage.record import relative_error, root_mean_square
 
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain
@@ -132,7 +133,7 @@ class LayerComparison:
         """
         if self._flagged and self._escape is not None:
             return {"name": self._escape.path, "cause": "range", "advice": _ADVICE["range"]}
-        tolerance = self._model.info.self_check.tolerance or DEFAULT_TOLERANCE
+        tolerance = self._model.info.self_check.tolerance or NOMINAL_TOLERANCE
         side = "simulated_error" if layers[-1]["decrypted_error"] is None else "decrypted_error"
         slots = self._simulated if side == "simulated_error" else self._decrypted
         if np.abs(self._tensor(slots, OUTPUT_PROBE) - self._plain[OUTPUT_PROBE]).max() <= tolerance:

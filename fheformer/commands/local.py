@@ -22,7 +22,7 @@ from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.texts import Texts
 from fheformer.ir.tasks import GENERATION
-from fheformer.model import FHEModel, Source
+from fheformer.model import FHEModel
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
@@ -30,6 +30,7 @@ from fheformer.runtime.outputs import finite_only
 from fheformer.runtime.session import Session
 from fheformer.scoring.evaluation import Evaluation
 from fheformer.scoring.tasks import find_task
+from fheformer.sources import Source
 from fheformer.storage.model_folders import check_destination, is_converted
 from fheformer.system.paths import PathLike
 

@@ -10,14 +10,16 @@ from typing import Any
 
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
+from fheformer.convert.options import without_batches
 from fheformer.inputs.embedder import Tokens
-from fheformer.ir.features import features_of, require_compatible
-from fheformer.model import FHEModel, Source
+from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
+from fheformer.model import FHEModel
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.native import NativeBackend
 from fheformer.runtime.backends.registry import find_backend
 from fheformer.runtime.session import Session
 from fheformer.serve.cluster.backend import ClusterBackend
+from fheformer.sources import Source
 from fheformer.storage.container import check_writable
 from fheformer.storage.model_folders import is_converted
 from fheformer.system.memory import peak_memory
@@ -67,7 +69,9 @@ class LocalJob:
     def open(
         self, model: Source, conversion: dict[str, Any], retry_spoiled: bool = False
     ) -> tuple[FHEModel, Session]:
-        start = time.perf_counter()
+        start, batches = time.perf_counter(), Feature.BATCHES
+        if not (batches in self._backend.supports and self._features <= compatible_with(batches)):
+            conversion = without_batches(conversion)
         self._model = open_model(model, self._progress, conversion)
         require_compatible(self._features | features_of(vars(self._model.info)))
         self._session = self._model.session(self._backend, retry_spoiled)

@@ -12,15 +12,15 @@ from fheformer.commands.columns import take_source
 from fheformer.errors import InputError
 from fheformer.inputs.files.reader import Examples, read_examples
 from fheformer.ir.tasks import FEATURES
-from fheformer.model import load_plain
 from fheformer.scoring.data import load_split
 from fheformer.scoring.labels import match_labels
 from fheformer.scoring.scoring import Answers
 from fheformer.scoring.tasks import GlueTask, find_task
+from fheformer.sources import load_plain
+from fheformer.storage.hub import hub_access
 from fheformer.storage.model_folders import check_destination
 from fheformer.system.paths import PathLike
 
-_HUB_OPTIONS = ("token", "cache_dir", "local_files_only")
 _MOST_CLASSES = 1000
 
 
@@ -52,7 +52,7 @@ def distill(
     from fheformer.convert.trace.tracer import trace
 
     settings = students.Settings(max_length, epochs, batch_size, learning_rate, seed, keep)
-    hub = {name: loading[name] for name in _HUB_OPTIONS if name in loading}
+    hub = hub_access(loading)
     if train is not None:
         examples = read_examples(source or train)
         data = examples.texts, *_targets(examples, train)

@@ -1,188 +1,134 @@
-"""A conversion: trace, calibrate, then spend depth until a simulation meets the tolerance."""
+"""A conversion: analyse the model once, then spend depth until a simulation meets the tolerance."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import partial
-from numbers import Real
+from collections.abc import Sequence
 
 import numpy as np
 
-from fheformer.convert.approximate.overflow import embedding_limits
-from fheformer.convert.approximate.rebuild import Approximation, approximate, with_built_in
+from fheformer.convert import passes
 from fheformer.convert.blame import blame
-from fheformer.convert.calibration import Calibration, calibrate
 from fheformer.convert.checkpoint.plain import Checkpoint
-from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
-from fheformer.convert.decoder.stages import split_off_head
-from fheformer.convert.decoder.stream import centre_stream, scale_first_token
-from fheformer.convert.ends import Ends
-from fheformer.convert.fold import fold_constants
-from fheformer.convert.label import with_decision
-from fheformer.convert.recording import record
-from fheformer.convert.rewrite import prepare
-from fheformer.convert.schedule.batching import Batching
-from fheformer.convert.schedule.planner import Plan, schedule
-from fheformer.convert.sensitivity import sensitivities
-from fheformer.convert.server_embeddings import embedding_table, with_look_ups
-from fheformer.convert.tolerance import Target, mean_error, share_out
-from fheformer.convert.trace.tracer import trace
-from fheformer.errors import ConversionError, InputError
+from fheformer.convert.decoder import passes as decoder
+from fheformer.convert.options import ConversionOptions
+from fheformer.convert.state import Conversion, Pass, only, unless
+from fheformer.convert.tolerance import mean_error, share_out
+from fheformer.errors import ConversionError
 from fheformer.inputs.columns import Text
-from fheformer.ir.tasks import GENERATION
-from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
-from fheformer.runtime.generation.positions import logits_at_every_position
+from fheformer.ir.features import Feature
+from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.reading import with_rounding
-from fheformer.runtime.simulator import Simulator
 from fheformer.storage.model_files import ClientModel, ServerModel, model_id
 from fheformer.storage.model_info import ModelInfo, SelfCheck
 
-_FIRST_MARGIN = 0.3
-_ATTEMPTS = 4
+TRACE: list[Pass] = [
+    passes.trace_model,
+    only(Feature.SERVER_EMBEDDINGS, passes.tabulate_embeddings),
+    only(Feature.DECODER, decoder.centre_residuals),
+    passes.rewrite_exactly,
+]
+MEASURE: list[Pass] = [
+    passes.embed_calibration,
+    unless(Feature.DECODER, passes.measure_sensitivity),
+    only(Feature.DECODER, decoder.shrink_first_token),
+    only(Feature.DECODER, decoder.measure_logits),
+    only(Feature.DECODER, decoder.separate_head),
+]
+PLAN: list[Pass] = [
+    passes.fit_polynomials,
+    unless(Feature.DECODER, passes.pack_and_schedule),
+    only(Feature.DECODER, decoder.schedule_stages),
+    only(Feature.SERVER_EMBEDDINGS, passes.look_up_embeddings),
+]
+CHECK: list[Pass] = [
+    passes.choose_rounding,
+    unless(Feature.DECODER, passes.simulate),
+    only(Feature.DECODER, decoder.simulate_positions),
+    passes.record_layers,
+]
+FINISH: list[Pass] = [
+    only(Feature.LABEL, passes.decide_label),
+    only(Feature.SERVER_EMBEDDINGS, passes.drop_client_table),
+]
+
+_ATTEMPTS, _FIRST_MARGIN, _LEAST_GAIN, _BLAMED_TEXTS = 4, 0.3, 0.8, 4
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
-_LEAST_GAIN = 0.8
-_BLAMED_TEXTS = 4
-_DECODER_TOKENS = 2048  # for the sensitivities, to which every position adds its own logits
 
 
 def convert(
-    checkpoint: Checkpoint,
-    max_length: int | None,
-    texts: list[Text] | None,
-    tolerance: float | None,
-    approximations: Mapping[str, Approximation | str] | None = None,
-    insecure_log_degree: int | None = None,
-    large_requests: bool = False,
-    batching: Batching | None = None,
-    activation: str = "poly",
-    ends: Ends | None = None,
+    checkpoint: Checkpoint, options: ConversionOptions, texts: Sequence[Text]
 ) -> tuple[ClientModel, ServerModel]:
-    """Raises ConversionError if no attempt meets `tolerance`. None accepts the first attempt."""
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
-        raise InputError(f"`tolerance` must be a positive number, but is {tolerance!r}")
-    if checkpoint.task == GENERATION and batching and not batching.allows(1):
-        raise InputError("a decoder takes one prompt at a time: leave `batch_size` out")
-    ends = ends or Ends()
-    meaning = checkpoint.info_fields()
-    ends.require_fit(meaning, batching or Batching(), not large_requests)
-    if ends.decides or ends.looks_up:
-        batching = None
-    methods = with_built_in(approximations, tables := activation == "lut")
-    if max_length is None:
-        max_length = checkpoint.default_length
-    embedder, traced = trace(checkpoint, max_length, tables)
-    table = embedding_table(embedder) if ends.looks_up else None
-    generates, packets = checkpoint.task == GENERATION, not large_requests
-    graph = prepare(centre_stream(traced) if generates else traced)
-    data = calibrate(checkpoint, embedder, texts)
-    embeddings = checkpoint.pooling is not None
-    target = Target(
-        tolerance or NOMINAL_TOLERANCE, data.expected, embeddings, graph.output.shape[0] > 1
-    )
-    hidden, mask = pad_tokens(data.measured.hidden, data.measured.mask, graph.tokens)
-    if generates:
-        graph = scale_first_token(graph, hidden, mask)
-    some = slice(max(_DECODER_TOKENS // graph.tokens, 1) if generates else None)
-    sensitivity = sensitivities(graph, hidden[some], mask[some])
-    plan_for = partial(schedule, packets=packets, batching=batching)
-    if generates:
-        spread, peak = logit_spread(graph, hidden, mask)
-        graph, head = split_off_head(graph)
-        head.peak = peak
-        plan_for = partial(
-            schedule_decoder, head=head, words=embedder.words, spread=spread, packets=packets
-        )
+    """Raises ConversionError if no attempt meets the tolerance."""
+    measured = Conversion(checkpoint, options, texts).after(TRACE + MEASURE)
+    return _halves(_meet_tolerance(measured).after(FINISH))
 
-    error, margin, passable = target.typical_error(), _FIRST_MARGIN, None
-    errors: list[np.ndarray | None] = []
-    last_error, limits = math.inf, embedding_limits(embedder)
-    for _ in range(_ATTEMPTS):
-        budgets = share_out(sensitivity, error, margin)
+
+def _meet_tolerance(c: Conversion) -> Conversion:
+    """Plan and check, with wider domains while texts are flagged, and then with smaller errors."""
+    error, margin, last_error = c.target.typical_error(), _FIRST_MARGIN, math.inf
+    passable = None
+    for attempt in range(_ATTEMPTS):
         try:
-            polynomial, sites = approximate(graph, hidden, mask, methods, budgets, limits)
-            plan = plan_for(fold_constants(polynomial), insecure_log_degree=insecure_log_degree)
+            c = c.after(PLAN, budgets=share_out(c.sensitivity, error, margin))
         except ConversionError:
-            if not errors:  # otherwise an earlier attempt has more to say
+            if attempt == 0:  # otherwise an earlier attempt has more to say
                 raise
             break
-        plan = plan if table is None else with_look_ups(plan, table)
-        features = embeddings or meaning["normalize"]
-        plan.wiring = plan.wiring.rounded(plan.program.recipe, tolerance, features)
-        errors = _simulated_errors(plan, data)
-        noted = record(graph, polynomial, sites, data.held_out.hidden, data.held_out.mask)
-        if tolerance is None or target.met(errors, _SAFETY):
-            passable = plan, errors, noted
-            break
-        if passable is None and target.met(errors):
-            passable = plan, errors, noted
-        if np.mean([each is None for each in errors]) > 0.01:
+        c = c.after(CHECK)
+        if c.options.tolerance is None or c.target.met(c.errors, _SAFETY):
+            return c
+        if passable is None and c.target.met(c.errors):
+            passable = c
+        if np.mean([each is None for each in c.errors]) > 0.01:
             margin *= 1.7
-        elif tables and mean_error(errors) > _LEAST_GAIN * last_error:
+        elif Feature.TABLES in c.features and mean_error(c.errors) > _LEAST_GAIN * last_error:
             break  # what is left is the tables' noise, which no depth lessens
         else:
-            error, last_error = error / 4, mean_error(errors)
+            error, last_error = error / 4, mean_error(c.errors)
     if passable is None:
-        worst = data.owners[np.argsort(-target.shares(errors))[:_BLAMED_TEXTS]]
-        inputs = pad_tokens(data.held_out.hidden[worst], data.held_out.mask[worst], graph.tokens)
-        cause = blame(polynomial, sites, sensitivity, *inputs, target.tolerance)
-        raise _failure(_summary(errors, data, tolerance), cause)
+        raise _failure(c)
+    return passable
 
-    plan, errors, noted = passable
-    plan = with_decision(plan, meaning, ends.threshold, tolerance) if ends.decides else plan
-    embedder = embedder.emptied() if ends.looks_up else embedder
+
+def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:
+    plan, options = c.plan, c.options
     info = ModelInfo(
-        model_id=model_id(embedder, plan.wiring, plan.wirings, plan.stages),
-        max_length=embedder.max_length,
+        model_id=model_id(c.embedder, plan.wiring, plan.wirings, plan.stages),
+        max_length=c.embedder.max_length,
         recipe=plan.program.recipe,
         forecast=plan.forecast,
-        self_check=_summary(errors, data, tolerance),
+        self_check=_self_check(c),
         batch_size=plan.wiring.batch,
-        activation=activation,
-        output_type=ends.output_type or "logits",
-        threshold=None if ends.threshold is None else float(ends.threshold),
-        embeddings=ends.embeddings or "client",
-        **meaning,
+        activation=options.activation or "poly",
+        output_type=options.output_type or "logits",
+        threshold=None if options.threshold is None else float(options.threshold),
+        embeddings=options.embeddings or "client",
+        **c.meaning,
     )
-    client = with_rounding(ClientModel(info, embedder, plan.wiring, plan.wirings)).identified()
-    return client, ServerModel(client.info, plan.stages, noted)
+    client = with_rounding(ClientModel(info, c.embedder, plan.wiring, plan.wirings)).identified()
+    return client, ServerModel(client.info, plan.stages, c.record)
 
 
-def _simulated_errors(plan: Plan, data: Calibration) -> list[np.ndarray | None]:
-    hidden, mask = data.held_out.hidden, data.held_out.mask
-    if plan.wirings:
-        texts = logits_at_every_position(plan.stages, plan.wiring, hidden, mask)
-        pairs = zip(texts, mask.sum(axis=1), strict=True)
-        results = [
-            row for rows, count in pairs for row in ([None] * count if rows is None else rows)
-        ]
-    else:
-        results = Simulator(plan.program).infer(
-            plan.wiring, hidden, mask, None, data.held_out.entries
-        )
-    return [
-        None if result is None else np.abs(result - expected)
-        for result, expected in zip(results, data.expected, strict=True)
-    ]
-
-
-def _summary(
-    errors: list[np.ndarray | None], data: Calibration, tolerance: float | None
-) -> SelfCheck:
-    answered = [error for error in errors if error is not None]
+def _self_check(c: Conversion) -> SelfCheck:
+    answered = [error for error in c.errors if error is not None]
     return SelfCheck(
-        tolerance=None if tolerance is None else float(tolerance),
-        user_texts=data.user_texts,
-        builtin_texts=data.builtin_texts,
-        held_out=len(errors),
-        flagged=len(errors) - len(answered),
-        mean_error=mean_error(errors) if answered else None,
+        tolerance=None if c.options.tolerance is None else float(c.options.tolerance),
+        user_texts=c.data.user_texts,
+        builtin_texts=c.data.builtin_texts,
+        held_out=len(c.errors),
+        flagged=len(c.errors) - len(answered),
+        mean_error=mean_error(c.errors) if answered else None,
         worst_error=max((float(error.max()) for error in answered), default=None),
     )
 
 
-def _failure(check: SelfCheck, cause: str) -> ConversionError:
+def _failure(c: Conversion) -> ConversionError:
+    check, texts = _self_check(c), c.data.held_out
+    worst = c.data.owners[np.argsort(-c.target.shares(c.errors))[:_BLAMED_TEXTS]]
+    inputs = pad_tokens(texts.hidden[worst], texts.mask[worst], c.graph.tokens)
+    cause = blame(c.polynomial, c.sites, c.sensitivity, *inputs, c.target.tolerance)
     found = f"{check.flagged} of {check.held_out} held-out texts were out of range"
     if check.worst_error is not None:
         found += f", and the rest were off by {check.mean_error:.2g} on average and by "

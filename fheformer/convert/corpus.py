@@ -10,9 +10,9 @@ from itertools import islice
 from typing import TypeVar
 
 from fheformer.errors import InputError
+from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Embedder
 
-Text = str | tuple[str, str]
 _T = TypeVar("_T")
 
 

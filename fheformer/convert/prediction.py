@@ -10,22 +10,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fheformer.convert.approximate.rebuild import BUILT_IN, approximate
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.checkpoint.stand_in import StandIn
-from fheformer.convert.decoder.plan import schedule_decoder
-from fheformer.convert.decoder.stages import split_off_head
-from fheformer.convert.decoder.stream import centre_stream
-from fheformer.convert.fold import fold_constants
-from fheformer.convert.rewrite import prepare
+from fheformer.convert.converter import PLAN, TRACE
+from fheformer.convert.decoder.passes import separate_head
+from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.cost import CostModel
-from fheformer.convert.schedule.planner import Plan, schedule
-from fheformer.convert.trace.tracer import trace
+from fheformer.convert.state import Conversion, only
 from fheformer.ir.evaluate import apply, attention_scores
+from fheformer.ir.features import Feature
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import REFRESHES, Instruction, Program
 from fheformer.ir.recipe import Recipe
-from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.execution.profile import numbered_layer
 
@@ -53,9 +49,10 @@ class Prediction:
     memory_bytes: int
 
 
-def predict(model: StandIn, max_length: int | None) -> Prediction:
-    max_length = model.checkpoint.default_length if max_length is None else max_length
-    plan = _plan(model, max_length)
+def predict(model: StandIn, options: ConversionOptions) -> Prediction:
+    invent = [_invent_ranges, only(Feature.DECODER, separate_head), _share_errors_evenly]
+    state = Conversion(model.checkpoint, options).after([*TRACE, *invent, *PLAN])
+    plan = state.plan
     costs, forecast = CostModel(plan.program.recipe), plan.forecast
     added = model.missing_layers * _totals(_first_layer(plan.program), costs)
     token_work, response, cache = None, float(forecast.response_bytes), 0
@@ -70,7 +67,7 @@ def predict(model: StandIn, max_length: int | None) -> Prediction:
     work, bootstraps, key_switches, weights = added
     return Prediction(
         task=model.checkpoint.task,
-        max_length=max_length,
+        max_length=state.embedder.max_length,
         recipe=plan.program.recipe,
         bootstraps=forecast.bootstraps + int(bootstraps),
         key_switches=forecast.key_switches + int(key_switches),
@@ -83,22 +80,17 @@ def predict(model: StandIn, max_length: int | None) -> Prediction:
     )
 
 
-def _plan(model: StandIn, max_length: int) -> Plan:
-    embedder, traced = trace(model.checkpoint, max_length)
-    generates, random = model.checkpoint.task == GENERATION, np.random.default_rng(0)
-    graph = prepare(centre_stream(traced) if generates else traced)
-    shape = max(_TOKENS // max_length, 2), max_length
+def _invent_ranges(c: Conversion) -> None:
+    random, length = np.random.default_rng(0), c.embedder.max_length
+    shape = max(_TOKENS // length, 2), length
     sizes = _VARIANCE_RATIO ** random.uniform(0, 0.5, (*shape, 1))
-    hidden = sizes * random.normal(size=(*shape, embedder.width))
-    hidden, mask = pad_tokens(hidden.astype(np.float32), np.ones(shape, np.int64), graph.tokens)
-    graph = _stretched(graph, hidden, mask > 0)
-    if generates:
-        graph, head = split_off_head(graph)
-    budgets = {node: Budget(_ERROR, _MARGIN) for node in graph.nodes() if node.op in _FUNCTIONS}
-    graph = fold_constants(approximate(graph, hidden, mask, BUILT_IN, budgets)[0])
-    if not generates:
-        return schedule(graph)
-    return schedule_decoder(graph, head, embedder.words, 1.0, None, packets=True)
+    hidden = (sizes * random.normal(size=(*shape, c.embedder.width))).astype(np.float32)
+    c.hidden, c.mask = pad_tokens(hidden, np.ones(shape, np.int64), c.graph.tokens)
+    c.graph = _stretched(c.graph, c.hidden, c.mask > 0)
+
+
+def _share_errors_evenly(c: Conversion) -> None:
+    c.budgets = {node: Budget(_ERROR, _MARGIN) for node in c.graph.nodes() if node.op in _FUNCTIONS}
 
 
 def _stretched(graph: Graph, hidden: np.ndarray, keep: np.ndarray) -> Graph:

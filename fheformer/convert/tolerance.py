@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,11 @@ class Target:
             return aim
         size = float(np.median([np.sqrt(np.mean(np.square(one))) for one in self.expected]))
         return min(aim, size * self.tolerance * _EMBEDDING_SHARE / _EMBEDDING_SPREAD)
+
+    def errors(self, results: Iterable[np.ndarray | None]) -> list[np.ndarray | None]:
+        """None stands for an input that was flagged."""
+        pairs = zip(results, self.expected, strict=True)
+        return [None if result is None else np.abs(result - exact) for result, exact in pairs]
 
     def shares(self, errors: list[np.ndarray | None]) -> np.ndarray:
         """Return the share of the tolerance that each input uses; infinite if it was flagged."""

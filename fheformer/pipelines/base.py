@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,13 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from fheformer.convert.options import KEYWORDS
 from fheformer.errors import InputError
 from fheformer.inputs.embedder import Tokens
 from fheformer.model import FHEModel
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 from fheformer.runtime.session import Session
 
-CONVERSION_OPTIONS = frozenset(inspect.signature(FHEModel.from_pretrained).parameters) - {"model"}
 _TRUNCATIONS = {"longest_first": True, "do_not_truncate": False}
 
 
@@ -55,8 +54,8 @@ class Pipeline(ABC):
         chosen = {**(defaults or {}), **_renamed(options)}
         known = [field.name for field in fields(cls._settings)]
         for name in chosen:
-            if name in CONVERSION_OPTIONS:
-                raise InputError(f"{name} is fixed by the conversion: pass it to pipeline()")
+            if name in KEYWORDS:
+                raise InputError(f"`{name}` is fixed by the conversion: pass it to pipeline()")
             if name not in known:
                 raise InputError(f"unknown option {name!r}: this pipeline takes {', '.join(known)}")
         return cls._settings(**chosen)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from fheformer.convert.options import KEYWORDS, without_batches
 from fheformer.errors import InputError
-from fheformer.ir.features import features_of
+from fheformer.ir.features import Feature, features_of
 from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task, serves
-from fheformer.model import FHEModel, Source
-from fheformer.pipelines.base import CONVERSION_OPTIONS, Pipeline
+from fheformer.model import FHEModel
+from fheformer.pipelines.base import Pipeline
 from fheformer.pipelines.feature_extraction import (
     FeatureExtractionPipeline,
     SentenceEmbeddingPipeline,
@@ -20,6 +21,7 @@ from fheformer.pipelines.token_classification import TokenClassificationPipeline
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.registry import find_backend
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
+from fheformer.sources import Source
 
 _PIPELINES: dict[str, type[Pipeline]] = {
     "text-classification": TextClassificationPipeline,
@@ -46,7 +48,7 @@ def pipeline(
     `options` are those of `FHEModel.from_pretrained`, and defaults for the pipeline's calls.
     """
     task = None if task is None else canonical_task(task)
-    conversion = {name: options.pop(name) for name in CONVERSION_OPTIONS if name in options}
+    conversion = {name: options.pop(name) for name in KEYWORDS if name in options}
     # A conversion can take minutes, so the other mistakes are found first.
     if task is not None:
         _PIPELINES[task].settings(options)
@@ -54,6 +56,7 @@ def pipeline(
     (way := find_backend(backend)).require(features_of({**conversion, "task": task}))
     evaluator = way(threads=threads, memory_limit=conversion.get("memory_limit"), progress=progress)
     if not isinstance(model, FHEModel):
+        conversion = conversion if Feature.BATCHES in way.supports else without_batches(conversion)
         model = FHEModel.from_pretrained(model, task=task, **conversion)
     elif conversion.keys() - {"memory_limit"} or not serves(
         model.info.task, model.info.pooling, task or model.info.task

@@ -6,8 +6,8 @@ import json
 import os
 from typing import Any
 
-from fheformer.model import Source
 from fheformer.scoring.labels import are_named
+from fheformer.sources import Source
 from fheformer.system.paths import user_path
 
 

@@ -13,7 +13,8 @@ from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.texts import as_list
 from fheformer.ir.tasks import canonical_task
-from fheformer.model import DEFAULT_TOLERANCE, FHEModel, Source
+from fheformer.ir.wiring import NOMINAL_TOLERANCE
+from fheformer.model import FHEModel
 from fheformer.runtime.outputs import SPOILED_REMEDY, output_of
 from fheformer.runtime.recovery import Answer
 from fheformer.runtime.session import Session
@@ -26,6 +27,8 @@ from fheformer.scoring.labels import are_named, match_labels
 from fheformer.scoring.predictions import check_path, write_predictions
 from fheformer.scoring.scoring import Answers
 from fheformer.scoring.tasks import GlueTask
+from fheformer.sources import Source
+from fheformer.storage.hub import hub_access
 from fheformer.storage.model_folders import is_converted
 from fheformer.system.paths import PathLike
 from fheformer.system.progress import progress_bar
@@ -47,8 +50,7 @@ class Evaluation:
     ) -> None:
         self._task, self._data_dir, self._conversion = task, data_dir, conversion
         self._predictions, self._resume = predictions, resume
-        hub_keys = ("token", "cache_dir", "local_files_only")
-        self._hub = {key: conversion[key] for key in hub_keys if key in conversion}
+        self._hub = hub_access(conversion)
         self.notes: list[str] = []
         if predictions is not None:
             read = [resume, conversion.get("calibration")]
@@ -115,7 +117,7 @@ class Evaluation:
         # Even with spoiled rows: if it stayed for them, the next run would betray them by its size.
         if journal is not None and self._resume is None:
             journal.path.unlink(missing_ok=True)
-        tolerance = model.info.self_check.tolerance or DEFAULT_TOLERANCE
+        tolerance = model.info.self_check.tolerance or NOMINAL_TOLERANCE
         return {
             "glue_task": task.name,
             "examples": len(scored.texts),

@@ -10,12 +10,17 @@ from typing import Any
 
 from fheformer.errors import CheckpointError, first_line
 
-_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
+HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 _ID = re.compile(r"(\w[\w.-]*)/(?!(?:client|server)$)\w[\w.-]*", re.ASCII)
 
 
 def hub_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: options[name] for name in _OPTIONS if name in options}
+    return {name: options[name] for name in HUB_OPTIONS if name in options}
+
+
+def hub_access(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the hub's options that hold for any repository."""
+    return {name: value for name, value in hub_options(options).items() if name != "revision"}
 
 
 def is_hub_id(name: object) -> bool:

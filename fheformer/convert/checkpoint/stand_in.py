@@ -35,7 +35,6 @@ class StandIn:
 def stand_in(source: PathLike, task: str | None, revision: str | None, **hub: Any) -> StandIn:
     """`source` is a config.json, a folder with one, or a hub id. No weights are fetched."""
     source = os.path.expanduser(source)
-    hub = {"local_files_only": False, **hub}
     with quiet_transformers():
         files = None if os.path.isfile(source) else Repository.open(source, revision, hub)
         with reading(source, "configuration"):

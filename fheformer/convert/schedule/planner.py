@@ -14,7 +14,7 @@ from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.forecast import forecast, note_work
 from fheformer.convert.schedule.levels import assemble
 from fheformer.convert.schedule.placement import Placement, place_bootstraps
-from fheformer.errors import ConversionError, InputError
+from fheformer.errors import ConversionError
 from fheformer.ir.graph import Graph
 from fheformer.ir.program import Program
 from fheformer.ir.stages import Stages
@@ -72,8 +72,6 @@ def schedule(
 def chains(insecure_log_degree: int | None) -> list[CostModel]:
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
-    if not isinstance(log_degree, int) or not 10 <= log_degree <= 17:
-        raise InputError(f"insecure_log_degree must be from 10 to 17, not {log_degree}")
     return [CostModel(choose_recipe(log_degree, n, _SCALE_BITS, True, insecure)) for n in _LEVELS]
 
 

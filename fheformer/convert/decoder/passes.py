@@ -1,0 +1,47 @@
+"""The passes that only a decoder takes."""
+
+from __future__ import annotations
+
+from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
+from fheformer.convert.decoder.stages import split_off_head
+from fheformer.convert.decoder.stream import centre_stream, scale_first_token
+from fheformer.convert.fold import fold_constants
+from fheformer.convert.sensitivity import sensitivities
+from fheformer.convert.state import Conversion
+from fheformer.runtime.generation.positions import logits_at_every_position
+
+_SENSITIVITY_TOKENS = 2048  # few, since every position adds its own logits
+
+
+def centre_residuals(c: Conversion) -> None:
+    c.graph = centre_stream(c.graph)
+
+
+def shrink_first_token(c: Conversion) -> None:
+    c.graph = scale_first_token(c.graph, c.hidden, c.mask)
+
+
+def measure_logits(c: Conversion) -> None:
+    some = slice(max(_SENSITIVITY_TOKENS // c.graph.tokens, 1))
+    c.sensitivity = sensitivities(c.graph, c.hidden[some], c.mask[some])
+    c.logit_spread, c.logit_peak = logit_spread(c.graph, c.hidden, c.mask)
+
+
+def separate_head(c: Conversion) -> None:
+    c.graph, c.head = split_off_head(c.graph)
+    c.head.peak = c.logit_peak
+
+
+def schedule_stages(c: Conversion) -> None:
+    body, options = fold_constants(c.polynomial), c.options
+    log_degree, packets = options.insecure_log_degree, not options.large_requests
+    c.plan = schedule_decoder(body, c.head, c.embedder.words, c.logit_spread, log_degree, packets)
+
+
+def simulate_positions(c: Conversion) -> None:
+    hidden, mask = c.data.held_out.hidden, c.data.held_out.mask
+    texts = logits_at_every_position(c.plan.stages, c.plan.wiring, hidden, mask)
+    pairs = zip(texts, mask.sum(axis=1), strict=True)
+    c.errors = c.target.errors(
+        row for rows, count in pairs for row in ([None] * count if rows is None else rows)
+    )

@@ -1,0 +1,211 @@
+"""Every keyword of a conversion, with its meaning and its checks. This needs no torch."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+from fheformer import _native
+from fheformer.convert.rewrite import power_of_two
+from fheformer.errors import InputError
+from fheformer.inputs.columns import Text
+from fheformer.inputs.files.reader import read_texts
+from fheformer.inputs.texts import Texts, as_list
+from fheformer.ir.features import features_of, require_compatible
+from fheformer.ir.scores import logit_threshold
+from fheformer.ir.tasks import canonical_task, serves
+from fheformer.ir.wiring import NOMINAL_TOLERANCE
+from fheformer.storage.hub import hub_access, is_hub_id
+from fheformer.storage.model_info import ModelInfo
+from fheformer.system.memory import free_memory, parse_size
+from fheformer.system.paths import PathLike
+
+CHOICES = {
+    "activation": ("poly", "lut"),
+    "output_type": ("logits", "label"),
+    "embeddings": ("client", "server"),
+}
+_LARGEST_THRESHOLD = 1e9
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionOptions:
+    """The keywords of a conversion. None leaves the choice to the model, or takes the default.
+
+    `task` is the name of a pipeline, and `max_length` counts tokens (default: 128).
+    A module needs its `tokenizer`, and takes `labels` and Transformers' `problem_type`.
+    `pooling` ("mean", "cls" or "pooler") makes one embedding of a text's features, and
+    `normalize` scales features to length 1.
+    `calibration` is a list of texts like the real inputs, or the path of a file of them.
+    `tolerance` is the error allowed in each output. None reports the error in `info.self_check`
+    and never fails.
+    `activation` is "poly", or "lut" for look-up tables, which take any function.
+    `approximations` replaces built-in approximations, by the function's name.
+    `output_type="label"` has the server return the winning label and no scores. With a
+    `threshold`, a lone output's label is whether it is over that.
+    `embeddings="server"` leaves the client the tokenizer alone, for far larger requests.
+    `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
+    best throughput within `memory_limit`, and for `expected_inputs` if that is given.
+    `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
+    `revision`, `token`, `cache_dir` and `local_files_only` are the hub's.
+    `insecure_log_degree` picks a toy ring that protects nothing, for tests.
+    """
+
+    task: str | None = None
+    tokenizer: Any = None
+    labels: Sequence[str] | None = None
+    problem_type: str | None = None
+    pooling: str | None = None
+    normalize: bool | None = None
+    max_length: int | None = None
+    calibration: Texts | os.PathLike[str] | None = None
+    tolerance: float | None = NOMINAL_TOLERANCE
+    activation: str | None = None
+    output_type: str | None = None
+    threshold: float | None = None
+    embeddings: str | None = None
+    approximations: Mapping[str, Callable[..., Any] | str] | None = None
+    batch_size: int | str | None = None
+    memory_limit: int | str | None = None
+    expected_inputs: int | None = None
+    large_requests: bool = False
+    revision: str | None = None
+    token: str | bool | None = field(default=None, repr=False)
+    cache_dir: PathLike | None = None
+    local_files_only: bool = False
+    insecure_log_degree: int | None = None
+
+    memory_bytes: int = field(init=False)  # the limit, or what was free before anything loaded
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], known: Collection[str] = ()) -> ConversionOptions:
+        """`known` narrows the keywords that are taken."""
+        known = known or KEYWORDS
+        if unknown := [name for name in keywords if name not in known]:
+            raise InputError(f"unknown option {unknown[0]!r}: the options are {', '.join(known)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        """Check what needs no model. The loaders and the trace check the rest."""
+        for name, choices in CHOICES.items():
+            self._require(name, " or ".join(choices), choices.__contains__)
+        self._require("tolerance", "a positive number", lambda x: _within(x, 0, math.inf))
+        self._require("threshold", "a number within ±1e9", _is_threshold)
+        self._require("batch_size", "auto or from 1 up", _is_batch_size)
+        self._require("expected_inputs", "from 1 up", lambda x: _within(x, 0, math.inf, Integral))
+        self._require("insecure_log_degree", "from 10 to 17", lambda x: _within(x, 9, 18, int))
+        memory = free_memory() if self.memory_limit is None else parse_size(self.memory_limit)
+        object.__setattr__(self, "memory_bytes", memory)
+        require_compatible(features_of(vars(self)))
+
+    def _require(self, name: str, wanted: str, accepts: Callable[[Any], object]) -> None:
+        if (value := getattr(self, name)) is not None and not accepts(value):
+            raise InputError(f"`{name}` must be {wanted}, but is {value!r:.40}")
+
+    @property
+    def hub(self) -> dict[str, Any]:
+        """How to reach the hub, for this model or any other."""
+        return hub_access(vars(self))
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        """None for "auto"."""
+        return None if self.batch_size == "auto" else int(self.batch_size or 1)
+
+    def calibration_texts(self) -> list[Text]:
+        if isinstance(self.calibration, str | os.PathLike):
+            return as_list(read_texts(self.calibration))
+        return [] if self.calibration is None else as_list(self.calibration)
+
+    def require_fit(self, meaning: Mapping[str, Any]) -> None:
+        """Check what depends on the checkpoint, whose fields of ModelInfo are in `meaning`."""
+        task, labels = meaning["task"], len(meaning["labels"])
+        require_compatible(features_of({**vars(self), "task": task}))
+        classifies = task == "text-classification"
+        if self.threshold is not None:
+            if not (classifies and (labels == 1 or meaning["multi_label"])):
+                raise InputError(
+                    "`threshold` is for a model with one output, or a multi-label one: leave it out"
+                )
+            logit_threshold(self.threshold, meaning["output_function"])  # may be out of its range
+        if self.output_type != "label":
+            return
+        if not classifies:
+            raise InputError(
+                f"`output_type='label'` is for text-classification, not {task}: leave it out"
+            )
+        if labels == 1 and self.threshold is None:
+            raise InputError(
+                "this model has one output, so `output_type='label'` needs `threshold=X`"
+            )
+        if labels > _native.MOST_LABELS:
+            raise InputError(
+                f"`output_type='label'` takes up to {_native.MOST_LABELS} labels: leave it out"
+            )
+
+    def require_unchanged(
+        self, model: object, info: ModelInfo, given: Collection[str], small_requests: bool = False
+    ) -> None:
+        """Refuse those of the `given` keywords that differ from a converted model's own."""
+        size, task = self.fixed_batch_size, canonical_task(self.task or info.task)
+        agrees = {
+            **dict.fromkeys(("memory_limit", "expected_inputs", "insecure_log_degree"), True),
+            **dict.fromkeys(self.hub, True),
+            "task": serves(info.task, info.pooling, task),
+            "labels": self.labels is None or list(self.labels) == info.labels,
+            "tolerance": self.tolerance == info.self_check.tolerance,
+            "approximations": not self.approximations,
+            "batch_size": None in (self.batch_size, size)
+            or power_of_two(size or 1) == info.batch_size,
+            "large_requests": not (self.large_requests and small_requests),
+            "revision": self.revision in (None, info.revision) or is_hub_id(model),
+        }
+        changed = []
+        for name in filter(given.__contains__, KEYWORDS):
+            value = getattr(self, name)
+            same = value is None or (hasattr(info, name) and value == getattr(info, name))
+            if not agrees.get(name, same):
+                changed.append(f"`{name}=True`" if value is True else f"`{name}`")
+        if changed:
+            raise InputError(
+                f"{model} is already converted, so {' and '.join(changed)} cannot change: "
+                "leave that out, or convert the original checkpoint again"
+            )
+
+
+KEYWORDS = tuple(each.name for each in fields(ConversionOptions) if each.init)
+
+
+def without_batches(keywords: dict[str, Any]) -> dict[str, Any]:
+    """For a run that takes one input at a time, where "auto" can only mean that."""
+    return {**keywords, "batch_size": None} if keywords.get("batch_size") == "auto" else keywords
+
+
+def shows_options(function: _Function) -> _Function:
+    """Make `help()` show the keywords that a function takes as `**options`."""
+    own, options = inspect.signature(function), inspect.signature(ConversionOptions).parameters
+    parameters = [*list(own.parameters.values())[:-1], *options.values()]
+    vars(function)["__signature__"] = own.replace(parameters=parameters)
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{inspect.getdoc(ConversionOptions)}"
+    return function
+
+
+def _within(value: Any, low: float, high: float, kind: type = Real) -> bool:
+    """Without the two ends."""
+    number: Any = value if isinstance(value, kind) else math.nan
+    return bool(low < number < high)
+
+
+def _is_threshold(value: Any) -> bool:
+    return isinstance(value, Real) and abs(value) <= _LARGEST_THRESHOLD
+
+
+def _is_batch_size(value: Any) -> bool:
+    return re.fullmatch("auto|[1-9][0-9]{0,8}", str(value)) is not None

@@ -1,0 +1,73 @@
+"""What the passes of a conversion read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fheformer.convert.approximate.rebuild import Site, with_built_in
+from fheformer.convert.approximate.tensor import Budget
+from fheformer.convert.calibration import Calibration
+from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.convert.options import ConversionOptions
+from fheformer.convert.schedule.planner import Plan
+from fheformer.convert.tolerance import Target
+from fheformer.inputs.columns import Text
+from fheformer.inputs.embedder import Embedder
+from fheformer.ir.features import Feature, features_of
+from fheformer.ir.graph import Graph, Node
+from fheformer.storage.record import Record
+
+Pass: TypeAlias = Callable[["Conversion"], None]
+
+
+class Conversion:
+    """The passes set these fields, in this order. An attempt's pass replaces what it changes."""
+
+    embedder: Embedder
+    graph: Graph  # exact
+    table: dict[str, Any]  # of embeddings, for a server that looks them up
+    data: Calibration
+    target: Target
+    hidden: np.ndarray  # the inputs that ranges are measured on, padded to the graph's tokens
+    mask: np.ndarray
+    embedding_limits: np.ndarray | None = None
+    sensitivity: dict[Node, np.ndarray]
+    logit_spread = logit_peak = 1.0  # of a decoder
+    head: Node  # a decoder's, which `graph` then lacks
+
+    # Of one attempt.
+    budgets: dict[Node, Budget]
+    polynomial: Graph
+    sites: list[Site]
+    plan: Plan
+    errors: list[np.ndarray | None]  # for each held-out input; None if it was flagged
+    record: Record
+
+    def __init__(
+        self, checkpoint: Checkpoint, options: ConversionOptions, texts: Sequence[Text] = ()
+    ) -> None:
+        self.checkpoint, self.options, self.texts = checkpoint, options, texts
+        self.meaning = checkpoint.info_fields()
+        options.require_fit(self.meaning)
+        self.features = features_of({**vars(options), "task": checkpoint.task})
+        self.methods = with_built_in(options.approximations, Feature.TABLES in self.features)
+
+    def after(self, passes: Iterable[Pass], **changes: Any) -> Conversion:
+        """Return a copy with the `changes`, on which the passes have run."""
+        state = copy(self)
+        vars(state).update(changes)
+        for run in passes:
+            run(state)
+        return state
+
+
+def only(feature: Feature, run: Pass) -> Pass:
+    return lambda state: run(state) if feature in state.features else None
+
+
+def unless(feature: Feature, run: Pass) -> Pass:
+    return lambda state: None if feature in state.features else run(state)
