@@ -262,8 +262,11 @@ def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):
         ({"threshold": 0}, "one output"),
         ({"output_type": "label", "task": "feature-extraction"}, "is for text-classification"),
         ({"output_type": "label", "batch_size": 4}, "one input at a time"),
-        ({"embeddings": "server", "large_requests": True}, "leave `large_requests=True` out"),
-        ({"embeddings": "server", "backend": "openfhe"}, "no TFHE"),
+        (
+            {"embeddings": "server", "large_requests": True},
+            "look-ups fill small requests",
+        ),
+        ({"embeddings": "server", "backend": "openfhe"}, "only CKKS"),
     ],
 )
 def test_what_does_not_go_together_is_refused(toy_checkpoint, options, message):

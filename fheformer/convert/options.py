@@ -31,7 +31,7 @@ CHOICES = {
     "output_type": ("logits", "label"),
     "embeddings": ("client", "server"),
 }
-_LARGEST_THRESHOLD = 1e9
+_BATCH_SIZE = re.compile("auto|[1-9][0-9]{0,8}")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -94,20 +94,20 @@ class ConversionOptions:
 
     def __post_init__(self) -> None:
         """Check what needs no model. The loaders and the trace check the rest."""
-        for name, choices in CHOICES.items():
-            self._require(name, " or ".join(choices), choices.__contains__)
-        self._require("tolerance", "a positive number", lambda x: _within(x, 0, math.inf))
-        self._require("threshold", "a number within ±1e9", _is_threshold)
-        self._require("batch_size", "auto or from 1 up", _is_batch_size)
-        self._require("expected_inputs", "from 1 up", lambda x: _within(x, 0, math.inf, Integral))
-        self._require("insecure_log_degree", "from 10 to 17", lambda x: _within(x, 9, 18, int))
+        checks: dict[str, tuple[str, Callable[[Any], object]]] = {
+            **{name: (" or ".join(known), known.__contains__) for name, known in CHOICES.items()},
+            "tolerance": ("a positive number", lambda x: _is_real(x) and 0 < x < math.inf),
+            "threshold": ("a number within ±1e9", lambda x: _is_real(x) and abs(x) <= 1e9),
+            "batch_size": ("auto or from 1 up", lambda x: _BATCH_SIZE.fullmatch(str(x))),
+            "expected_inputs": ("from 1 up", lambda x: isinstance(x, Integral) and int(x) > 0),
+            "insecure_log_degree": ("from 10 to 17", lambda x: isinstance(x, int) and 9 < x < 18),
+        }
+        for name, (wanted, accepts) in checks.items():
+            if (value := getattr(self, name)) is not None and not accepts(value):
+                raise InputError(f"`{name}` must be {wanted}, but is {value!r:.40}")
         memory = free_memory() if self.memory_limit is None else parse_size(self.memory_limit)
         object.__setattr__(self, "memory_bytes", memory)
         require_compatible(features_of(vars(self)))
-
-    def _require(self, name: str, wanted: str, accepts: Callable[[Any], object]) -> None:
-        if (value := getattr(self, name)) is not None and not accepts(value):
-            raise InputError(f"`{name}` must be {wanted}, but is {value!r:.40}")
 
     @property
     def hub(self) -> dict[str, Any]:
@@ -197,15 +197,5 @@ def shows_options(function: _Function) -> _Function:
     return function
 
 
-def _within(value: Any, low: float, high: float, kind: type = Real) -> bool:
-    """Without the two ends."""
-    number: Any = value if isinstance(value, kind) else math.nan
-    return bool(low < number < high)
-
-
-def _is_threshold(value: Any) -> bool:
-    return isinstance(value, Real) and abs(value) <= _LARGEST_THRESHOLD
-
-
-def _is_batch_size(value: Any) -> bool:
-    return re.fullmatch("auto|[1-9][0-9]{0,8}", str(value)) is not None
+def _is_real(value: object) -> bool:
+    return isinstance(value, Real)
