@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 
+import openpyxl
 import pytest
 import transformers
 from serving import Served
@@ -65,6 +66,10 @@ def toy_world(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     for split, texts in (("train", WORDS.split()), ("dev", SENTENCES)):
         write_sst2(tmp_path / f"SST-2/{split}.tsv", texts, [len(text) % 2 for text in texts])
+    workbook = openpyxl.Workbook()
+    for row in (("title", "review"), SENTENCES[:2]):
+        workbook.active.append(row)
+    workbook.save(tmp_path / "reviews.xlsx")
     convert = FHEModel.from_pretrained
 
     def on_a_toy_ring(model, **options):

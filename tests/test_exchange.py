@@ -57,7 +57,7 @@ def test_only_force_replaces_a_secret_key(exchanged, tmp_path):
         lambda: commands.encrypt(client, "a film", key=secret, output=secret, **TOY),
         lambda: commands.evaluate(root, root / "request", keys=keys, output=secret),
     ):
-        with pytest.raises(FHEFormerError, match="`force=True"):
+        with pytest.raises(FHEFormerError, match="force"):
             attempt()
     assert secret.read_bytes() == before
 

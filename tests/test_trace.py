@@ -154,7 +154,7 @@ def test_all_unsupported_operations_are_listed_at_once(bert):
         trace(bert, 13)
     path = "bert.encoder.layer.{}.intermediate.intermediate_act_fn".format
     sin, cumsum, div = (line.strip() for line in str(error.value).splitlines()[1:-1])
-    assert sin == f"sin (only with --activation lut), in {path(0)}, bert.pooler.activation"
+    assert sin == f"sin (only with `activation='lut'`), in {path(0)}, bert.pooler.activation"
     assert cumsum == f"cumsum, in {path(0)}"
     assert div.startswith("div by")
     assert div.endswith(path(1))

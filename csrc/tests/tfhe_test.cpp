@@ -190,6 +190,47 @@ TEST(tfhe_noise_is_as_derived_at_full_security) {
   }
 }
 
+TEST(tfhe_selectors_from_circuit_bootstraps_serve_the_widest_table_at_full_security) {
+  const Context context(Parameters(false), select_kernels(""), ThreadPool::make(2));
+  const Parameters& parameters = context.parameters;
+  const size_t n = context.degree();
+  const Secret secret(context);
+  const Bits small(parameters.small_dimension());
+  const size_t size = SwitchKey::size(parameters) + RotationKey::size(parameters, kPrecise) +
+                      TraceKey::size(parameters) + SquareKey::size(parameters);
+  const auto bytes = written(size, [&](Bytes out) {
+    SwitchKey::write(out, secret, small);
+    RotationKey::write(out, secret, small, kPrecise);
+    TraceKey::write(out, secret);
+    SquareKey::write(out, secret);
+  });
+  ConstBytes in(bytes);
+  const SwitchKey switching(context, in);
+  const RotationKey rotation(context, kPrecise, in);
+  const TraceKey trace(context, in);
+  const SquareKey square(context, in);
+
+  constexpr size_t kSelectors = 4, kProducts = 64;
+  Rows rows(context, kSelectors * 2 * kCircuit.levels);
+  for (size_t place = 0; place < kSelectors; ++place) {
+    circuit_bootstrap({context, switching, rotation}, trace, square,
+                      secret.encrypt(place % 2 * kUnit * kRadix), {0, 1, 0, 1}, rows, place);
+  }
+  std::mt19937_64 random(4);
+  double variance = 0;
+  for (size_t i = 0; i < kProducts; ++i) {
+    Rlwe zero(n), product(n);
+    zero.mask = random_words(n, random);
+    add_rotated(zero.body, secret.times(zero.mask), 0, -1);
+    add_product(context, product, {zero.body.data(), zero.mask.data()}, kCircuit,
+                rows.at(i % kSelectors * 2 * kCircuit.levels));
+    add_rotated(product.body, secret.times(product.mask), 0);
+    for (const u64 word : product.body) variance += std::pow(in_turns(word), 2) / kProducts;
+  }
+  variance /= static_cast<double>(n);
+  CHECK(kMostTableBits * variance < 0x1p-20, std::log2(variance));
+}
+
 TEST(tfhe_multi_value_extract_is_quieter_than_scaling) {
   const Sides& sides = toy();
   constexpr i64 kFactor = 8;

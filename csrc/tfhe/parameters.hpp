@@ -18,15 +18,19 @@ inline constexpr size_t kStoredBytes = 6;   // of a seeded body; the rest is far
 struct Gadget {
   int bits;
   size_t levels;
+  // The rows hold 1 - X times their messages, and the digits are those of a polynomial over 1 - X.
+  // That removes the lowest frequencies of the rows' noise, which a binary secret amplifies N times
+  // in each product with it.
+  bool differenced = false;
 
   u64 factor(size_t level) const { return u64{1} << (64 - bits * static_cast<int>(level + 1)); }
   Digit digit(size_t level, double scale = 1) const;
 };
 
-inline constexpr Gadget kFast{23, 1};     // bootstraps with 14 bits of precision
-inline constexpr Gadget kPrecise{15, 2};  // and with 21
-inline constexpr Gadget kFine{12, 3};     // switches in the ring, and a client's selectors
-inline constexpr Gadget kCircuit{4, 4};   // selectors from a circuit bootstrap
+inline constexpr Gadget kFast{23, 1};          // bootstraps with 14 bits of precision
+inline constexpr Gadget kPrecise{15, 2};       // and with 21
+inline constexpr Gadget kFine{12, 3};          // switches in the ring, and a client's selectors
+inline constexpr Gadget kCircuit{4, 4, true};  // selectors from a circuit bootstrap
 inline constexpr size_t kMostLevels = 4;
 
 class Parameters {

@@ -1,10 +1,21 @@
 #include "tfhe/rows.hpp"
 
 #include <cstring>
+#include <numeric>
 
 #include "rlwe/switching_key.hpp"
 
 namespace fheformer::tfhe {
+namespace {
+
+// Divides by 1 - X, but for the last bit of the first coefficient.
+const u64* running_sums(u64* out, const u64* poly, size_t n) {
+  const u64 before = -std::accumulate(poly, poly + n, u64{0}) / 2;
+  std::inclusive_scan(poly, poly + n, out, std::plus(), before);
+  return out;
+}
+
+}  // namespace
 
 void expand_mask(u64* out, size_t words, const AesKey& key, size_t row) {
   static const CounterMode counter_mode = available_counter_modes().front();
@@ -46,7 +57,7 @@ void add_product(const Context& context, Rlwe& sum, std::initializer_list<const 
                  Gadget gadget, const u64* rows, const u64* upcoming) {
   const size_t n = context.degree();
   thread_local AlignedWords scratch;
-  u64* spectra = scratch.reserve(2 * kMostLevels * n);
+  u64* spectra = scratch.reserve((2 * kMostLevels + 1) * n);
   // Each transform fetches one spectrum, and there are never more transforms than those.
   const auto next = [&] {
     return upcoming == nullptr ? nullptr : std::exchange(upcoming, upcoming + n);
@@ -54,6 +65,7 @@ void add_product(const Context& context, Rlwe& sum, std::initializer_list<const 
   const u64 *digits[2 * kMostLevels], *bodies[2 * kMostLevels], *masks[2 * kMostLevels];
   size_t count = 0;
   for (const u64* poly : polys) {
+    if (gadget.differenced) poly = running_sums(spectra + 2 * kMostLevels * n, poly, n);
     for (size_t level = 0; level < gadget.levels; ++level, ++count) {
       context.forward(spectra + count * n, poly, gadget.digit(level), next());
       digits[count] = spectra + count * n;

@@ -48,6 +48,14 @@ class Tree {
   std::vector<Rlwe> seconds_;
 };
 
+// Times 1 - X.
+Rlwe differenced(const Rlwe& x) {
+  Rlwe result = x;
+  add_rotated(result.body, x.body, 1, -1);
+  add_rotated(result.mask, x.mask, 1, -1);
+  return result;
+}
+
 }  // namespace
 
 void Index::append(const Rows& rows, size_t bits) {
@@ -86,8 +94,9 @@ void circuit_bootstrap(const Bootstrapper& precise, const TraceKey& trace, const
   levels = precise.rotate(x, levels, kLevels);
   for (size_t level = 0; level < kLevels; ++level) {
     const Rlwe row = trace.project(rotated(levels, -level), 1);
-    out.set(context, 2 * place * kLevels + level, row);
-    out.set(context, (2 * place + 1) * kLevels + level, square.times_secret(context, row));
+    out.set(context, 2 * place * kLevels + level, differenced(row));
+    out.set(context, (2 * place + 1) * kLevels + level,
+            differenced(square.times_secret(context, row)));
   }
 }
 
