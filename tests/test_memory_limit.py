@@ -12,8 +12,9 @@ import pytest
 from support import python
 from wide_program import write_wide
 
-from fheformer import Client, Request, Server, commands
+from fheformer import Request, Server, commands
 from fheformer.errors import InputError, MemoryLimitError
+from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.server import require_room
 from fheformer.storage.model_files import ServerModel
 from fheformer.system.memory import parse_size
@@ -137,7 +138,7 @@ def test_keys_that_do_not_exist_yet_count_against_the_limit(client_batches):
 
 @pytest.mark.parametrize(("command", "name"), [("run", "bootstraps"), ("generate", "decoder")])
 def test_a_command_refuses_a_limit_before_it_makes_keys(monkeypatch, command, name):
-    monkeypatch.delattr(Client, "generate_keys")
+    monkeypatch.delattr(BaseClient, "generate_keys")
     options = {"memory_limit": "1MiB", "insecure_log_degree": 10}
     options |= {"max_new_tokens": 1} if command == "generate" else {}
     with pytest.raises(MemoryLimitError, match="give `memory_limit"):
