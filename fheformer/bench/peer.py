@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fheformer.errors import FHEFormerError, MemoryLimitError
 from fheformer.system.memory import require_memory
+from fheformer.system.paths import cache_home
 
 TIMERS = Path(__file__).with_name("timers")
 
@@ -57,4 +58,4 @@ def cause(done: subprocess.CompletedProcess[str]) -> str:
 
 
 def cache(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "fheformer", name)
+    return cache_home() / name

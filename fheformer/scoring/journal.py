@@ -20,7 +20,7 @@ from fheformer.ir.schema import Count
 from fheformer.runtime.recovery import Answer
 from fheformer.system.database import execute
 from fheformer.system.drafts import drafted_folder
-from fheformer.system.paths import PathLike, user_path
+from fheformer.system.paths import PathLike, cache_home, user_path
 
 _SQLITE, _APPLICATION_ID, _ID_OFFSET = b"SQLite format 3\0", b"FHEg", 68
 _TABLES = f"""
@@ -108,8 +108,7 @@ class Journal:
 
 def default_path(run: object) -> Path:
     """Where the progress of `run`, a JSON-able description, goes unless the user names a file."""
-    cache = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return cache / "fheformer" / f"glue-{fingerprint(run)}.progress"
+    return cache_home() / f"glue-{fingerprint(run)}.progress"
 
 
 def fingerprint(value: object) -> str:

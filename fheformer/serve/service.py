@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from fheformer.errors import FormatError, InputError
 from fheformer.ir.features import Feature, features_of, require_compatible
 from fheformer.ir.native import choose_kernel, choose_threads
-from fheformer.runtime.remote.local_secret import state_home
 from fheformer.runtime.remote.protocol import MODEL_FILES
 from fheformer.serve.cache_store import CacheStore
 from fheformer.serve.cluster.driver import Cluster
@@ -24,7 +23,7 @@ from fheformer.storage.model_folders import find_half
 from fheformer.storage.model_identity import checked_id
 from fheformer.system.locks import locked_folder
 from fheformer.system.memory import parse_size
-from fheformer.system.paths import PathLike, user_path
+from fheformer.system.paths import PathLike, state_home, user_path
 
 _SWEEP_SECONDS = 60.0
 

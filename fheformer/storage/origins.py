@@ -9,10 +9,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
 from fheformer.errors import FHEFormerError
 from fheformer.storage.container import atomic_file
+from fheformer.system.paths import cache_home
 
 _LOCAL = "local:"  # which starts no hub id
 _MODEL_ID = re.compile("[0-9a-f]{32}")
@@ -42,4 +41,4 @@ def is_unresolved(source: str) -> bool:
 def _entry(model_id: str) -> Path | None:
     if not _MODEL_ID.fullmatch(model_id):  # it may come from anybody's file
         return None
-    return platformdirs.user_cache_path("fheformer") / "sources" / model_id
+    return cache_home() / "sources" / model_id

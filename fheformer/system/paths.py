@@ -14,6 +14,14 @@ def user_path(path: PathLike) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def cache_home() -> Path:
+    return user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fheformer"
+
+
+def state_home() -> Path:
+    return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "fheformer"
+
+
 def file_size(path: PathLike) -> int:
     """Return 0 for a file that cannot be read, which reading it will then explain."""
     try:

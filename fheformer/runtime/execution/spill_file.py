@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from fheformer.errors import MemoryLimitError
-from fheformer.system.paths import user_path
+from fheformer.system.paths import cache_home
 
 
 class _Entry(NamedTuple):
@@ -29,8 +29,7 @@ class SpillFile:
 
     def __init__(self, folder: Path | None, page: int) -> None:
         # Not the temporary folder, which is often memory itself.
-        cache = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fheformer"
-        self._folder, self._page = folder or cache, page
+        self._folder, self._page = folder or cache_home(), page
         self._remedy = "" if folder else " point XDG_CACHE_HOME at another disk,"
         self._file: IO[bytes] | None = None
         self._entries: dict[int, _Entry] = {}

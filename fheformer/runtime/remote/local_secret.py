@@ -17,7 +17,7 @@ from fheformer.errors import InputError
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.storage.container import atomic_file
 from fheformer.system.locks import held, lock
-from fheformer.system.paths import user_path
+from fheformer.system.paths import state_home
 
 _LOCALHOST = "127.0.0.1", "::1"
 
@@ -25,10 +25,6 @@ _LOCALHOST = "127.0.0.1", "::1"
 class LocalSecret(NamedTuple):
     address: str  # of the server, and the only one that may be sent the secret
     token: str
-
-
-def state_home() -> Path:
-    return user_path(os.environ.get("XDG_STATE_HOME") or "~/.local/state") / "fheformer"
 
 
 @contextmanager
