@@ -20,9 +20,9 @@ from fheformer.errors import BackendError
 from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts
+from fheformer.runtime.backends.openfhe.backend import OpenFHEBackend
 from fheformer.runtime.backends.openfhe.chain import Chain
 from fheformer.runtime.backends.openfhe.library import load
-from fheformer.runtime.backends.openfhe.sides import BothSides
 from fheformer.storage.model_files import ServerModel
 
 SLOTS = 64
@@ -78,9 +78,18 @@ def library():
         pytest.skip(str(error))
 
 
+def keyed(program):
+    backend = OpenFHEBackend(threads=1, progress=False)
+    backend.make_keys(program)
+    return backend
+
+
+def run_on(backend, slots):
+    return backend.decrypt_slots(backend.evaluate(backend.encrypt_slots(slots), False))
+
+
 def on_openfhe(program, slots):
-    session = BothSides(program, 1)
-    return session.decrypt(session.evaluate(session.encrypt(slots)))
+    return run_on(keyed(program), slots)
 
 
 def single_step(name):
@@ -131,10 +140,10 @@ def test_an_input_out_of_range_shows_in_the_guard(library):
 
 def test_keys_last_while_any_session_does(library):
     program, slots = single_step("rotate"), np.arange(SLOTS)[None] / SLOTS
-    session = BothSides(program, 1)
+    session = keyed(program)
     on_openfhe(program, slots)
     gc.collect()
-    rotated = session.decrypt(session.evaluate(session.encrypt(slots)))
+    rotated = run_on(session, slots)
     np.testing.assert_allclose(rotated, np.roll(slots, 5), atol=1e-6)
     del session
     gc.collect()
