@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import ModelCard
 from support import python
 
-from fheformer import FHEModel, __version__
+from fheformer import Client, FHEModel, Server, __version__
 from fheformer.cli.main import main
 from fheformer.model_card import write_model_card
 
@@ -120,3 +120,9 @@ def test_env_tells_the_versions_and_no_secret(monkeypatch, capsys):
     assert report["packages"]["torch"]
     assert shown.count("no-such-kernel") == 2
     assert "hunter2" not in shown
+
+
+def test_a_misspelt_keyword_is_not_taken_for_one_of_the_hubs(toy_folder):
+    assert Client.from_pretrained(toy_folder, allow_insecure=True, local_files_only=True)
+    with pytest.raises(TypeError, match="'memory_limt'"):
+        Server.from_pretrained(toy_folder, "evaluation.keys", memory_limt="1GiB")

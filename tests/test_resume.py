@@ -13,7 +13,7 @@ from wide_program import write_wide
 
 from fheformer import Client, Request, Response, Server
 from fheformer.errors import FormatError, InputError
-from fheformer.runtime.execution.progress_folder import discard_progress
+from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.storage import container
 
 REGISTERS = "unfinished-batch.fhe"
@@ -44,6 +44,11 @@ def wide(toy_model, tmp_path_factory):
     server = Server.from_pretrained(folder, folder / "keys", threads=1)
     request = Request.load(folder / "request")
     return server, request, server.evaluate(request, progress=False)
+
+
+def discard_progress(folder):
+    with ProgressFolder.locked(folder) as progress:
+        progress.discard()
 
 
 def stop_at(share, server, request, folder):
@@ -157,6 +162,7 @@ def test_only_our_own_files_are_removed(wide, tmp_path):
     discard_progress(folder)
     assert sorted(path.name for path in folder.iterdir()) == ["notes.txt", "server.fhe"]
     discard_progress(tmp_path / "missing")
+    assert not (tmp_path / "missing").exists()
     with pytest.raises(InputError, match="cannot keep progress"):
         server.evaluate(request, progress=False, resume=folder / "notes.txt")
     assert (folder / "notes.txt").read_text() == "text"

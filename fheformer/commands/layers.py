@@ -20,7 +20,7 @@ from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.model import FHEModel
 from fheformer.runtime.base_client import BaseClient
-from fheformer.runtime.server import Taps
+from fheformer.runtime.execution.stepper import Taps
 from fheformer.runtime.simulator import Simulator
 from fheformer.sources import Source
 from fheformer.storage.record import relative_error, root_mean_square

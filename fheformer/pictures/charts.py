@@ -11,8 +11,8 @@ import numpy as np
 
 from fheformer.ir.program import REFRESHES, Program
 from fheformer.runtime.execution.profile import layer_of
+from fheformer.runtime.execution.routes import layer_ends
 from fheformer.runtime.execution.spill_plan import SpillPlan
-from fheformer.runtime.execution.stepper import layer_ends
 from fheformer.storage.model_files import ServerModel
 from fheformer.storage.record import Domain, LayerError, Record
 

@@ -23,19 +23,13 @@ class Client(BaseClient):
         *,
         threads: int | None = None,
         allow_insecure: bool = False,
-        revision: str | None = None,
-        token: str | bool | None = None,
-        cache_dir: PathLike | None = None,
-        local_files_only: bool = False,
+        **hub_options: Any,
     ) -> Client:
-        """Open a converted folder, its client half or a hub id, with a new secret key or `key`."""
-        model = ClientModel.load(
-            folder,
-            revision=revision,
-            token=token,
-            cache_dir=cache_dir,
-            local_files_only=local_files_only,
-        )
+        """Open a converted folder, its client half or a hub id, with a new secret key or `key`.
+
+        `hub_options` are the hub's `revision`, `token`, `cache_dir` and `local_files_only`.
+        """
+        model = ClientModel.load(folder, **hub_options)
         return cls(model, key, threads=threads, allow_insecure=allow_insecure)
 
     @staticmethod

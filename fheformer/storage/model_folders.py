@@ -32,6 +32,8 @@ def locate_half(folder: PathLike, half: str) -> Path | None:
 
 def find_half(folder: PathLike, half: str, **hub_options: Any) -> Path:
     """As `locate_half`, but a hub id is downloaded first: that half of it, and not the other."""
+    if unknown := hub_options.keys() - hub.hub_options(hub_options).keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     if hub.is_hub_id(folder):
         files = [f"{half}/{name}" for name in _FILES[half]]
         folder = hub.download(str(folder), files, **hub_options)

@@ -10,7 +10,8 @@ from fheformer.runtime.backends.base import ClientBackend
 from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.client import Client
 from fheformer.runtime.execution.profile import summarise, write_trace
-from fheformer.runtime.server import Server, Taps, require_room
+from fheformer.runtime.execution.stepper import Taps
+from fheformer.runtime.server import Server, require_room
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
 from fheformer.system.paths import PathLike

@@ -80,8 +80,7 @@ class ProgressFolder:
         return None
 
     def save_answer(self, batch: Batch, answer: list[bytes]) -> None:
-        header = replace(batch.header, kind=_FINISHED)
-        container.write(self._file(batch, _FINISHED), header, list(map(len, answer)), answer)
+        self._write(batch, _FINISHED, list(map(len, answer)), answer)
         self._remove(re.escape(_FILES[_UNFINISHED]))
 
     def last_state(self, batches: Sequence[Batch]) -> tuple[int, State] | None:
@@ -92,11 +91,8 @@ class ProgressFolder:
         return None
 
     def save_state(self, batch: Batch, state: State) -> None:
-        header = replace(
-            batch.header, kind=_STATE, fields={**batch.header.fields, "names": [*state]}
-        )
         sizes = list(map(len, state.values()))
-        container.write(self._file(batch, _STATE), header, sizes, state.values())
+        self._write(batch, _STATE, sizes, state.values(), names=[*state])
 
     @contextmanager
     def registers(self, batch: Batch) -> Iterator[tuple[int, Iterator[bytes]]]:
@@ -110,9 +106,7 @@ class ProgressFolder:
     def save_registers(
         self, batch: Batch, done: int, sizes: Sequence[int], registers: Iterable[bytes]
     ) -> None:
-        fields = {**batch.header.fields, "done": done}
-        header = replace(batch.header, kind=_UNFINISHED, fields=fields)
-        container.write(self._file(batch, _UNFINISHED), header, sizes, registers)
+        self._write(batch, _UNFINISHED, sizes, registers, done=done)
 
     def discard(self) -> None:
         self._remove(_NAME)
@@ -120,6 +114,12 @@ class ProgressFolder:
 
     def _file(self, batch: Batch, kind: str) -> Path:
         return self.path / _FILES.get(kind, f"finished-batch-{batch.number}.fhe")
+
+    def _write(
+        self, batch: Batch, kind: str, sizes: Sequence[int], blobs: Iterable[bytes], **more: object
+    ) -> None:
+        header = replace(batch.header, kind=kind, fields={**batch.header.fields, **more})
+        container.write(self._file(batch, kind), header, sizes, blobs)
 
     @contextmanager
     def _read(self, batch: Batch, kind: str) -> Iterator[tuple[Header, Iterator[bytes]]]:
@@ -141,10 +141,3 @@ class ProgressFolder:
     def _remove_if_empty(self) -> None:
         with suppress(OSError):
             self.path.rmdir()
-
-
-def discard_progress(folder: PathLike) -> None:
-    """Remove what `Server.evaluate` kept in `folder`, and the folder if nothing else is in it."""
-    if os.path.isdir(user_path(folder)):
-        with ProgressFolder.locked(folder) as progress:
-            progress.discard()

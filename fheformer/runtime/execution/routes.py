@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import struct
+from collections import Counter
 
-from fheformer.errors import FormatError
 from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import Program
 from fheformer.runtime.execution.caches import State
 from fheformer.runtime.execution.memory_budget import MemoryBudget
+from fheformer.runtime.execution.profile import numbered_layer
 from fheformer.runtime.execution.spill_plan import SpillPlan
-from fheformer.runtime.execution.stepper import layer_ends
 from fheformer.storage.model_files import ServerModel
 from fheformer.storage.model_info import Forecast
 from fheformer.system.memory import parse_size
@@ -18,10 +18,7 @@ from fheformer.system.memory import parse_size
 
 class Route:
     def __init__(self, program: Program, forecast: Forecast, threads: int) -> None:
-        try:
-            self.program, self.compiled = program, compile_program(program)
-        except ValueError as error:
-            raise FormatError(f"the model is damaged ({error}): convert it again") from error
+        self.program, self.compiled = program, compile_program(program)
         self.work = [instruction.work for instruction in program.instructions]
         self.layer_ends, self.plan = layer_ends(program), SpillPlan(program, forecast, threads)
 
@@ -35,6 +32,23 @@ class Route:
             return struct.pack("=d", chain.scale(level)) + bytes(size)
 
         return [state.get(name) or zero(level) for name, level in levels.items()]
+
+
+def layer_ends(program: Program) -> list[int]:
+    """Return how many instructions are done when each numbered layer is.
+
+    A few of a layer's instructions wait for their first use, deep in the next. So a layer ends
+    where its own instructions lead all the others by most.
+    """
+    layers = {path: numbered_layer(path) for path in {step.path for step in program.instructions}}
+    counts: Counter[str] = Counter()
+    best: dict[str, tuple[int, int]] = {}
+    for done, step in enumerate(program.instructions, 1):
+        if layer := layers[step.path]:
+            counts[layer] += 1
+            lead = 2 * counts[layer] - done, done
+            best[layer] = max(best.get(layer, lead), lead)
+    return sorted({done for _, done in best.values()} - {len(program.instructions)})
 
 
 def plan_routes(

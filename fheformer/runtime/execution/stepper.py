@@ -3,55 +3,74 @@
 from __future__ import annotations
 
 import heapq
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
-from fheformer.ir.program import Program
-from fheformer.runtime.execution.profile import numbered_layer
+from fheformer.runtime.execution.caches import State
 from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
+from fheformer.runtime.execution.routes import Route
 from fheformer.runtime.execution.spill_file import SpillFile
-from fheformer.runtime.execution.spill_plan import Move, SpillPlan
+from fheformer.runtime.execution.spill_plan import Move, limb_bytes
+from fheformer.system.progress import Advance
 
-
-def layer_ends(program: Program) -> list[int]:
-    """Return how many instructions are done when each numbered layer is.
-
-    A few of a layer's instructions wait for their first use, deep in the next. So a layer ends
-    where its own instructions lead all the others by most.
-    """
-    layers = {path: numbered_layer(path) for path in {step.path for step in program.instructions}}
-    counts: Counter[str] = Counter()
-    best: dict[str, tuple[int, int]] = {}
-    for done, step in enumerate(program.instructions, 1):
-        if layer := layers[step.path]:
-            counts[layer] += 1
-            lead = 2 * counts[layer] - done, done
-            best[layer] = max(best.get(layer, lead), lead)
-    return sorted({done for _, done in best.values()} - {len(program.instructions)})
+Inputs = tuple[list[bytes], list[bytes]]  # the request's, and the carried ones
+# For a comparison: so many instructions into a batch, a function gets its register.
+Taps = Mapping[int, Mapping[int, Callable[[bytes], None]]]
 
 
 class Stepper:
-    """`start` counts the instructions that `resume` found done."""
+    """`start` counts the instructions that were found done in `folder`."""
 
     def __init__(
         self,
         executor: _native.Executor,
-        request: list[bytes],
-        carried: list[bytes],
-        plan: SpillPlan,
+        route: Route,
+        inputs: Inputs,
         room: int,
-        spill: SpillFile,
+        folder: ProgressFolder | None,
     ) -> None:
+        request, carried = inputs
         self._evaluation_from = partial(_native.Evaluation, executor, request, carried=carried)
-        self._plan, self._room, self._spill = plan, room, spill
-        self._spills = room < plan.peak
+        self._route, self._room, self._folder = route, room, folder
+        self._spills, page = room < route.plan.peak, limb_bytes(route.program.recipe.log_degree)
+        self.spill = SpillFile(folder.path if folder else None, page)
         self.evaluation, self.start = self._evaluation_from(0), 0
 
-    def resume(self, folder: ProgressFolder, batch: Batch) -> bool:
+    def run(self, batch: Batch, taps: Taps, report: Advance) -> tuple[list[bytes], State]:
+        """Return the batch's answer, and what it keeps."""
+        route, folder, steps = self._route, self._folder, len(self._route.work)
+        if folder and self._resume(folder, batch):
+            report(self.start, skipped=True)
+        stops = sorted({*(route.layer_ends if folder else ()), *taps, steps})
+        ahead = [(stop, None) for stop in stops if stop > self.start]
+        moves = route.plan.moves(self._room, self.start, self.evaluation.live())
+        pauses = ((move.before, move) for move in (moves if self._spills else ()))
+        for done, move in heapq.merge(ahead, pauses, key=lambda pause: pause[0]):
+            self.evaluation.run(done, report)
+            if move is not None:
+                self._move(move)
+                continue
+            for register, tap in taps.get(done, {}).items():
+                tap(self._saved(register))
+            if folder and done < steps:
+                live = self.evaluation.live()
+                sizes = list(map(self.evaluation.saved_size, live))
+                folder.save_registers(batch, done, sizes, map(self._saved, live))
+        program = route.program
+        answer = list(map(self._output, range(program.answers)))
+        kept = map(self._saved, program.outputs[program.answers :])
+        return answer, dict(zip(program.kept, kept, strict=True))
+
+    def close(self) -> None:
+        """Free the registers now, since a traceback may keep this alive beside the next batch."""
+        self.spill.close()
+        for register in self.evaluation.live():
+            self.evaluation.drop(register)
+
+    def _resume(self, folder: ProgressFolder, batch: Batch) -> bool:
         """Go on from the folder's registers, if they are this batch's and whole."""
         live: list[int] = []
         with suppress(FormatError, InputError):
@@ -61,53 +80,31 @@ class Stepper:
                     evaluation.restore(register, blob)
                     if self._spills:
                         evaluation.drop(register)
-                        self._spill.write(register, blob)
+                        self.spill.write(register, blob)
             self.evaluation, self.start = evaluation, done
             return True
         for register in live:
-            self._spill.forget(register)
+            self.spill.forget(register)
         return False
 
-    def run(self, stops: list[int], progress: Callable[[int], None]) -> Iterator[int]:
-        """Yield each of `stops` that is still ahead, once that many instructions are done."""
-        ahead = [(stop, None) for stop in stops if stop > self.start]
-        moves = self._plan.moves(self._room, self.start, self.evaluation.live())
-        pauses = ((move.before, move) for move in (moves if self._spills else ()))
-        for end, move in heapq.merge(ahead, pauses, key=lambda pause: pause[0]):
-            self.evaluation.run(end, progress)
-            if move is None:
-                yield end
-            else:
-                self._move(move)
-
-    def save(self, folder: ProgressFolder, batch: Batch, done: int) -> None:
-        live = self.evaluation.live()
-        sizes = list(map(self.evaluation.saved_size, live))
-        folder.save_registers(batch, done, sizes, map(self.saved, live))
-
-    def output(self, index: int, register: int) -> bytes:
-        if register not in self._spill:
+    def _output(self, index: int) -> bytes:
+        if (register := self._route.program.outputs[index]) not in self.spill:
             return self.evaluation.output(index)
-        self.evaluation.restore(register, self._spill.read(register))
+        self.evaluation.restore(register, self.spill.read(register))
         blob = self.evaluation.output(index)
         self.evaluation.drop(register)
         return blob
 
-    def close(self) -> None:
-        """Free the registers now, since a traceback may keep this alive beside the next batch."""
-        for register in self.evaluation.live():
-            self.evaluation.drop(register)
-
-    def saved(self, register: int) -> bytes:
-        on_disk = register in self._spill
-        return self._spill.read(register) if on_disk else self.evaluation.save(register)
+    def _saved(self, register: int) -> bytes:
+        on_disk = register in self.spill
+        return self.spill.read(register) if on_disk else self.evaluation.save(register)
 
     def _move(self, move: Move) -> None:
         for register in move.dead:
-            self._spill.forget(register)
+            self.spill.forget(register)
         for register in move.out:
-            if register not in self._spill:  # a register never changes, so one copy serves
-                self._spill.write(register, self.evaluation.save(register))
+            if register not in self.spill:  # a register never changes, so one copy serves
+                self.spill.write(register, self.evaluation.save(register))
             self.evaluation.drop(register)
         for register in move.back:
-            self.evaluation.restore(register, self._spill.read(register))
+            self.evaluation.restore(register, self.spill.read(register))
