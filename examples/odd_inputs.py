@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fheformer import FHEModel
 
 if TYPE_CHECKING:
-    from fheformer.inputs.embedder import Tokens
+    from fheformer.inputs.tokens import Tokens
 
 # Greek, Cyrillic, Hebrew, Arabic, Devanagari, Thai, kana, Han, Hangul and emoji.
 SCRIPTS = [

@@ -16,7 +16,7 @@ from scipy.special import log_softmax
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from fheformer import FHEModel
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 
 
 def surprise(logits: np.ndarray, ids: np.ndarray) -> float:

@@ -11,8 +11,8 @@ import numpy as np
 
 from fheformer.convert.options import ConversionOptions, shows_options
 from fheformer.errors import FormatError, InputError
-from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.texts import Texts, as_list
+from fheformer.inputs.tokens import Tokens
 from fheformer.model_card import write_model_card
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.native import NativeBackend
@@ -20,7 +20,6 @@ from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.runtime.client import Client
 from fheformer.runtime.generation.positions import logits_at_every_position
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
-from fheformer.runtime.reading import with_rounding
 from fheformer.runtime.server import Server
 from fheformer.runtime.session import Session
 from fheformer.sources import References, Source, load_source
@@ -48,7 +47,7 @@ class FHEModel:
         if client.info.model_id != server.info.model_id:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info = replace(client.info, source=origins.resolve(client.info.source))
-        self.client_half, self.server_half = with_rounding(client), server
+        self.client_half, self.server_half = client.rounded(), server
         self._references = References(self.info, self.client_half, checkpoint, hub or {})
 
     @classmethod

@@ -13,7 +13,7 @@ from tiny_models import make_checkpoint
 
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.errors import CheckpointError, InputError
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 

@@ -9,7 +9,8 @@ from pyarrow import parquet
 
 from fheformer import read_texts
 from fheformer.errors import InputError
-from fheformer.inputs.files.reader import Examples, read_examples
+from fheformer.inputs.columns import ColumnNames
+from fheformer.inputs.files.reader import Examples, NamedSource, read_examples
 
 PAIRS = [("Why, then?", 'He said "no".'), ("Où ça", "Ici; là")]
 CSV = 'text,text_pair\n"Why, then?","He said ""no""."\nOù ça,Ici; là\n'
@@ -238,7 +239,7 @@ def test_named_columns_win_in_every_format(tmp_path, suffix):
     else:
         save = {"parquet": frame.to_parquet, "xlsx": frame.to_excel}.get(suffix, frame.to_csv)
         save(path)
-    found = read_examples(path, text_column="review", label_column="Stars")
+    found = read_examples(NamedSource(path, ColumnNames("review", label_column="Stars")))
     assert found == Examples(["a", "b"], ["5", "1"])
     for source in (path, frame):
         assert read_texts(source, text_column="title", pair_column="Re View")[1] == ("t", "b")

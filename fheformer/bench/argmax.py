@@ -13,7 +13,7 @@ from fheformer.bench.peer import NotTimedError
 from fheformer.convert.pack.layout import Grid
 from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.schedule.planner import chains, plan_on
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.native import compile_program, make_context
 from fheformer.runtime.transport import seal, unseal

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.inputs.columns import Text
-from fheformer.inputs.pieces import Piece
+from fheformer.inputs.tokens import Piece
 from fheformer.ir.tasks import FEATURES
 from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
 from fheformer.runtime.outputs import label_of, output_of, status_of, unit_length

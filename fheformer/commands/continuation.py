@@ -12,8 +12,7 @@ import numpy as np
 
 from fheformer.errors import CheckpointError, InputError, OutOfRangeError
 from fheformer.model import FHEModel
-from fheformer.runtime.generation.conversation import continuation
-from fheformer.runtime.generation.picks import NearTieError
+from fheformer.runtime.generation.conversation import NearTieError, continuation
 from fheformer.runtime.generation.prompts import Prompt, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.session import NewText, Session

@@ -14,7 +14,7 @@ import numpy as np
 
 from fheformer.convert.probes import OUTPUT_PROBE, probe_names
 from fheformer.errors import InputError
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.tasks import GENERATION
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens

@@ -19,8 +19,8 @@ from fheformer.commands.inspection import inspect
 from fheformer.commands.local_job import LocalJob, open_model
 from fheformer.errors import CheckpointError, InputError
 from fheformer.inputs.columns import Text
-from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.texts import Texts
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import GENERATION
 from fheformer.model import FHEModel
 from fheformer.pipelines.spans import require_contexts

@@ -11,7 +11,7 @@ from typing import Any
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
 from fheformer.convert.options import without_batches
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
 from fheformer.model import FHEModel
 from fheformer.runtime.backends.base import Backend

@@ -18,7 +18,6 @@ from fheformer.errors import ConversionError
 from fheformer.inputs.columns import Text
 from fheformer.ir.features import Feature
 from fheformer.ir.wiring import pad_tokens
-from fheformer.runtime.reading import with_rounding
 from fheformer.storage.model_files import ClientModel, ServerModel, model_id
 from fheformer.storage.model_info import ModelInfo, SelfCheck
 
@@ -107,7 +106,7 @@ def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:
         embeddings=options.embeddings or "client",
         **c.meaning,
     )
-    client = with_rounding(ClientModel(info, c.embedder, plan.wiring, plan.wirings)).identified()
+    client = ClientModel(info, c.embedder, plan.wiring, plan.wirings).rounded().identified()
     return client, ServerModel(client.info, plan.stages, c.record)
 
 

@@ -14,7 +14,8 @@ from torch.nn import functional
 from fheformer.convert import torch_ops
 from fheformer.convert.trace.tracer import GraphModule
 from fheformer.distill.modules import BatchLayerNorm, BPMax
-from fheformer.inputs.embedder import INPUTS, Embedder, EmbedderSettings, Tokens
+from fheformer.inputs.embedder import Embedder, EmbedderSettings
+from fheformer.inputs.tokens import INPUTS, Tokens
 from fheformer.ir.graph import Graph, Node, Op
 
 # What the losses read, layer by layer: "embedding", "scores", "attention", "normalised", "hidden",

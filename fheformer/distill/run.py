@@ -28,7 +28,8 @@ from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
-from fheformer.inputs.embedder import INPUTS, Embedder
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.tokens import INPUTS
 from fheformer.ir.tasks import FEATURES, GENERATION
 from fheformer.system.paths import PathLike, user_path
 

@@ -83,11 +83,11 @@ def _row(place: str, cells: Sequence[Any], columns: Columns, source: str) -> Row
                 "leave it out"
             )
     packed = Columns(list(range(count)), None if columns.label is None else count)
-    return packed.row(place, [*map(str, texts), *map(_spell, cells[count:])])
+    return packed.row(place, [*map(str, texts), *map(spell, cells[count:])])
 
 
-def _spell(label: Any) -> str:
-    """Return a label as a table would hold it, and nothing for what is not one."""
-    if isinstance(label, bool):
-        return str(label).lower()
-    return "" if is_missing(label) or isinstance(label, list | dict | bytes) else str(label)
+def spell(value: Any) -> str:
+    """Return a value as a table's cell would hold it, and nothing for what fits no cell."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if is_missing(value) or isinstance(value, list | dict | bytes) else str(value)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fheformer.convert.options import KEYWORDS
 from fheformer.errors import InputError
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.model import FHEModel
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 from fheformer.runtime.session import Session

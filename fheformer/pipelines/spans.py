@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.embedder import Tokens
-from fheformer.inputs.pieces import Piece
+from fheformer.inputs.tokens import Piece, Tokens
 from fheformer.ir.scores import softmax
 
 ANSWER_KEYS = ("answer", "score", "start", "end")

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.pieces import Piece
 from fheformer.inputs.texts import Texts, as_list, is_single
+from fheformer.inputs.tokens import Piece
 from fheformer.ir.scores import FUNCTIONS
 from fheformer.pipelines.base import Pipeline, Settings, flagged
 

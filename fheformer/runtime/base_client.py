@@ -10,12 +10,11 @@ import numpy as np
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
 from fheformer.inputs.adapter import Prepared
-from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.texts import Texts
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.native import make_context, native_parameters
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
-from fheformer.runtime.reading import require_every_label, with_rounding
 from fheformer.runtime.transport import open_register, seal, unseal
 from fheformer.storage import container
 from fheformer.storage.container import SECRET_KIND, Header
@@ -40,9 +39,9 @@ class BaseClient:
         allow_insecure: bool = False,
     ) -> None:
         model.info.require_secure(allow_insecure)
-        require_every_label(model)
+        model.require_every_label()
         self.info = model.info
-        self.half = with_rounding(model)
+        self.half = model.rounded()
         self._context = make_context(model.info.recipe, threads)
         if key is None:
             self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import CheckpointError, InputError
-from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.texts import as_list
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import canonical_task
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.model import FHEModel

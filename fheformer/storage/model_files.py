@@ -13,8 +13,10 @@ import numpy as np
 
 from fheformer.errors import FormatError, InputError
 from fheformer.inputs.adapter import InputAdapter, Prepared
-from fheformer.inputs.embedder import Embedder, Tokens
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.native import compile_program
+from fheformer.ir.picks import BLUR
 from fheformer.ir.program import Instruction, Program, covers
 from fheformer.ir.schema import parse
 from fheformer.ir.stages import START, Stages, route_name
@@ -65,6 +67,27 @@ class ClientModel:
     def entries(self, batch: Prepared) -> np.ndarray | None:
         """Return each token's place in the server's table of embeddings, if it has one."""
         return None if self.adapter.width else self.embedder.entries(cast(Tokens, batch))
+
+    def rounded(self) -> ClientModel:
+        """Work the grids out anew, so that no model file can make one too fine for its key."""
+        info = self.info
+        tolerance, features = info.self_check.tolerance, info.normalize or info.pooling is not None
+        stages = {
+            name: wiring.rounded(info.recipe, BLUR if name == "pick" else tolerance)
+            for name, wiring in self.stages.items()
+        }
+        wiring = self.wiring.rounded(info.recipe, tolerance, features)
+        return replace(self, wiring=wiring, stages=stages)
+
+    def require_every_label(self) -> None:
+        """A server that picks one label of a multi-label model answers nothing."""
+        if self.wiring.decides and self.info.multi_label and not self.wiring.each_label:
+            raise FormatError(
+                "this multi-label model was converted to give its best label alone, and not all "
+                "that apply: convert it again with `output_type='label'`"
+            )
+        if self.wiring.each_label and not self.info.multi_label:
+            raise FormatError("this model misstates its labels: convert it again")
 
     def save(self, folder: PathLike) -> None:
         with container.atomic_file(Path(folder, TOKENIZER_FILE)) as stream:

@@ -9,7 +9,7 @@ import numpy as np
 from fheformer.cli.flags import with_flags
 from fheformer.cli.render.shared import Report, first_few, plan, time_and_memory
 from fheformer.pipelines.spans import ANSWER_KEYS
-from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY
+from fheformer.runtime.generation.conversation import NEAR_TIE_REMEDY
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY, SPOILED_REMEDY
 from fheformer.storage.record import format_share
 

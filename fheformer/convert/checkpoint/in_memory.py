@@ -28,7 +28,7 @@ from fheformer.errors import (
     UnsupportedModelError,
     first_line,
 )
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import (
     EMBEDDING,
     FEATURES,

@@ -28,7 +28,8 @@ from fheformer.errors import (
     first_line,
 )
 from fheformer.inputs.columns import Text
-from fheformer.inputs.embedder import INPUTS, Embedder, Tokens
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.tokens import INPUTS, Tokens
 from fheformer.ir.scores import FUNCTIONS
 from fheformer.ir.tasks import FEATURES, GENERATION, POOLINGS
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import torch
 
-from fheformer.inputs.embedder import INPUTS
+from fheformer.inputs.tokens import INPUTS
 
 _OTHER_NAMES = {
     "attention_mask": re.compile("mask"),

@@ -19,7 +19,7 @@ from fheformer.convert.pack.layout import Grid
 from fheformer.convert.rewrite import linear
 from fheformer.ir.chebyshev import guard_depth, guard_slack
 from fheformer.ir.graph import Graph, Node, Op
-from fheformer.runtime.generation.picks import index_code
+from fheformer.ir.picks import index_code
 
 # In spreads of the logits. A comparison is certain from the first on. The second also covers the
 # maximum's own error, most of which is the bootstraps' gain.

@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate
 from fheformer.convert.checkpoint.hub import quiet_transformers
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError, first_line
-from fheformer.inputs.embedder import INPUTS, Tokens
+from fheformer.inputs.tokens import INPUTS, Tokens
 
 
 class _TaskModel(torch.nn.Module):

@@ -41,7 +41,7 @@ from fheformer.convert.trace.values import (
     Weighted,
 )
 from fheformer.errors import UnsupportedModelError
-from fheformer.inputs.embedder import INPUTS, Tokens
+from fheformer.inputs.tokens import INPUTS, Tokens
 from fheformer.ir.graph import Node, Op
 from fheformer.ir.tasks import GENERATION
 

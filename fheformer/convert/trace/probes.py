@@ -6,7 +6,8 @@ import numpy as np
 
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError
-from fheformer.inputs.embedder import Embedder, Tokens
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph
 

@@ -22,7 +22,8 @@ from fheformer.convert.trace.interpreter import Interpreter
 from fheformer.convert.trace.own_texts import require_same_outputs, require_same_tokens
 from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
 from fheformer.errors import InputError
-from fheformer.inputs.embedder import Embedder, Tokens
+from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.graph import Graph
 
 

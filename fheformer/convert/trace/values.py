@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fheformer.inputs.embedder import Tokens
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.graph import Node
 
 

@@ -59,16 +59,9 @@ def read_texts(
     return [row.text for row in _read(path, named, _MAX_BYTES)]
 
 
-def read_examples(
-    path: PathLike,
-    *,
-    text_column: str | None = None,
-    pair_column: str | None = None,
-    label_column: str | None = None,
-    max_bytes: int = _MAX_BYTES,
-) -> Examples:
+def read_examples(path: PathLike, *, max_bytes: int = _MAX_BYTES) -> Examples:
     """Return what `read_texts` does, with the labels. If any row has one, all must."""
-    rows = _read(path, ColumnNames(text_column, pair_column, label_column), max_bytes)
+    rows = _read(path, UNNAMED, max_bytes)
     examples = Examples([row.text for row in rows], None, [row.place for row in rows])
     if all(row.label is None for row in rows):
         return examples

@@ -7,7 +7,6 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fheformer.errors import InputError
 from fheformer.inputs.columns import ColumnError, ColumnNames, Row
@@ -19,6 +18,7 @@ from fheformer.inputs.files.tables import (
     find_header,
     table_rows,
 )
+from fheformer.inputs.frames import spell
 
 _Sheet = list[tuple[int, Cells]]  # the rows that hold anything, with their numbers
 
@@ -108,9 +108,5 @@ def _visible_rows(data: bytes) -> Iterator[tuple[str, int, Cells]]:
         if sheet.sheet_state == "visible":
             sheet.reset_dimensions()  # some writers state too few rows, which would drop the rest
             for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-                cells = [unescape(x) if isinstance(x, str) else _spell(x) for x in values]
+                cells = [unescape(x) if isinstance(x, str) else spell(x) for x in values]
                 yield sheet.title, number, cells
-
-
-def _spell(value: Any) -> str:
-    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

@@ -13,7 +13,6 @@ from fheformer.ir.stages import START, route_name
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.outputs import Outputs
-from fheformer.runtime.reading import require_every_label
 from fheformer.runtime.simulator import Simulator
 from fheformer.storage.messages import Turn
 from fheformer.storage.model_files import ServerModel
@@ -39,7 +38,7 @@ class SimulateBackend(Backend):
 
     def open(self, server_half: ServerModel | None, batches: int) -> None:
         assert server_half is not None
-        require_every_label(self.client_half)
+        self.client_half.require_every_label()
         self._stages, self._cache = server_half.stages, dict[str, np.ndarray]()
         routes = self._stages.linked.items()
         self._simulators = {name: Simulator(program, seed=self.seed) for name, program in routes}

@@ -1,1 +1,1 @@
-"""A decoder's turns: its stages in order, the ciphertexts kept between them, and its picks."""
+"""A decoder's turns: the client's prompts, its rounds with a server, and its choice of tokens."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from fheformer.errors import FHEFormerError, OutOfRangeError
-from fheformer.runtime.generation.picks import NEAR_TIE_REMEDY, NearTieError, read_pick
+from fheformer.ir.picks import read_pick
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OUT_OF_RANGE_REMEDY
 from fheformer.storage.model_files import ClientModel
@@ -17,6 +17,15 @@ from fheformer.storage.model_files import ClientModel
 # One round trip, for the logits after some ids, or else for the codes of so many picks. Unless it
 # is the first, all but the last of the ids are in the server's cache.
 TakeTurn = Callable[[Sequence[int], bool, int], list[np.ndarray | None]]
+
+NEAR_TIE_REMEDY = (
+    "its two best logits are too close for the server to pick one, and asking again would show the "
+    "server where; leave `non_interactive=True` out, or accept that with `stop_early=True`"
+)
+
+
+class NearTieError(FHEFormerError):
+    """The server could not pick a token, so its later picks mean nothing."""
 
 
 def continuation(

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError
-from fheformer.inputs.embedder import Tokens
 from fheformer.inputs.texts import Texts
+from fheformer.inputs.tokens import Tokens
 from fheformer.ir.features import Feature
 from fheformer.runtime.backends.base import ClientBackend
 from fheformer.runtime.base_client import BaseClient
@@ -104,8 +104,7 @@ class RemoteClient(BaseClient):
 
     def forget(self, conversation: str) -> None:
         """Have the server delete a decoder's cache."""
-        with suppress(ServiceError):  # it will expire
-            self._server.call("DELETE", f"/v1/conversations/{conversation}", patient=False)
+        self._drop(f"/v1/conversations/{conversation}")
 
     def evaluate(self, request: Request) -> Response:
         """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C."""
@@ -113,9 +112,9 @@ class RemoteClient(BaseClient):
         try:
             response = self.result(job)
         except KeyboardInterrupt:
-            self._forget(job)
+            self._drop(_job_route(job))
             raise
-        self._forget(job)
+        self._drop(_job_route(job))
         response.require_answer_to(request)
         return response
 
@@ -210,16 +209,16 @@ class RemoteClient(BaseClient):
         pause = _FIRST_POLL
         while (status := self.status(job)).get("state") != State.DONE:
             if status.get("state") not in (State.QUEUED, State.RUNNING):
-                self._forget(job)
+                self._drop(_job_route(job))
                 raise ServiceError(f"the job failed: {printable(status.get('error'))}")
             report(self._number(status, "progress"))
             sleep(pause)
             pause = min(1.5 * pause, _LONGEST_POLL)
         report(1)
 
-    def _forget(self, job: str) -> None:
+    def _drop(self, route: str) -> None:
         with suppress(ServiceError):  # it will expire
-            self._server.call("DELETE", _job_route(job), patient=False)
+            self._server.call("DELETE", route, patient=False)
 
     def _number(self, answer: dict[str, Any], name: str) -> float:
         if not (isinstance(value := answer.get(name), int | float) and 0 <= value < 1 << 62):

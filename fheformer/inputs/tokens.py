@@ -1,11 +1,40 @@
-"""Where each token of an input came from in its text."""
+"""Tokenised inputs, and where each token came from in its text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from tokenizers import Encoding, Tokenizer
+
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take
+
+
+@dataclass
+class Tokens:
+    """A tokenised batch. The first three are int64 [batch, max_length], padded on the right."""
+
+    input_ids: np.ndarray
+    token_type_ids: np.ndarray
+    attention_mask: np.ndarray
+    truncated: np.ndarray  # bool [batch]
+    pieces: list[list[Piece]] = field(default_factory=list, repr=False)  # of each input's text
+    texts: list[str | tuple[str, str]] = field(default_factory=list, repr=False)  # as given
+
+    def __len__(self) -> int:
+        return len(self.input_ids)
+
+    def batches(self, size: int) -> Iterator[Tokens]:
+        for start in range(0, len(self.input_ids), size):
+            yield Tokens(*(array[start : start + size] for array in vars(self).values()))
+
+    def take(self, rows: Sequence[int] | np.ndarray) -> Tokens:
+        """Return these inputs, without their pieces."""
+        texts = [self.texts[row] for row in np.arange(len(self.texts))[rows]] if self.texts else []
+        arrays = {name: getattr(self, name)[rows] for name in (*INPUTS, "truncated")}
+        return Tokens(**arrays, texts=texts)
 
 
 class Piece(NamedTuple):

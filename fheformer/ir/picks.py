@@ -4,18 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from fheformer.errors import FHEFormerError
-
 # A second token that weighs more than this has blurred the embedding that the server goes on with.
 BLUR = 1e-3
-NEAR_TIE_REMEDY = (
-    "its two best logits are too close for the server to pick one, and asking again would show the "
-    "server where; leave `non_interactive=True` out, or accept that with `stop_early=True`"
-)
-
-
-class NearTieError(FHEFormerError):
-    """The server could not pick a token, so its later picks mean nothing."""
 
 
 def index_code(vocabulary: int) -> np.ndarray:
