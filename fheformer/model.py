@@ -112,10 +112,8 @@ class FHEModel:
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
         backend = SimulateBackend(threads=threads)
-        backend.seed, tokens = (
-            seed,
-            self.client_half.adapter.prepare(texts, text_pair, truncate),
-        )
+        backend.seed = seed
+        tokens = self.client_half.adapter.prepare(texts, text_pair, truncate)
         return self.session(backend).outputs(tokens, on_out_of_range)
 
     def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:

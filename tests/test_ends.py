@@ -262,10 +262,7 @@ def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):
         ({"threshold": 0}, "one output"),
         ({"output_type": "label", "task": "feature-extraction"}, "is for text-classification"),
         ({"output_type": "label", "batch_size": 4}, "one input at a time"),
-        (
-            {"embeddings": "server", "large_requests": True},
-            "look-ups fill small requests",
-        ),
+        ({"embeddings": "server", "large_requests": True}, "look-ups fill small requests"),
         ({"embeddings": "server", "backend": "openfhe"}, "only CKKS"),
     ],
 )

@@ -44,6 +44,8 @@ def test_a_converted_folder_takes_its_own_options_and_no_others(toy_folder):
     for name, value in others.items():
         with pytest.raises(InputError, match=f"so `{name}(=True)?` cannot change"):
             FHEModel.from_pretrained(toy_folder, **{name: value}, **TOY)
+    with pytest.raises(InputError, match="`task` cannot change"):
+        pipeline("ner", FHEModel.from_pretrained(toy_folder, **TOY), max_length=12)
     assert commands.inspect(toy_folder, max_length=12)["max_length"] == 12
     with pytest.raises(InputError, match="`max_length` cannot change"):
         commands.inspect(toy_folder, max_length=8)

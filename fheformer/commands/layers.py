@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fheformer.convert.options import ConversionOptions
 from fheformer.convert.probes import OUTPUT_PROBE, probe_names
 from fheformer.errors import InputError
 from fheformer.inputs.tokens import Tokens
@@ -84,15 +85,15 @@ class LayerComparison:
         return {"layers": layers, "first_wrong": self._first_wrong(layers)}
 
     def _plain_values(self, tokens: Tokens, reference: Source | None) -> dict[str, np.ndarray]:
-        from fheformer.convert.decoder.stream import centre_stream  # these import torch
+        from fheformer.convert.converter import TRACE  # these import torch
         from fheformer.convert.recording import text_values
-        from fheformer.convert.rewrite import prepare
-        from fheformer.convert.trace.tracer import trace
+        from fheformer.convert.state import Conversion
 
         info, probes = self._model.info, self._program.probes
         checkpoint = self._model.plain_model(reference)
-        embedder, traced = trace(checkpoint, info.max_length, info.activation == "lut")
-        graph = prepare(centre_stream(traced) if info.task == GENERATION else traced)
+        fresh = Conversion(checkpoint, ConversionOptions(activation=info.activation))
+        traced = fresh.after(TRACE, max_length=info.max_length)
+        embedder, graph = traced.embedder, traced.graph
         nodes = {name: node for node, name in probe_names(graph).items()}
         nodes[OUTPUT_PROBE] = graph.output
         columns = self._program.slots // graph.tokens

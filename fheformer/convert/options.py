@@ -12,13 +12,13 @@ from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from fheformer import _native
+from fheformer.convert.label import logit_limit
 from fheformer.convert.rewrite import power_of_two
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.ir.features import features_of, require_compatible
-from fheformer.ir.scores import logit_threshold
 from fheformer.ir.tasks import canonical_task, serves
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.storage.hub import hub_access, is_hub_id
@@ -128,27 +128,20 @@ class ConversionOptions:
         """Check what depends on the checkpoint, whose fields of ModelInfo are in `meaning`."""
         task, labels = meaning["task"], len(meaning["labels"])
         require_compatible(features_of({**vars(self), "task": task}))
-        classifies = task == "text-classification"
-        if self.threshold is not None:
-            if not (classifies and (labels == 1 or meaning["multi_label"])):
-                raise InputError(
-                    "`threshold` is for a model with one output, or a multi-label one: leave it out"
-                )
-            logit_threshold(self.threshold, meaning["output_function"])  # may be out of its range
-        if self.output_type != "label":
+        classifies, decides = task == "text-classification", self.output_type == "label"
+        has_threshold, most = self.threshold is not None, _native.MOST_LABELS
+        if decides and not classifies:
+            fault = f"`output_type='label'` is for text-classification, not {task}: leave it out"
+        elif has_threshold and not (classifies and (labels == 1 or meaning["multi_label"])):
+            fault = "`threshold` is for a model with one output, or a multi-label one: leave it out"
+        elif decides and labels == 1 and not has_threshold:
+            fault = "this model has one output, so `output_type='label'` needs `threshold=X`"
+        elif decides and labels > most:
+            fault = f"`output_type='label'` takes up to {most} labels: leave it out"
+        else:
+            logit_limit(meaning, self.threshold)  # which refuses one that no output can reach
             return
-        if not classifies:
-            raise InputError(
-                f"`output_type='label'` is for text-classification, not {task}: leave it out"
-            )
-        if labels == 1 and self.threshold is None:
-            raise InputError(
-                "this model has one output, so `output_type='label'` needs `threshold=X`"
-            )
-        if labels > _native.MOST_LABELS:
-            raise InputError(
-                f"`output_type='label'` takes up to {_native.MOST_LABELS} labels: leave it out"
-            )
+        raise InputError(fault)
 
     def require_unchanged(
         self, model: object, info: ModelInfo, given: Collection[str], small_requests: bool = False

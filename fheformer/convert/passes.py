@@ -22,8 +22,7 @@ from fheformer.runtime.simulator import Simulator
 
 
 def trace_model(c: Conversion) -> None:
-    max_length = c.checkpoint.length_for(c.options.max_length)
-    c.embedder, c.graph = trace(c.checkpoint, max_length, Feature.TABLES in c.features)
+    c.embedder, c.graph = trace(c.checkpoint, c.max_length, Feature.TABLES in c.features)
 
 
 def rewrite_exactly(c: Conversion) -> None:

@@ -51,6 +51,7 @@ class Conversion:
         self, checkpoint: Checkpoint, options: ConversionOptions, texts: Sequence[Text] = ()
     ) -> None:
         self.checkpoint, self.options, self.texts = checkpoint, options, texts
+        self.max_length = checkpoint.length_for(options.max_length)
         self.meaning = checkpoint.info_fields()
         options.require_fit(self.meaning)
         self.features = features_of({**vars(options), "task": checkpoint.task})

@@ -11,7 +11,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from fheformer.convert.checkpoint.hub import quiet_transformers, reading
+from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import load_tokenizer
 from fheformer.convert.trace.tracer import trace

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 import transformers
 
-from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace.tracer import trace
@@ -103,7 +103,7 @@ def distill(
     unnamed = loading.get("task") is None and loading.get("pooling") is None
     if needs_head := unnamed and targets is not None and teacher.task in FEATURES:
         teacher = load_checkpoint(model, **{**loading, "task": "feature-extraction"})
-    max_length = teacher.default_length if settings.max_length is None else settings.max_length
+    max_length = teacher.length_for(None) if settings.max_length is None else settings.max_length
     embedder, graph = trace(teacher, max_length)
     run = _Run(root, embedder, list(texts), settings, progress)
 

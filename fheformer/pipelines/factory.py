@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from fheformer.convert.options import KEYWORDS, without_batches
-from fheformer.errors import InputError
+from fheformer.convert.options import KEYWORDS, ConversionOptions, without_batches
 from fheformer.ir.features import Feature, features_of
-from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task, serves
+from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task
 from fheformer.model import FHEModel
 from fheformer.pipelines.base import Pipeline
 from fheformer.pipelines.feature_extraction import (
@@ -58,10 +57,9 @@ def pipeline(
     if not isinstance(model, FHEModel):
         conversion = conversion if Feature.BATCHES in way.supports else without_batches(conversion)
         model = FHEModel.from_pretrained(model, task=task, **conversion)
-    elif conversion.keys() - {"memory_limit"} or not serves(
-        model.info.task, model.info.pooling, task or model.info.task
-    ):
-        raise InputError(f"{model} is already converted: give no options, and its own task")
+    else:
+        given, small = {**conversion, "task": task}, bool(model.client_half.wiring.packet_bounds)
+        ConversionOptions.of(given).require_unchanged(model, model.info, given, small)
     kind = _PIPELINES[task or model.info.task]
     kind.settings(options)
     return kind(model, model.session(evaluator), on_out_of_range, options)

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from fheformer.convert.checkpoint.hub import reading, some
+from fheformer.convert.checkpoint.libraries import listed, reading
 from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
 from fheformer.errors import CheckpointError
 from fheformer.ir.tasks import GENERATION
@@ -108,8 +108,8 @@ class Adapter:
             model: Any = peft.get_peft_model(base, self._config)
             wanted = peft.get_peft_model_state_dict(model, save_embedding_layers=False).keys()
             if missing := sorted(wanted - self._weights.keys()):
-                raise ValueError(f"it lacks {some(missing)}")
+                raise ValueError(f"it lacks {listed(missing)}")
             report = peft.set_peft_model_state_dict(model, dict(self._weights))
             if unused := sorted(report.unexpected_keys):
-                raise ValueError(f"its base model has no place for {some(unused)}")
+                raise ValueError(f"its base model has no place for {listed(unused)}")
             return model.eval().merge_and_unload()

@@ -30,7 +30,7 @@ class Ending:
     call: int  # of that function in one forward, from 1
 
 
-class Calls(TorchFunctionMode):
+class EndingCalls(TorchFunctionMode):
     """Notes the calls that can end a model, and leaves out the one that is `skipped`."""
 
     def __init__(self, skipped: Ending | None = None) -> None:
@@ -48,12 +48,12 @@ class Calls(TorchFunctionMode):
 
 def find_ending(run: Callable[[], np.ndarray]) -> tuple[Ending | None, bool]:
     """Return the ending if the client can take it over, and whether there is one at all."""
-    with Calls() as calls:
+    with EndingCalls() as calls:
         outputs = run()
     if (last := ["linear", *calls.made][-1]) not in FUNCTIONS:
         return None, last == "exp"
     ending = Ending(last, calls.made.count(last))
-    with Calls(ending):
+    with EndingCalls(ending):
         logits = run()
     if np.allclose(FUNCTIONS[ending.function](logits), outputs, rtol=1e-4, atol=1e-6):
         return ending, True

@@ -17,7 +17,7 @@ import transformers
 
 from fheformer.convert.checkpoint import description, wrappers
 from fheformer.convert.checkpoint.ending import find_ending
-from fheformer.convert.checkpoint.hub import quiet_transformers, reading
+from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
@@ -143,11 +143,8 @@ def _saved_and_loaded(module: Any, source: str, task: str | None, options: Any) 
 
 
 def _merged(draft: Checkpoint, example: Tokens) -> Checkpoint:
-    if (
-        draft.task in FEATURES
-        and description.task_of([type(draft.model.get_base_model()).__name__])
-        != "feature-extraction"
-    ):
+    own = description.task_of([type(draft.model.get_base_model()).__name__])
+    if draft.task in FEATURES and own != "feature-extraction":
         return replace(draft, model=wrappers.merged(draft.model, draft.source))  # less its head
     before = draft.reference(example)
     found = replace(draft, model=wrappers.merged(draft.model, draft.source))

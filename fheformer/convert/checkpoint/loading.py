@@ -10,7 +10,7 @@ import transformers
 
 from fheformer.convert.checkpoint import description
 from fheformer.convert.checkpoint.adapters import Adapter
-from fheformer.convert.checkpoint.hub import quiet_transformers, reading
+from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
 from fheformer.convert.checkpoint.sentence_modules import SentenceModules

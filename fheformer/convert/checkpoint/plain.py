@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from fheformer.convert.checkpoint.description import backbone
-from fheformer.convert.checkpoint.ending import Calls, Ending
-from fheformer.convert.checkpoint.hub import quiet_transformers, some
-from fheformer.convert.checkpoint.own_way import BATCH_TOKENS, Encoded, Reader
+from fheformer.convert.checkpoint.ending import Ending, EndingCalls
+from fheformer.convert.checkpoint.libraries import listed, quiet_transformers
+from fheformer.convert.checkpoint.own_reader import BATCH_TOKENS, Encoded, OwnReader
 from fheformer.convert.checkpoint.signature import Signature
 from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.errors import (
@@ -65,21 +65,17 @@ class Checkpoint:
         """The configuration of the Transformers model that this is or contains, or None."""
         return getattr(backbone(self.model), "config", None)
 
-    @property
-    def default_length(self) -> int:
-        return self.length_for(min(_DEFAULT_MAX_LENGTH, self.max_positions))
-
     def length_for(self, max_length: int | None) -> int:
         """Return the length to convert for. The trace reports one that is unusable."""
         if max_length is None:
-            return self.default_length
+            max_length = min(_DEFAULT_MAX_LENGTH, self.max_positions)
         is_over = self.longest_text is not None and isinstance(max_length, Integral)
         return min(max_length, self.longest_text or 0) if is_over else max_length
 
     @cached_property
-    def reader(self) -> Reader:
+    def reader(self) -> OwnReader:
         asks = self.task == "question-answering"
-        return Reader(self.tokenizer, self.prompt, asks, self._signature.required)
+        return OwnReader(self.tokenizer, self.prompt, asks, self._signature.required)
 
     def has_room_for(self, text: Text, max_length: int) -> bool:
         """Say whether cutting can make an input fit. A question is never cut."""
@@ -135,7 +131,7 @@ class Checkpoint:
 
     def _call(self, inputs: Mapping[str, torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
         arguments = {own: inputs[name] for name, own in self._parameters(inputs).items()}
-        with nullcontext() if self.ending is None else Calls(self.ending):
+        with nullcontext() if self.ending is None else EndingCalls(self.ending):
             returned = self.model(**arguments)
         output = self._pooled(returned, mask)
         return output if self.head is None else self.head(output)
@@ -182,7 +178,8 @@ class Checkpoint:
         if not count:
             raise InputError("there are no inputs: give at least one text")
         parts = tokens.batches(max(1, BATCH_TOKENS // length))
-        return np.concatenate([self._run_padded(part) for part in parts])
+        names = {*self.input_names, "input_ids", "attention_mask"}
+        return np.concatenate([self._run({n: getattr(part, n) for n in names}) for part in parts])
 
     def own_outputs(self, texts: Sequence[Text], max_length: int) -> list[np.ndarray]:
         """Return each text's logits, by way of the model's own tokenizer."""
@@ -190,10 +187,6 @@ class Checkpoint:
             return self.reader.outputs(self._run, texts, max_length, pad=False)
         except UnsupportedModelError:  # a module may take only its own length
             return self.reader.outputs(self._run, texts, max_length, pad=True)
-
-    def _run_padded(self, tokens: Tokens) -> np.ndarray:
-        names = {*self.input_names, "input_ids", "attention_mask"}
-        return self._run({name: getattr(tokens, name) for name in names})
 
     def _run(self, arrays: Encoded) -> np.ndarray:
         inputs = {name: torch.tensor(values) for name, values in arrays.items()}
@@ -257,6 +250,6 @@ def require_finite(model: torch.nn.Module, source: str) -> None:
     broken = [name for name, weight in model.named_parameters() if not weight.isfinite().all()]
     if broken:
         raise CheckpointError(
-            f"{source} has NaN or infinite values in {some(broken)}. "
+            f"{source} has NaN or infinite values in {listed(broken)}. "
             "Download or train the checkpoint again"
         )

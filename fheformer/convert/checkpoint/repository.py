@@ -12,7 +12,7 @@ import huggingface_hub
 import safetensors.torch
 import torch
 
-from fheformer.convert.checkpoint.hub import reading
+from fheformer.convert.checkpoint.libraries import reading
 from fheformer.errors import CheckpointError
 from fheformer.storage.hub import explain_hub_error, is_missing_file
 

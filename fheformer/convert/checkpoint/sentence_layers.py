@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from fheformer.convert.checkpoint.hub import reading
+from fheformer.convert.checkpoint.libraries import reading
 from fheformer.convert.checkpoint.repository import CONFIG, Repository
 from fheformer.errors import UnsupportedModelError
 

@@ -9,7 +9,7 @@ from tokenizers import normalizers
 from torch import nn
 
 from fheformer.convert.checkpoint import sentence_layers
-from fheformer.convert.checkpoint.hub import reading
+from fheformer.convert.checkpoint.libraries import reading
 from fheformer.convert.checkpoint.repository import CONFIG, MODULES, Repository
 from fheformer.errors import UnsupportedModelError
 
@@ -34,11 +34,8 @@ class SentenceModules:
                 (_kind(entry["type"]), repository.within(entry["path"]))
                 for entry in repository.read_json(MODULES) or []
             ]
-            self._settings = {}
-            if self._modules:
-                self._settings = dict(
-                    repository.read_json("config_sentence_transformers.json") or {}
-                )
+            settings = self._modules and repository.read_json("config_sentence_transformers.json")
+            self._settings = dict(settings or {})
         first = self._modules[0] if self._modules else ("Transformer", repository)
         if first[0] != "Transformer":
             raise self._refusal(f"starts with the module {first[0]}", "")
@@ -81,9 +78,8 @@ class SentenceModules:
         """Return the pooling, the layers after it, and whether the result is then normalised."""
         if not self:
             return pooling or "mean", None, False
-        if (
-            kind := self._settings.get("model_type", "SentenceTransformer")
-        ) != "SentenceTransformer":
+        kind = self._settings.get("model_type", "SentenceTransformer")
+        if kind != "SentenceTransformer":
             raise self._refusal(f"is a {kind}")
         kinds = [kind for kind, _ in self._modules[1:]]
         for place, kind in enumerate(kinds):

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from fheformer.convert.checkpoint import description
-from fheformer.convert.checkpoint.hub import quiet_transformers, reading
 from fheformer.convert.checkpoint.in_memory import copy_module
+from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.checkpoint.repository import MODULES, Repository
 from fheformer.errors import CheckpointError

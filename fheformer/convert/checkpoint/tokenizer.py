@@ -9,7 +9,7 @@ from typing import Any
 import tokenizers
 import transformers
 
-from fheformer.convert.checkpoint.hub import reading
+from fheformer.convert.checkpoint.libraries import reading
 from fheformer.errors import CheckpointError, InputError
 from fheformer.inputs.embedder import Embedder
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from fheformer.convert.checkpoint.hub import reading, some
+from fheformer.convert.checkpoint.libraries import listed, reading
 from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import CheckpointError
 from fheformer.ir.tasks import FEATURES, TASKS
@@ -44,7 +44,7 @@ def load_model(
         )
     if misshapen := sorted({name for name, *_ in report["mismatched_keys"]}.difference(supplied)):
         raise CheckpointError(
-            f"in {source}, the shapes of {some(misshapen)} do not match config.json for {task}. "
+            f"in {source}, the shapes of {listed(misshapen)} do not match config.json for {task}. "
             "Check `task`, or download or save the checkpoint again"
         )
     missing = sorted(set(report["missing_keys"]).difference(supplied))
@@ -56,15 +56,15 @@ def load_model(
         missing = [name for name in missing if name not in pooler]
     unused = _unexplained(report["unexpected_keys"], model, headless)
     if missing:
-        instead = f", and leave out {some(unused)}. {_OWN_CLASS}" if unused else ""
+        instead = f", and leave out {listed(unused)}. {_OWN_CLASS}" if unused else ""
         remedy = ". Use a checkpoint that was fine-tuned for this task, or another `task`"
         raise CheckpointError(
-            f"{source} lacks weights that {task} needs: {some(missing)}. Transformers would fill "
+            f"{source} lacks weights that {task} needs: {listed(missing)}. Transformers would fill "
             f"them at random{instead or remedy}"
         )
     if unused:
         raise CheckpointError(
-            f"{source} has weights that {type(model).__name__} does not use: {some(unused)}. "
+            f"{source} has weights that {type(model).__name__} does not use: {listed(unused)}. "
             f"Without them it is another model. {_OWN_CLASS}, or check `task`"
         )
     if not headless:

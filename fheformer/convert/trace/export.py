@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from fheformer.convert.checkpoint.hub import quiet_transformers
+from fheformer.convert.checkpoint.libraries import quiet_transformers
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError, first_line
 from fheformer.inputs.tokens import INPUTS, Tokens

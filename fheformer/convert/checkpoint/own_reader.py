@@ -20,7 +20,7 @@ _LONG = 32  # characters of a pair, for each token that is kept
 
 
 @dataclass
-class Reader:
+class OwnReader:
     tokenizer: Any
     prompt: str
     cuts_second: bool  # of a pair, where the longer one is cut otherwise

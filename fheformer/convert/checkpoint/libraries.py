@@ -56,6 +56,6 @@ def reading(source: str, part: str) -> Iterator[None]:
         ) from error
 
 
-def some(names: list[str], limit: int = 8) -> str:
+def listed(names: list[str], limit: int = 8) -> str:
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
