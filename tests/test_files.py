@@ -12,6 +12,7 @@ from fheformer import Client, EvaluationKeys, FHEModel, Request, Response, Serve
 from fheformer.errors import FormatError, InputError
 from fheformer.storage import container
 from fheformer.storage.model_files import ClientModel, ServerModel
+from fheformer.storage.model_identity import checked_id
 
 FILES = ["client/client.fhe", "server/server.fhe", "secret.key", "keys", "request", "response"]
 
@@ -70,6 +71,14 @@ def test_a_file_of_another_kind_or_version_is_named(stored, tmp_path, name):
     shutil.copy(stored / FILES[FILES.index(name) - 1], folder / name)
     with pytest.raises(FormatError, match="holds the"):
         load(folder, name)
+
+
+def test_a_whole_number_for_a_float_changes_no_id_on_loading(stored, tmp_path):
+    half = ClientModel.load(stored)
+    half.info = replace(half.info, self_check=replace(half.info.self_check, tolerance=1))
+    (half := half.identified()).save(tmp_path)
+    ClientModel.load(tmp_path).save(tmp_path)
+    assert checked_id(tmp_path) == half.info.model_id
 
 
 def test_an_altered_tokenizer_is_refused(stored, tmp_path):

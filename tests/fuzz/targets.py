@@ -24,6 +24,7 @@ from fheformer.inputs.files.reader import read_examples, read_texts
 from fheformer.ir.native import compile_program, make_context, native_parameters
 from fheformer.ir.program import Code, Instruction
 from fheformer.runtime.offline_product import ProductClient, ProductServer
+from fheformer.runtime.recovery import Answer
 from fheformer.scoring.journal import Journal
 from fheformer.serve.limits import Limits
 from fheformer.serve.routes import make_app
@@ -253,6 +254,9 @@ class Texts:
                 "tokens": f"first {TOKEN} # mine\n{TOKEN}0\n".encode(),
             },
         )
+        journal = Journal(root / "progress.db", {"model": "a"})
+        journal.add(0, Answer(np.ones(2)))
+        self.samples["progress.db"] = journal.path.read_bytes()
         self.client = Client.from_pretrained(STORED / "1-packets", allow_insecure=True)
 
     def __call__(self, random):
@@ -274,7 +278,7 @@ class Texts:
                     content = old.read(part)
                     new.writestr(part, damage(random, content) if part == chosen else content)
         with suppress(FHEFormerError):
-            if name == "progress":
+            if name.startswith("progress"):
                 answers = Journal(path, {}).answers.values()
                 assert all(x.values is None or x.values.dtype.kind == "f" for x in answers)
             elif name == "tokens":
