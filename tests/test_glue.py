@@ -21,6 +21,7 @@ from tiny_models import WORDS, make_checkpoint
 from fheformer import FHEModel, Server, commands
 from fheformer.cli.main import main
 from fheformer.errors import FHEFormerError, FormatError, InputError
+from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.scoring.data import load_split
 from fheformer.scoring.journal import Journal
 from fheformer.scoring.labels import match_labels
@@ -173,14 +174,14 @@ def test_the_command_prints_both_scores_and_says_what_is_simulated(toy_folder, d
 
 
 def test_a_flagged_example_is_wrong_and_disagrees(toy_folder, data, monkeypatch):
-    simulate = FHEModel.simulate
+    decrypt = SimulateBackend.decrypt
 
     def flag_the_last(*arguments, **options):
-        outputs = simulate(*arguments, **options)
+        outputs = decrypt(*arguments, **options)
         outputs.results[-1] = None
         return outputs
 
-    monkeypatch.setattr(FHEModel, "simulate", flag_the_last)
+    monkeypatch.setattr(SimulateBackend, "decrypt", flag_the_last)
     path = data / "out.jsonl"
     report = commands.glue("sst2", toy_folder, data_dir=data, predictions=path, **TOY)
     assert (report["plain"], report["converted"]) == ({"accuracy": 9 / 12}, {"accuracy": 8 / 12})
