@@ -87,7 +87,7 @@ def test_a_message_that_misstates_its_inputs_is_refused(folder):
         client.decrypt(response)
 
 
-def narrowed(checkpoint, stretch):
+def narrowed(checkpoint, stretch, batch_size=4, **ends):
     """Return a model whose last polynomial's domain just misses one text, and the statuses."""
 
     def tanh(x, budget):
@@ -97,7 +97,9 @@ def narrowed(checkpoint, stretch):
 
     options = {"calibration": TRIO * 43, "approximations": {"tanh": tanh}, "tolerance": None}
     with without_built_in_texts():
-        model = FHEModel.from_pretrained(checkpoint, batch_size=4, **options, **TOY)
+        model = FHEModel.from_pretrained(
+            checkpoint, batch_size=batch_size, **ends, **options, **TOY
+        )
     status = model.simulate(TRIO).status
     assert status == RECOVERED
     return model, status

@@ -57,28 +57,35 @@ def one_step(log_degree, step, slots, levels):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "width", "firsts"),
-    [(4, 8, 6, [0]), (8, 16, 24, [0, 16]), (4, 256, 200, [-1, 0]), (2, 512, 900, [0, 512])],
+    ("rows", "batch", "columns", "width", "firsts"),
+    [
+        (4, 1, 8, 6, [0]),
+        (8, 1, 16, 24, [0, 16]),
+        (4, 1, 256, 200, [-1, 0]),
+        (2, 1, 512, 900, [0, 512]),
+        (4, 4, 16, 24, [0, 16]),
+        (2, 2, 256, 300, [0, 256]),
+        (8, 64, 2, 6, [2, 4]),
+    ],
 )
-def test_a_look_up_fills_the_slots_with_the_simulated_noise(rows, columns, width, firsts):
-    random, slots, tokens = np.random.default_rng(0), rows * columns, max(rows - 1, 2)
+def test_a_look_up_fills_the_slots_with_the_simulated_noise(rows, batch, columns, width, firsts):
+    random, slots, tokens = np.random.default_rng(0), rows * batch * columns, max(rows - 1, 2)
     shapes = {"words": (37, width), "offsets": (tokens, 2, width), "vectors": (3, width)}
     attrs = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
     attrs |= {"epsilon": 1e-3 if rows == 4 else None, "rows": rows, "firsts": np.array(firsts)}
-    attrs |= {"period": slots, "bounds": [16.0] * len(firsts)}
+    attrs |= {"period": slots, "batch": batch, "bounds": [16.0] * len(firsts)}
     inputs = list(range(len(firsts)))
     step = Instruction(Code.EXPAND, inputs, [len(inputs) + i for i in inputs], attrs)
     secret, run, program = one_step(11, step, slots, [0] * len(inputs))
     sent = random.uniform(-1, 1, (len(inputs), slots)) * (np.array(firsts) < 0)[:, None]
-    for entries in ([0] * tokens, [73, 74, *random.integers(75, size=tokens - 2)]):
-        expected = sent + np.vstack(looked_up(attrs, np.array([entries]), slots))
-        selectors = secret.encrypt_entries(entries, entry_count(attrs))
+    mixed = np.append([73, 74], random.integers(75, size=batch * tokens - 2)).reshape(batch, -1)
+    for entries in (0 * mixed, mixed):
+        expected = sent + np.vstack(looked_up(attrs, entries, slots))
+        selectors = secret.encrypt_entries(entries.T.ravel().tolist(), entry_count(attrs))
         blobs = run([secret.encrypt_packet(sent, attrs["bounds"]), selectors])
         error = np.array([secret.decrypt(blob, 0, slots) for blob in blobs]) - expected
-        assert np.abs(error).max() < 2e-4
-    simulator = Simulator(program)
-    simulator._entries = np.array([entries])
-    assert 0.3 < error.std() / (simulator.run(sent[None])[0] - expected).std() < 2
+        assert np.abs(error).max() < (2e-4 if columns > 2 else 6e-4)
+    assert 0.3 < error.std() / (Simulator(program).run(sent[None], entries)[0] - expected).std() < 2
 
 
 @pytest.mark.parametrize(("log_degree", "labels"), [(10, 1), (10, 2), (10, 11), (14, 2), (14, 3)])
@@ -86,6 +93,7 @@ def test_a_decision_is_right_at_near_ties(log_degree, labels):
     """Logits that peak at 10 are told apart to 0.01 among several, and to 0.001 between two."""
     places = np.arange(labels)
     attrs = {"period": 8, "bound": 640.0, "places": places, "health_limit": 1000.0}
+    attrs |= {"health_period": 1, "health_places": np.array([2])}
     step = Instruction(
         Code.DECIDE, [0, 1, 2], [3], {**attrs, "threshold": 7.0 if labels == 1 else None}
     )
@@ -103,6 +111,21 @@ def test_a_decision_is_right_at_near_ties(log_degree, labels):
         logits = 7 - margin * (places != best) if labels > 1 else [7 + margin * (2 * best - 1)]
         assert codes(logits, -850) == (best + 1, best + 1)
     assert codes(logits, 1150) == codes(logits, 1e9) == (0, 0)
+
+
+@pytest.mark.parametrize("log_degree", [10, 14])
+def test_a_decision_reads_its_own_health_values_and_no_others(log_degree):
+    attrs = {"period": 8, "bound": 640.0, "places": np.array([4, 5]), "threshold": None}
+    attrs |= {"health_limit": 2.0**24, "health_period": 256, "health_places": np.array([320, 600])}
+    secret, run, program = one_step(
+        log_degree, Instruction(Code.DECIDE, [0, 1, 2], [3], attrs), 256, [0] * 3
+    )
+    for first, second, code in ((0.85, -0.85, 2), (1.15, 0, 0), (0, 1.15, 0), (1.15, -1.15, 0)):
+        slots = np.full((3, 256), 2.0**34)  # the neighbours are as far out as is harmless
+        slots[0] = np.resize([600, -600, 0, 0, 1, 1.001, -600, 600], 256)
+        slots.flat[attrs["health_places"]] = first * 2**24, second * 2**24
+        (blob,) = run([secret.encrypt(part, 0) for part in slots])
+        assert secret.decrypt_label(blob) == Simulator(program).run(slots[None])[0, 0, 0] == code
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "electra", "mpnet"])
@@ -261,7 +284,6 @@ def test_glue_scores_labels_alone(toy_checkpoint, toy_model, tmp_path):
         ({"threshold": float("nan")}, "must be a number"),
         ({"threshold": 0}, "one output"),
         ({"output_type": "label", "task": "feature-extraction"}, "is for text-classification"),
-        ({"output_type": "label", "batch_size": 4}, "one input at a time"),
         ({"embeddings": "server", "large_requests": True}, "look-ups fill small requests"),
         ({"embeddings": "server", "backend": "openfhe"}, "only CKKS"),
     ],

@@ -70,6 +70,7 @@ std::optional<EmbeddingTable> embedding_table(const py::dict& attrs,
                         static_cast<size_t>(offsets.shape(1)),
                         attrs["epsilon"].cast<std::optional<double>>(),
                         attrs["rows"].cast<size_t>(),
+                        attrs["batch"].cast<size_t>(),
                         attrs["firsts"].cast<std::vector<i64>>()};
 }
 
@@ -134,7 +135,9 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
     result.operation = op::Decide{{{period(), attrs["bound"].cast<double>()},
                                    attrs["places"].cast<std::vector<size_t>>(),
                                    attrs["threshold"].cast<std::optional<double>>(),
-                                   attrs["health_limit"].cast<double>()}};
+                                   attrs["health_limit"].cast<double>(),
+                                   attrs["health_period"].cast<size_t>(),
+                                   attrs["health_places"].cast<std::vector<size_t>>()}};
   } else {
     throw std::invalid_argument("unknown operation '" + name + "'");
   }

@@ -110,7 +110,8 @@ void write_selectors(const tfhe::Secret& secret, u64 entry, size_t entries, Byte
 void EmbeddingTable::validate(size_t period, size_t inputs) const {
   if (width == 0 || words.empty() || words.size() % width != 0 || tokens == 0 || types == 0 ||
       offsets.size() != tokens * types * width || vectors.size() != 3 * width ||
-      !std::has_single_bit(rows) || rows < tokens || rows > period || firsts.size() != inputs) {
+      !std::has_single_bit(rows) || rows < tokens || rows > period || !std::has_single_bit(batch) ||
+      batch > period / rows || firsts.size() != inputs) {
     throw std::invalid_argument("the embeddings do not fit each other or the slots");
   }
 }
@@ -120,20 +121,21 @@ Ciphertext look_up_embeddings(const Evaluator& evaluator, const tfhe::TraceKey& 
                               std::span<const double> bounds, ConstBytes selectors) {
   const Parameters& parameters = evaluator.parameters();
   const tfhe::Context& small = evaluator.context().tfhe();
-  const size_t n = small.degree(), columns = period / table.rows, entries = table.entries();
+  const size_t n = small.degree(), runs = table.rows * table.batch, columns = period / runs,
+               entries = table.entries();
   const size_t pieces = std::max<size_t>(2 * columns / n, 1);
   std::vector<double> gains(bounds.begin(), bounds.end());
   for (double& gain : gains) gain = sine_gain(parameters, gain);
 
-  const std::vector<tfhe::Rlwe> found = small.map(table.rows * pieces, [&](size_t task) {
-    const size_t token = task / pieces;
+  const std::vector<tfhe::Rlwe> found = small.map(runs * pieces, [&](size_t task) {
+    const size_t run = task / pieces, token = run / table.batch;
     Piece piece(table, gains, columns, n, token, task % pieces);
     if (token >= table.tokens) {
       tfhe::Rlwe padding(n);
       piece.write(entries - 1, padding.body.data());
       return padding;
     }
-    ConstBytes own = selectors.subspan(token * selector_size(parameters, entries));
+    ConstBytes own = selectors.subspan(run * selector_size(parameters, entries));
     const tfhe::Rows rows(small, selector_rows(entries), own);
     tfhe::Index index{tfhe::kFine, {}};
     index.append(rows, index_bits(entries));
@@ -149,8 +151,8 @@ Ciphertext look_up_embeddings(const Evaluator& evaluator, const tfhe::TraceKey& 
   const size_t degree = parameters.degree();
   tfhe::Rlwe packet(degree);
   for (size_t task = 0; task < found.size(); ++task) {
-    const size_t row = reverse_bits(task / pieces, std::countr_zero(table.rows));
-    const size_t shift = (task % pieces * table.rows + row) * (parameters.slots() / period);
+    const size_t run = reverse_bits(task / pieces, std::countr_zero(runs));
+    const size_t shift = (task % pieces * runs + run) * (parameters.slots() / period);
     for (size_t k = 0; k < n; ++k) {
       const size_t power = shift + k * (degree / n);
       const u64 sign = power < degree ? 1 : -1;

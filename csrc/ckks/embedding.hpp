@@ -23,7 +23,8 @@ struct EmbeddingTable {
   size_t width, tokens, types;
   std::optional<double> epsilon;  // unset if nothing is normalised
   size_t rows;                    // of the slots' grid; those past the tokens are padding
-  std::vector<i64> firsts;        // each input's first feature, or -1 if it holds none
+  size_t batch;  // how many texts lie side by side in a row. Selectors come in the slots' order.
+  std::vector<i64> firsts;  // each input's first feature, or -1 if it holds none
 
   size_t vocabulary() const { return words.size() / width; }
   size_t entries() const { return types * vocabulary() + 1; }

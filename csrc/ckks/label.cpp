@@ -19,33 +19,36 @@ void Labelling::validate(const Parameters& parameters, size_t inputs) const {
   logits.validate(parameters);
   health().validate(parameters);
   const size_t labels = places.size() + (threshold ? 1 : 0);
-  if (labels < 2 || labels > tfhe::kMostLabels ||
-      *std::ranges::max_element(places) / logits.period + 1 >= inputs ||
-      !(std::abs(threshold.value_or(0)) < logits.bound / 2)) {
-    throw std::invalid_argument("the labels or the threshold do not fit the logits");
+  const auto fit = [&](const std::vector<size_t>& all, size_t period) {
+    return std::ranges::all_of(all, [&](size_t place) { return place / period < inputs; });
+  };
+  if (labels == 0 || labels > tfhe::kMostLabels || !fit(places, logits.period) ||
+      health_places.empty() || health_places.size() > inputs * health_period ||
+      !fit(health_places, health_period) || !(std::abs(threshold.value_or(0)) < logits.bound / 2)) {
+    throw std::invalid_argument("the labels, the threshold or the health values do not fit");
   }
 }
 
 Ciphertext label(const Evaluator& evaluator, const tfhe::Decider& decider,
                  std::span<const Ciphertext* const> inputs, const Labelling& labelling) {
   const Context& context = evaluator.context();
-  const size_t dimension = context.parameters.recipe().response_degree,
-               period = labelling.logits.period;
+  const size_t dimension = context.parameters.recipe().response_degree;
   // The constant coefficient is the mean of the slots.
-  const auto mean = [&](const Ciphertext& x, const OutputShape& shape, const Slots& weights) {
+  const auto slot = [&](size_t place, const OutputShape& shape) {
+    Slots weights(shape.period);
+    weights[place % shape.period] = static_cast<double>(shape.period);
+    const Ciphertext& x = *inputs[place / shape.period];
     return tfhe::extract(to_torus(context, shrink(evaluator, x, shape, weights), dimension));
   };
-  std::vector<tfhe::Lwe> scores;
+  std::vector<tfhe::Lwe> scores, healths;
   if (labelling.threshold) {
     const i64 body = std::llround(*labelling.threshold / labelling.logits.bound * 0x1p63);
     scores.push_back({tfhe::Words(dimension), static_cast<u64>(body)});
   }
-  for (const size_t place : labelling.places) {
-    Slots weights(period);
-    weights[place % period] = static_cast<double>(period);
-    scores.push_back(mean(*inputs[place / period], labelling.logits, weights));
-  }
-  const tfhe::Lwe code = decider.decide(scores, mean(*inputs.back(), labelling.health(), {1}));
+  for (const size_t place : labelling.places) scores.push_back(slot(place, labelling.logits));
+  for (const size_t place : labelling.health_places)
+    healths.push_back(slot(place, labelling.health()));
+  const tfhe::Lwe code = decider.decide(scores, healths);
   Ciphertext result = from_torus(context, tfhe::embed(code));
   result.scale = context.parameters.scale(0);  // which means nothing, but is checked when restored
   return result;

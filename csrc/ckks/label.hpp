@@ -1,4 +1,4 @@
-// A response that holds only a label. The logits and the health value leave for TFHE one by one,
+// A response that holds only a label. The logits and the health values leave for TFHE one by one,
 // each as the constant coefficient of a small response, and tfhe/decision.hpp does the rest.
 #pragma once
 
@@ -12,10 +12,13 @@ struct Labelling {
   std::vector<size_t> places;       // of each logit: its ciphertext times the period, plus its slot
   std::optional<double> threshold;  // if set, the first label's score, ahead of the logits
   double health_limit;
+  size_t health_period;
+  std::vector<size_t> health_places;  // as `places`, by that period
 
-  // The last of the inputs holds the health value in every slot.
   void validate(const Parameters& parameters, size_t inputs) const;
-  OutputShape health() const { return {1, health_limit * (u64{1} << (tfhe::kHealthBits - 1))}; }
+  OutputShape health() const {
+    return {health_period, health_limit * (u64{1} << (tfhe::kHealthBits - 1))};
+  }
 };
 
 // On the lowest prime, under TFHE's secret.
@@ -24,7 +27,7 @@ Ciphertext label(const Evaluator& evaluator, const tfhe::Decider& decider,
 
 size_t label_size(const Parameters& parameters);
 void write_label(const Context& context, const Ciphertext& x, Bytes out);
-// Zero if the input was out of range, and otherwise one more than its label.
+// Zero if a health value was past the limit, and otherwise one more than the label.
 u64 decrypt_label(const tfhe::Secret& secret, ConstBytes in);
 
 }  // namespace fheformer

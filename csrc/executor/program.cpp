@@ -123,9 +123,9 @@ struct Check {
             "it reads a pair of inputs that no packet holds");
     refreshes(expand.period, expand.bounds);
     if (!expand.embeddings) return;
-    expand.embeddings->validate(packet_period, inputs.size());
-    const size_t size =
-        expand.embeddings->tokens * selector_size(parameters, expand.embeddings->entries());
+    const EmbeddingTable& table = *expand.embeddings;
+    table.validate(packet_period, inputs.size());
+    const size_t size = table.tokens * table.batch * selector_size(parameters, table.entries());
     require(selectors == 0 || selectors == size, "its table differs in size from an earlier one");
     selectors = size;
     for (const KeyId id : {kFromTfheKey, kTfheTraceKey}) need_key(plan, id, kLowest);

@@ -260,10 +260,11 @@ TEST(tfhe_decisions_hold_at_near_ties_and_at_the_health_limit) {
     for (size_t i = 0; i < foreign.size(); ++i) x.body -= x.mask[i] * foreign[i];
     return x;
   };
-  const auto code = [&](const std::vector<double>& scores, double health) {
+  const auto code = [&](const std::vector<double>& scores, auto... health) {
     std::vector<Lwe> samples(scores.size());
+    const Lwe healths[] = {sample(health)...};
     std::ranges::transform(scores, samples.begin(), sample);
-    const u64 phase = secret.phase(decider.decide(samples, sample(health)));
+    const u64 phase = secret.phase(decider.decide(samples, healths));
     return (phase + turn(kCodeBits + 1)) / turn(kCodeBits);
   };
   double gap = 0.46;
@@ -273,6 +274,7 @@ TEST(tfhe_decisions_hold_at_near_ties_and_at_the_health_limit) {
   }
   const double limit = std::ldexp(1.0, -kHealthBits);
   CHECK(code({0, 0.1}, 0.9 * limit) == 2 && code({0, 0.1}, -0.9 * limit) == 2);
+  CHECK(code({0}, 0, 0, 0) == 1 && code({0}, 0, 0, 2 * limit) == 0 && code({0}, 0.1, 0.1, 0) == 0);
   double health = 1.1 * limit;
   while (health < 0.99) {
     CHECK(code({0, 0.1}, health) == 0 && code({0, 0.1}, -health) == 0, health);

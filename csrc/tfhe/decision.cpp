@@ -63,7 +63,7 @@ Decider::Decider(const Context& context, size_t dimension, ConstBytes keys)
       trace_(context, keys),
       foreign_(context, parts(context.parameters, dimension) * kFine.levels, keys) {}
 
-Lwe Decider::decide(std::span<const Lwe> scores, const Lwe& health) const {
+Lwe Decider::decide(std::span<const Lwe> scores, std::span<const Lwe> healths) const {
   const Lwe zero{Words(context_->degree())};
   std::vector<Contestant> left = context_->map(scores.size(), [&](size_t i) {
     return Contestant{from_foreign(scores[i]), zero.plus((i + 1) * turn(kCodeBits))};
@@ -77,7 +77,7 @@ Lwe Decider::decide(std::span<const Lwe> scores, const Lwe& health) const {
                         select(second_wins, first.code, second.code)};
     });
   }
-  return select(is_small(health), zero, left[0].code);
+  return select(all_small(healths), zero, left[0].code);
 }
 
 Lwe Decider::from_foreign(const Lwe& x) const {
@@ -112,6 +112,18 @@ Lwe Decider::is_small(const Lwe& foreign) const {
     return bootstrapper().apply(from_foreign(foreign.times(u64{1} << i * kHealthZoom)), table);
   };
   return passes(context_->map(kHealthSteps, step), kHealthSteps * turn(5) - turn(6));
+}
+
+Lwe Decider::all_small(std::span<const Lwe> foreign) const {
+  std::vector<Lwe> left(foreign.size());
+  std::ranges::transform(foreign, left.begin(), [&](const Lwe& x) { return is_small(x); });
+  while (left.size() > 1) {
+    left = context_->map((left.size() + 1) / 2, [&](size_t pair) {
+      if (2 * pair + 1 == left.size()) return left.back();
+      return passes(std::span(left).subspan(2 * pair, 2), 3 * turn(3));
+    });
+  }
+  return left[0];
 }
 
 Lwe Decider::passes(std::span<const Lwe> terms, u64 threshold) const {

@@ -1,5 +1,5 @@
-// Which of some real numbers is the largest, and whether another is small: a model's label and its
-// health. One bootstrap tells a phase to six bits, so each question is asked at several
+// Which of some real numbers is the largest, and whether some others are small: a model's label and
+// its health. One bootstrap tells a phase to six bits, so each question is asked at several
 // magnifications, and the coarsest that is sure of its answer decides.
 #pragma once
 
@@ -24,14 +24,16 @@ class Decider {
   Decider(const Context& context, size_t dimension, ConstBytes keys);
 
   // No two scores may differ by more than 0.47 turns. The first of near equals may win or lose.
-  Lwe decide(std::span<const Lwe> scores, const Lwe& health) const;
+  // Neither list is empty, and every health value must pass.
+  Lwe decide(std::span<const Lwe> scores, std::span<const Lwe> healths) const;
 
  private:
   Bootstrapper bootstrapper() const { return {*context_, switching_, rotation_}; }
   Lwe from_foreign(const Lwe& x) const;
-  // These three give a quarter turn for yes, and zero for no.
+  // These four give a quarter turn for yes, and zero for no.
   Lwe is_positive(const Lwe& x) const;
   Lwe is_small(const Lwe& foreign) const;
+  Lwe all_small(std::span<const Lwe> foreign) const;
   Lwe passes(std::span<const Lwe> terms, u64 threshold) const;
   Lwe select(const Lwe& condition, const Lwe& no, const Lwe& yes) const;
 

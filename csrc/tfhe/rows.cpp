@@ -8,6 +8,8 @@
 namespace fheformer::tfhe {
 namespace {
 
+const CounterMode counter_mode = available_counter_modes().front();
+
 // Divides by 1 - X, but for the last bit of the first coefficient.
 const u64* running_sums(u64* out, const u64* poly, size_t n) {
   const u64 before = -std::accumulate(poly, poly + n, u64{0}) / 2;
@@ -18,7 +20,6 @@ const u64* running_sums(u64* out, const u64* poly, size_t n) {
 }  // namespace
 
 void expand_mask(u64* out, size_t words, const AesKey& key, size_t row) {
-  static const CounterMode counter_mode = available_counter_modes().front();
   counter_mode(out, words, key, 0, row, {}, {});
 }
 

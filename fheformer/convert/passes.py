@@ -10,10 +10,10 @@ from fheformer.convert.label import with_decision
 from fheformer.convert.recording import record
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule.batching import Batching
-from fheformer.convert.schedule.planner import schedule
+from fheformer.convert.schedule.planner import Plan, schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.server_embeddings import embedding_table, with_look_ups
-from fheformer.convert.state import Conversion
+from fheformer.convert.state import Conversion, only
 from fheformer.convert.tolerance import Target
 from fheformer.convert.trace.tracer import trace
 from fheformer.ir.features import Feature, compatible_with
@@ -56,7 +56,16 @@ def pack_and_schedule(c: Conversion) -> None:
     options, graph = c.options, fold_constants(c.polynomial)
     size = options.fixed_batch_size if c.features <= compatible_with(Feature.BATCHES) else 1
     batching = Batching(size, options.memory_bytes, int(options.expected_inputs or 0) or None)
-    c.plan = schedule(graph, options.insecure_log_degree, not options.large_requests, batching)
+
+    def completed(plan: Plan) -> Plan:
+        ends = (
+            only(Feature.SERVER_EMBEDDINGS, look_up_embeddings),
+            only(Feature.LABEL, decide_label),
+        )
+        return c.after(ends, plan=plan).plan
+
+    packets = not options.large_requests
+    c.plan = schedule(graph, options.insecure_log_degree, packets, batching, completed)
 
 
 def look_up_embeddings(c: Conversion) -> None:

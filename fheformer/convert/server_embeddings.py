@@ -49,8 +49,9 @@ def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
     wiring = plan.wiring
     features = wiring.sources - Wiring.hidden_source(np.array(0), wiring.rows)
     firsts = np.maximum(features[:, 0], -1).astype(np.int64)
+    shared = {**table, "rows": wiring.rows, "batch": wiring.batch}
     steps = [
-        replace(step, attrs={**step.attrs, **table, "rows": wiring.rows, "firsts": own})
+        replace(step, attrs={**step.attrs, **shared, "firsts": own})
         if step.op is Code.EXPAND and (own := firsts[step.inputs]).max() >= 0
         else step
         for step in plan.program.instructions

@@ -34,7 +34,6 @@ CONFLICTS: list[tuple[Feature, tuple[Feature, ...], str]] = [
     (_F.DECODER, (_F.LABEL,), "only a text's classifier has a label"),
     (_F.DECODER, (_F.SERVER_EMBEDDINGS,), "the client embeds the tokens of a prompt"),
     (_F.DECODER, (_F.RAY,), "a decoder's cache stays on one machine"),
-    (_F.BATCHES, (_F.LABEL, _F.SERVER_EMBEDDINGS), "TFHE takes one input at a time"),
     (_F.SERVER_EMBEDDINGS, (_F.LARGE_REQUESTS,), "the server's look-ups fill small requests"),
     (_F.OPENFHE, (_F.DECODER, _F.BATCHES), "OpenFHE answers one input in one pass"),
     (_F.OPENFHE, (_F.TABLES, _F.LABEL, _F.SERVER_EMBEDDINGS), "OpenFHE runs only CKKS here"),

@@ -63,7 +63,7 @@ class Code(str, Enum):
     EXPAND = "expand"
     # (x): x, which repeats with `period` and stays within `bound`, as a part of a small response.
     SHRINK = "shrink"
-    # (logits..., health): 0 if the health value is past `health_limit`, or else one more than the
+    # (outputs...): 0 if a slot of `health_places` is past `health_limit`, or else one more than the
     # index of the largest among `threshold`, if set, and the slots `places` (csrc/ckks/label.hpp).
     DECIDE = "decide"
 

@@ -13,7 +13,7 @@ from fheformer.ir.schema import Count, Real
 
 # A health value under this many limits has not wrapped around, and its polynomial has hardly
 # strayed, so the input's errors stay in its own slots.
-_HARMLESS = 2**10
+HARMLESS = 2**10
 OUTPUT_ROOM = 64.0  # an output's bound, over its peak in calibration
 NOMINAL_TOLERANCE = 0.05  # what to aim for when there is no tolerance to meet
 
@@ -27,7 +27,8 @@ class Wiring:
 
     The program's last outputs hold the health values. With a result for each token, the output
     before them is the mask again, since nothing in the clear may tell the text's length. If the
-    server `decides`, they all stay with it, and one code comes back, or one for `each_label`.
+    server `decides`, they all stay with it, and one code comes back for each input, or one for
+    `each_label`. A batch's last code is then 1 unless the batch is spoiled.
     """
 
     rows: Count  # tokens, padded to a power of two
@@ -57,7 +58,7 @@ class Wiring:
     @property
     def codes(self) -> int:
         """How many come back from a server that decides."""
-        return self.results.size if self.each_label else 1
+        return self.batch * (self.results.size if self.each_label else 1) + (self.batch > 1)
 
     def validate(self, tokens: int, width: int, recipe: Recipe) -> None:
         """Raise ValueError unless every index points into its array, and the ring has room."""
@@ -81,7 +82,7 @@ class Wiring:
             self.health_outputs <= len(self.lanes) and len(self.lanes) in (1, len(self.shapes)),
             self.results.max() + self.lanes[0].max() < limits[1],
             len(self.results) == 1 or self.lanes[0].max() < self.slots // self.rows,
-            not self.decides or self.batch == len(self.results) == 1,
+            not self.decides or len(self.results) == 1,
             self.decides or not self.each_label,
             *(smallest <= bound <= largest for bound in self.packet_bounds),
             *(period > 0 and self.slots % period == 0 for period, _ in self.shapes),
@@ -136,7 +137,8 @@ class Wiring:
         A decision comes as one flag for each label, or for failing and passing a threshold.
         """
         if self.decides:
-            return list(map(self._flags, slots[:, :, 0]))
+            codes = slots[:, : self.codes - (self.batch > 1), 0]
+            return list(map(self._flags, codes.reshape(len(slots) * self.batch, -1)))
         return [
             self._result(batch, lane) if healthy else None
             for batch in slots
@@ -145,7 +147,9 @@ class Wiring:
 
     def is_spoiled(self, batch: np.ndarray) -> bool:
         """Say whether an input was so far out of range that it may have harmed the others."""
-        return not (self.decides or (self._health(batch) <= _HARMLESS * self.health_limit).all())
+        if self.decides:
+            return self.batch > 1 and bool(batch[-1, 0] != 1)
+        return not (self._health(batch) <= HARMLESS * self.health_limit).all()
 
     def _source(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
         count, lengths = len(mask), mask.sum(axis=1, keepdims=True)

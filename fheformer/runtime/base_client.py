@@ -12,6 +12,7 @@ from fheformer.errors import FormatError, InputError
 from fheformer.inputs.adapter import Prepared
 from fheformer.inputs.texts import Texts
 from fheformer.inputs.tokens import Tokens
+from fheformer.ir.embeddings import side_by_side
 from fheformer.ir.native import make_context, native_parameters
 from fheformer.runtime.generation.inputs import answer_wiring, turn_slots
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
@@ -83,8 +84,9 @@ class BaseClient:
         for batch in inputs.batches(wiring.batch):  # slots take more memory than their ciphertexts
             ciphertexts.append(seal(self._secret, wiring, self.half.input_slots(batch), degree))
             if (entries := self.half.entries(batch)) is not None:
+                picks = side_by_side(entries, wiring.batch).ravel().tolist()
                 size = self.half.embedder.entry_count
-                ciphertexts[-1].append(self._secret.encrypt_entries(entries[0].tolist(), size))
+                ciphertexts[-1].append(self._secret.encrypt_entries(picks, size))
         ids = self.info.parameter_hash, self.key_id, self.info.model_id
         return Request(*ids, ciphertexts, count)
 

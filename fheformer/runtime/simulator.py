@@ -229,24 +229,30 @@ class Simulator:
         return self._add_noise(clipped, bound * self._bootstrap_noise)
 
     def _embeddings(self, attrs: dict[str, Any]) -> list[np.ndarray]:
-        bits = (entry_count(attrs) - 1).bit_length()
-        angle = 2 * math.pi * self._parameters.selection_noise * bits**0.5 * self._noisy
+        """Each bit adds noise, and so does each token whose row shares TFHE's ring."""
+        shared = self._parameters.tfhe_degree * attrs["rows"] * attrs["batch"] / 2 / attrs["period"]
+        steps = (entry_count(attrs) - 1).bit_length() + shared
+        angle = 2 * math.pi * self._parameters.selection_noise * steps**0.5 * self._noisy
         rows = zip(
             looked_up(attrs, self._entries, self._program.slots), attrs["bounds"], strict=True
         )
         return [self._random.normal(x, angle * self._sine_gain * bound) for x, bound in rows]
 
     def _decide(self, inputs: list[np.ndarray], attrs: dict[str, Any]) -> np.ndarray:
-        *logits, health = inputs
-        scores = np.hstack([_period_mean(x, attrs["period"]) for x in logits])[:, attrs["places"]]
+        scores, health = (
+            np.hstack([_period_mean(x, attrs[f"{of}period"]) for x in inputs])[
+                :, attrs[f"{of}places"]
+            ]
+            for of in ("", "health_")
+        )
         scores = (scores + attrs["bound"]) % (2 * attrs["bound"]) - attrs["bound"]
         if attrs["threshold"] is not None:
             scores = np.insert(scores, 0, attrs["threshold"], axis=1)
-        turns = self._parameters.decision_noise(scores.shape[1]) * self._noisy / math.sqrt(2)
+        turns = self._parameters.decision_noise(max(scores.shape[1], 2)) * self._noisy / 2**0.5
         winners = self._random.normal(scores, 2 * attrs["bound"] * turns).argmax(axis=1)
-        healthy = np.abs(health.mean(axis=1)) <= attrs["health_limit"]
+        healthy = np.abs(health).max(axis=1) <= attrs["health_limit"]
         healthy &= np.isfinite(scores).all(axis=1)
-        return np.broadcast_to(((winners + 1) * healthy)[:, None], health.shape)
+        return np.asarray((winners + 1) * healthy)[:, None]
 
     def _shrink(self, x: np.ndarray, period: int, bound: float, wraps: bool) -> np.ndarray:
         noisy = self._add_noise(_period_mean(x, period), bound * self._shrink_noise * period**0.5)

@@ -32,6 +32,7 @@ class Forecast:
     least_memory_bytes: Count = 0  # the working memory, with all that can wait on disk there
     table_bytes: Count = 0  # the part of either that stays between instructions
     look_ups: Count = 0  # batches of a table, each inside one of the bootstraps
+    selector_bytes: Count = 0  # the part of a request that picks the server's embeddings
     # Of a decoder, whose other figures are for a prompt and its logits.
     step_request_bytes: Count = 0
     stage_work: dict[str, Real] = field(default_factory=dict)

@@ -71,6 +71,9 @@ def _server_to_2(fields: _Tree, blobs: _Blobs) -> None:
                 attrs["giant_step"] = first_giant_step(partial(dense_counts, *shape, *layout))
             elif op in ("bootstrap", "look_up", "expand"):
                 _drop_switch(attrs, "sparse_rotations")
+                attrs.update({"batch": 1} if "words" in attrs else {})
+            elif op == "decide":
+                attrs.update(health_period=1, health_places=np.array([len(inputs) - 1]))
 
 
 def _array(reference: _Tree, blobs: _Blobs, dtype: str) -> np.ndarray:

@@ -32,7 +32,9 @@ class Batching:
         return [power_of_two(self.size)]
 
     def fits(self, forecast: Forecast) -> bool:
-        return _MARGIN * forecast.memory_bytes + _OTHER_BYTES <= self.memory
+        """A server holds a request twice as it reads it, which counts once selectors fill it."""
+        held = forecast.memory_bytes + forecast.selector_bytes
+        return _MARGIN * held + _OTHER_BYTES <= self.memory
 
     def cost(self, forecast: Forecast, size: int) -> float:
         """A part-full batch costs as much as a full one."""

@@ -26,7 +26,9 @@ _ENCODING = 6.0  # the FFT of a plaintext that fills the slots
 _LOWERING_ENCODINGS = 3  # that a bootstrap keeps of its last stage down, for the bounds it meets
 _TABLE_BATCH = 60_000.0  # measured: all of csrc/bfv/look_up.hpp, once
 _SELECTION, _TFHE_BOOTSTRAP = 0.11, 130.0  # measured: one step of a look-up; a precise bootstrap
-_MATCH_BOOTSTRAPS = 8  # for each label after the first, and for the health value
+# In such steps, measured on a toy ring: reading one selector; normalising a polynomial's features.
+_SELECTOR, _NORMALISING = 6.0, 0.1
+_MATCH_BOOTSTRAPS = 8  # for each label after the first, and for each health value
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
 _DenseShape = tuple[int, int, int, bool]  # outputs, inputs, columns, and whether it is cyclic
 
@@ -121,10 +123,10 @@ class CostModel:
             case Code.EXPAND:
                 return self._expansion(attrs["period"], level, inputs) + self._look_ups(instruction)
             case Code.DECIDE:
-                labels, each = len(attrs["places"]), basis.combination(1) + basis.switch(False)
-                return each * (labels + 1) + Cost(
-                    max(labels, 2) * _MATCH_BOOTSTRAPS * _TFHE_BOOTSTRAP
-                )
+                values = len(attrs["places"]) + len(attrs["health_places"])
+                matches = (values - (attrs["threshold"] is None)) * _MATCH_BOOTSTRAPS
+                each = basis.combination(1) + basis.switch(False)
+                return each * values + Cost(matches * _TFHE_BOOTSTRAP)
             case Code.SHRINK:
                 return basis.combination(1) + basis.switch(False)
         counts = transform_counts(
@@ -137,9 +139,11 @@ class CostModel:
         attrs = expand.attrs
         if "words" not in attrs:
             return Cost()
-        coefficients = entry_count(attrs) * 2 * attrs["period"] / attrs["rows"]
-        polys = len(attrs["offsets"]) * coefficients / self.parameters.tfhe_degree
-        return Cost(polys * _SELECTION, 1)
+        entries, runs = entry_count(attrs), attrs["rows"] * attrs["batch"]
+        degree, kept = self.parameters.tfhe_degree, 2 * attrs["period"] / runs
+        polys = entries * (kept + _NORMALISING * attrs["words"].shape[1]) / degree
+        steps = len(attrs["offsets"]) * attrs["batch"] * (polys + _SELECTOR * entries.bit_length())
+        return Cost(steps * _SELECTION, 1, 2 * runs * max(degree, kept) / self.parameters.degree)
 
     def dense_method(self, dense: Instruction, level: int) -> dict[str, Any]:
         """Return the attributes of the cheapest way, with the result at `level`."""

@@ -74,6 +74,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         least_memory_bytes=int(limb * (least + tables)),
         table_bytes=int(limb * tables),
         look_ups=batches,
+        selector_bytes=compiled.selector_bytes,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 from fheformer.convert.pack.arrange import slice_heads
@@ -56,17 +56,22 @@ def schedule(
     insecure_log_degree: int | None = None,
     packets: bool = True,
     batching: Batching | None = None,
+    completed: Callable[[Plan], Plan] = lambda plan: plan,
 ) -> Plan:
-    """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps."""
-    batching, offered, best = batching or Batching(), chains(insecure_log_degree), None
+    """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps.
+
+    A batch size is judged by its plan as it will be once `completed` by the later passes.
+    """
+    batching, offered = batching or Batching(), chains(insecure_log_degree)
+    found: list[tuple[float, Plan]] = []
     for batch in batching.sizes(offered[0].recipe.slots, graph.tokens):
         plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
         plan = min(plans, key=lambda plan: plan.price)
-        if best is not None and not batching.fits(plan.forecast):
+        whole = completed(plan).forecast
+        if found and not batching.fits(whole):
             break
-        best = min(plan, best or plan, key=lambda p: batching.cost(p.forecast, p.wiring.batch))
-    assert best is not None
-    return best
+        found.append((batching.cost(whole, batch), plan))
+    return min(found, key=lambda each: each[0])[1]
 
 
 def chains(insecure_log_degree: int | None) -> list[CostModel]:

@@ -32,8 +32,8 @@ def client_bytes(info: ModelInfo, batches: int) -> int:
     limbs = _CLIENT_LIMBS_PER_PRIME * len(recipe.primes)
     limbs *= 2 if forecast.look_ups else 1  # tables have a ring and a chain of their own
     own = _CLIENT_BYTES + limbs * limb_bytes(recipe.log_degree)
-    messages = (batches + _ENCRYPTION_COPIES) * forecast.request_bytes
-    messages += batches * forecast.response_bytes
+    messages = _ENCRYPTION_COPIES * (forecast.request_bytes - forecast.selector_bytes)
+    messages += batches * (forecast.request_bytes + forecast.response_bytes)
     return _key_bytes(recipe, forecast.key_specs) + own + messages
 
 
