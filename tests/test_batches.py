@@ -295,7 +295,7 @@ def test_a_pipeline_takes_a_batch_size(one_layer):
         (["--batch-size", "9" * 5000], "auto or from 1"),
         (["--batch-size", "33"], "room for 32 inputs"),
         (["--memory-limit", "lots"], "16GiB"),
-        (["--ray", "127.0.0.1:1", "--backend", "simulate"], "--backend native"),
+        (["--ray", "127.0.0.1:1", "--backend", "simulate"], "not combine with --backend simulate"),
     ],
 )
 def test_bad_flags_are_named(one_layer, capsys, flags, cause):

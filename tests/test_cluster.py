@@ -166,6 +166,13 @@ def test_run_spreads_a_file_and_prints_only_json(nodes, folder, tmp_path, capfd,
     assert loads(caplog.text) == (2, 2)
 
 
+def test_run_refuses_too_low_a_limit_before_it_makes_keys(nodes, folder, monkeypatch, capfd):
+    monkeypatch.delattr("fheformer.runtime.base_client.BaseClient.generate_keys")
+    options = ["--ray", "auto", "--memory-limit", "1MiB", "--insecure-log-degree", TOY_LOG_DEGREE]
+    assert main(["run", str(folder), "--text", "good", *map(str, options)]) == 1
+    assert "give --memory-limit" in capfd.readouterr().err
+
+
 def test_a_worker_names_the_limit_that_it_needs_before_there_are_keys(nodes, halves, client, model):
     with (
         Cluster(nodes.address, memory_limit="1MiB") as cluster,

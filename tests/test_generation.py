@@ -190,7 +190,7 @@ def test_truncation_keeps_the_end_of_the_prompt(folders, model):
         ({"temperature": float("nan")}, "`temperature` must be"),
         ({"top_p": 0}, "`top_p` must be"),
         ({"top_k": 2, "non_interactive": True}, "the server picks"),
-        ({"backend": "openfhe"}, "runs no decoders"),
+        ({"backend": "openfhe"}, "does not combine with a decoder"),
         ({"key_dir": "keys"}, "`key_dir` goes with a server"),
     ],
 )

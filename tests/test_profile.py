@@ -46,7 +46,7 @@ def test_a_profile_that_cannot_be_made_is_refused_at_once(toy_folder, tmp_path, 
     assert run(toy_folder, "--profile", tmp_path) == 1
     assert "cannot write" in capsys.readouterr().err
     assert run(toy_folder, "--profile", tmp_path / "trace.json", "--backend", "simulate") == 1
-    assert "--backend native" in capsys.readouterr().err
+    assert "not combine with --backend simulate" in capsys.readouterr().err
     (texts := tmp_path / "texts.txt").write_text("good film\n")
     assert run(toy_folder, "--profile", texts, "--calibration", texts) == 1
     assert "one of the inputs" in capsys.readouterr().err

@@ -120,7 +120,7 @@ def test_it_works_through_the_files_and_in_batches(toy_checkpoint, tmp_path, cap
         FHEModel.from_pretrained(folder, activation="poly", insecure_log_degree=TOY_LOG_DEGREE)
     with pytest.raises(InputError, match="poly or lut"):
         FHEModel.from_pretrained(toy_checkpoint, activation="table")
-    with pytest.raises(InputError, match="no look-up tables"):
+    with pytest.raises(InputError, match="not combine with `activation"):
         commands.run(toy_checkpoint, ["good"], backend="openfhe", activation="lut")
 
 

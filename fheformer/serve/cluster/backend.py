@@ -25,6 +25,7 @@ class ClusterBackend(ClientBackend):
 
     def open(self, server_half: ServerModel | None, batches: int) -> None:
         assert server_half is not None
+        self._cluster.require_room(server_half)
         self.client = Client(self.client_half, allow_insecure=True)  # checked on opening
         keys = self.client.generate_keys(progress=self.progress)
         self._server = self._cluster.server(server_half, keys)
