@@ -84,7 +84,7 @@ def test_a_look_up_fills_the_slots_with_the_simulated_noise(rows, batch, columns
         selectors = secret.encrypt_entries(entries.T.ravel().tolist(), entry_count(attrs))
         blobs = run([secret.encrypt_packet(sent, attrs["bounds"]), selectors])
         error = np.array([secret.decrypt(blob, 0, slots) for blob in blobs]) - expected
-        assert np.abs(error).max() < (2e-4 if columns > 2 else 6e-4)
+        assert np.abs(error).max() < (2e-4 if columns > 2 else 3e-4)
     assert 0.3 < error.std() / (Simulator(program).run(sent[None], entries)[0] - expected).std() < 2
 
 

@@ -247,6 +247,27 @@ TEST(tfhe_multi_value_extract_is_quieter_than_scaling) {
   CHECK(extracted < 0.8 * scaled && extracted > scaled / kFactor / 1.5, extracted / scaled);
 }
 
+TEST(tfhe_traces_have_independent_noise) {
+  const Context context(Parameters(false), select_kernels(""), ThreadPool::make(1));
+  const Secret secret(context);
+  const auto bytes =
+      written(TraceKey::size(context.parameters), [&](Bytes out) { TraceKey::write(out, secret); });
+  ConstBytes in(bytes);
+  const TraceKey trace(context, in);
+  constexpr size_t kTraces = 512;
+  Words noise(context.degree());
+  for (size_t i = 0; i < kTraces; ++i) {
+    const Rlwe x = trace.project(embed(secret.encrypt(0)), 1);
+    add_rotated(noise, x.body, 0);
+    add_rotated(noise, secret.times(x.mask), 0);
+  }
+  double variance = 0;
+  for (const u64 word : noise) variance += in_turns(word) * in_turns(word);
+  variance /= static_cast<double>(kTraces * noise.size());
+  const double expected = context.parameters.product_variance(kFine);
+  CHECK(variance < 2 * expected, variance / expected);
+}
+
 TEST(tfhe_decisions_hold_at_near_ties_and_at_the_health_limit) {
   const Context& context = toy().context;
   const Secret& secret = toy().secret;

@@ -46,7 +46,8 @@ Rlwe TraceKey::project(Rlwe x, size_t kept) const {
   // always form a group, whose sum makes whole turns of them.
   for (size_t step = std::countr_zero(kept); size_t{1} << step < context_->degree(); ++step) {
     for (Words* poly : {&x.body, &x.mask}) {
-      for (u64& word : *poly) word /= 2;
+      // Signed, since a mask with a mean would draw the same noise from the keys every time.
+      for (u64& word : *poly) word = static_cast<u64>(static_cast<i64>(word) >> 1);
     }
     add_rotated(x.body, automorphism(x.body, galois(step)), 0);
     const Words mask = automorphism(x.mask, galois(step));
