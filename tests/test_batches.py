@@ -283,7 +283,7 @@ def test_a_pipeline_takes_a_batch_size(one_layer):
     classify = pipeline("text-classification", one_layer, batch_size=4, backend="simulate", **TOY)
     assert classify.model.info.batch_size == 4
     assert len(classify(TRIO * 2)) == 6
-    with pytest.raises(InputError, match="one input at a time"):
+    with pytest.raises(InputError, match="one input in one pass"):
         commands.run(one_layer, "good", batch_size=4, backend="openfhe", **TOY)
 
 

@@ -79,13 +79,15 @@ def test_a_look_up_fills_the_slots_with_the_simulated_noise(rows, batch, columns
     secret, run, program = one_step(11, step, slots, [0] * len(inputs))
     sent = random.uniform(-1, 1, (len(inputs), slots)) * (np.array(firsts) < 0)[:, None]
     mixed = np.append([73, 74], random.integers(75, size=batch * tokens - 2)).reshape(batch, -1)
-    for entries in (0 * mixed, mixed):
+    errors = []  # of several requests, since most of the noise lies in a few frequencies
+    for entries in (0 * mixed, *[mixed] * 4):
         expected = sent + np.vstack(looked_up(attrs, entries, slots))
         selectors = secret.encrypt_entries(entries.T.ravel().tolist(), entry_count(attrs))
         blobs = run([secret.encrypt_packet(sent, attrs["bounds"]), selectors])
-        error = np.array([secret.decrypt(blob, 0, slots) for blob in blobs]) - expected
-        assert np.abs(error).max() < (2e-4 if columns > 2 else 3e-4)
-    assert 0.3 < error.std() / (Simulator(program).run(sent[None], entries)[0] - expected).std() < 2
+        errors.append(np.array([secret.decrypt(blob, 0, slots) for blob in blobs]) - expected)
+    assert np.abs(errors).max() < (2e-4 if columns > 2 else 3e-4)
+    simulated = Simulator(program).run(sent[None], mixed)[0] - expected
+    assert 0.3 < np.std(errors[1:]) / simulated.std() < 2
 
 
 @pytest.mark.parametrize(("log_degree", "labels"), [(10, 1), (10, 2), (10, 11), (14, 2), (14, 3)])

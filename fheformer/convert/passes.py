@@ -16,7 +16,7 @@ from fheformer.convert.server_embeddings import embedding_table, with_look_ups
 from fheformer.convert.state import Conversion, only
 from fheformer.convert.tolerance import Target
 from fheformer.convert.trace.tracer import trace
-from fheformer.ir.features import Feature, compatible_with
+from fheformer.ir.features import Feature
 from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
 from fheformer.runtime.simulator import Simulator
 
@@ -54,8 +54,8 @@ def fit_polynomials(c: Conversion) -> None:
 
 def pack_and_schedule(c: Conversion) -> None:
     options, graph = c.options, fold_constants(c.polynomial)
-    size = options.fixed_batch_size if c.features <= compatible_with(Feature.BATCHES) else 1
-    batching = Batching(size, options.memory_bytes, int(options.expected_inputs or 0) or None)
+    inputs = int(options.expected_inputs or 0) or None
+    batching = Batching(options.fixed_batch_size, options.memory_bytes, inputs)
 
     def completed(plan: Plan) -> Plan:
         ends = (

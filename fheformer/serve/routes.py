@@ -16,8 +16,10 @@ from fheformer.errors import FHEFormerError, ServiceError
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.serve import bodies
 from fheformer.serve.folder import Name
+from fheformer.serve.limits import Limits
 from fheformer.serve.service import Service
 from fheformer.serve.tokens import ONLY_LOCAL, Gate
+from fheformer.storage.container import MAX_HEADER
 from fheformer.storage.ids import ID_DIGITS, is_id
 from fheformer.system.paths import file_size
 
@@ -148,7 +150,10 @@ def make_app(service: Service, gate: Gate) -> FastAPI:
 
 
 def _largest_request(service: Service) -> int:
-    return int(service.limits.max_request_mib * 2**20)
+    """The default grows to hold one batch, or every request would be refused."""
+    one_batch = service.info.forecast.request_bytes + MAX_HEADER
+    limit = service.limits.max_request_mib
+    return max(int(limit * 2**20), one_batch if limit == Limits.max_request_mib else 0)
 
 
 def _refuse(request: Request, error: Exception) -> Response:
