@@ -60,7 +60,7 @@ def levels(program: Program) -> Levels:
 
 def layer_costs(model: ServerModel, unit: float) -> dict[str, LayerCost]:
     program, costs = model.stages.start, defaultdict[str, LayerCost](LayerCost)
-    usage = SpillPlan(program, model.info.forecast, 1).usage
+    usage = SpillPlan(program, model.info.forecast.table_bytes, 1).usage
     for step, used in zip(program.instructions, usage, strict=True):
         cost, refreshes = costs[layer_of(step.path)], step.op in REFRESHES
         cost.seconds += step.work * unit

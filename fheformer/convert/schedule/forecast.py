@@ -9,6 +9,7 @@ from fheformer import _native
 from fheformer.convert.schedule.cost import Cost, CostModel, table_batches
 from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import REFRESHES, Code, Program
+from fheformer.runtime.execution.spill_plan import SpillPlan, limb_bytes
 from fheformer.storage.model_info import Forecast
 
 _TABLE_LIMBS_PER_PRIME = 5  # twiddles both ways, for the ring and its subrings
@@ -28,24 +29,8 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     specs = compiled.key_specs()
     steps = note_work(program, costs)
 
-    sizes = {register: 2 * (base + level) for register, level in enumerate(program.input_levels)}
-    if program.packet_bounds:
-        sizes.update(dict.fromkeys(range(len(program.sent_levels)), 2))
-    depths = dict.fromkeys(sizes, 0)
-    alive = peak = least = float(sum(sizes.values()))
-    for instruction, cost, dying in zip(
-        program.instructions, steps, program.last_uses(), strict=True
-    ):
-        depth = max(depths[register] for register in instruction.inputs)
-        for register in instruction.outputs:
-            is_result = register in instruction.results
-            sizes[register] = 2 * (base + instruction.level * is_result)
-            depths[register] = depth + instruction.depth * (instruction.op is not Code.LOWER)
-        alive += sum(sizes[register] for register in instruction.outputs)
-        touched = sum(sizes[register] for register in {*instruction.inputs, *instruction.outputs})
-        peak, least = max(peak, alive + cost.scratch), max(least, touched + cost.scratch)
-        alive -= sum(map(sizes.pop, dying))
-
+    plan = SpillPlan(program, table_bytes=0, threads=1)
+    peak, least = (each / limb_bytes(recipe.log_degree) for each in (plan.peak, plan.least))
     periods = {step.attrs["period"] for step in program.instructions if step.op in REFRESHES}
     primes = len(recipe.primes)
     tables = sum(map(costs.kept_limbs, periods)) + _TABLE_LIMBS_PER_PRIME * primes + len(specs) / 2
@@ -60,7 +45,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
     constants = {id(value): value for step in program.instructions for value in step.attrs.values()}
     return Forecast(
         key_specs=specs,
-        depth=max(depths[register] for register in program.outputs),
+        depth=_depth(program),
         bootstraps=program.bootstraps,
         key_switches=sum(cost.key_switches for cost in steps),
         work=sum(cost.time for cost in steps),
@@ -76,6 +61,14 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         look_ups=batches,
         selector_bytes=compiled.selector_bytes,
     )
+
+
+def _depth(program: Program) -> int:
+    depths = dict.fromkeys(range(len(program.input_levels)), 0)
+    for step in program.instructions:
+        own = 0 if step.op is Code.LOWER else step.depth
+        depths.update(dict.fromkeys(step.outputs, own + max(depths[r] for r in step.inputs)))
+    return max(depths[register] for register in program.outputs)
 
 
 def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:

@@ -12,15 +12,14 @@ from fheformer.runtime.execution.memory_budget import MemoryBudget
 from fheformer.runtime.execution.profile import numbered_layer
 from fheformer.runtime.execution.spill_plan import SpillPlan
 from fheformer.storage.model_files import ServerModel
-from fheformer.storage.model_info import Forecast
 from fheformer.system.memory import parse_size
 
 
 class Route:
-    def __init__(self, program: Program, forecast: Forecast, threads: int) -> None:
+    def __init__(self, program: Program, table_bytes: int, threads: int) -> None:
         self.program, self.compiled = program, compile_program(program)
         self.work = [instruction.work for instruction in program.instructions]
-        self.layer_ends, self.plan = layer_ends(program), SpillPlan(program, forecast, threads)
+        self.layer_ends, self.plan = layer_ends(program), SpillPlan(program, table_bytes, threads)
 
     def carried(self, state: State) -> list[bytes]:
         """Zero stands for what no batch has kept, such as a token that the server did not pick."""
@@ -55,7 +54,8 @@ def plan_routes(
     model: ServerModel, threads: int, memory_limit: int | str | None
 ) -> tuple[dict[str, Route], MemoryBudget]:
     limit, linked = None if memory_limit is None else parse_size(memory_limit), model.stages.linked
-    routes = {name: Route(each, model.info.forecast, threads) for name, each in linked.items()}
+    tables = model.info.forecast.table_bytes
+    routes = {name: Route(each, tables, threads) for name, each in linked.items()}
     plans = [route.plan for route in routes.values()]
     # The state lies beside the registers, as the last batch left it and as this one does.
     state = 2 * max(program.carried_bytes for program in linked.values())

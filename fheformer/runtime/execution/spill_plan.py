@@ -10,7 +10,6 @@ import numpy as np
 
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.splits import dense_counts
-from fheformer.storage.model_info import Forecast
 
 _NEVER = -1
 _GAP_WORDS = 136  # after each limb, as in csrc/ring/limb_pool.cpp
@@ -37,7 +36,7 @@ class SpillPlan:
     `buffers` comes on top of either, since it lies outside the pool of limbs, which never shrinks.
     """
 
-    def __init__(self, program: Program, forecast: Forecast, threads: int) -> None:
+    def __init__(self, program: Program, table_bytes: int, threads: int) -> None:
         steps, limb = program.instructions, limb_bytes(program.recipe.log_degree)
         sizes = limb * np.fromiter(_limbs(program), np.int64)
         # One entry for each register that an instruction touches, in the program's order.
@@ -55,7 +54,7 @@ class SpillPlan:
             return np.bincount(places, sizes[registers], len(steps) + 1)[:-1]
 
         scratch = np.fromiter((max(step.scratch, 0) for step in steps), float)
-        self._fixed = forecast.table_bytes + limb * scratch
+        self._fixed = table_bytes + limb * scratch
         kept = following != _NEVER
         waiting = np.cumsum(totals(at[kept] + 1, ids[kept]) - totals(following[kept], ids[kept]))
         needed = self._fixed + totals(at, ids)
