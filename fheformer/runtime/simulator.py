@@ -239,12 +239,11 @@ class Simulator:
         return [self._random.normal(x, angle * self._sine_gain * bound) for x, bound in rows]
 
     def _decide(self, inputs: list[np.ndarray], attrs: dict[str, Any]) -> np.ndarray:
-        scores, health = (
-            np.hstack([_period_mean(x, attrs[f"{of}period"]) for x in inputs])[
-                :, attrs[f"{of}places"]
-            ]
-            for of in ("", "health_")
-        )
+        def read(period: int, places: np.ndarray) -> np.ndarray:
+            return np.hstack([_period_mean(x, period) for x in inputs])[:, places]
+
+        scores = read(attrs["period"], attrs["places"])
+        health = read(attrs["health_period"], attrs["health_places"])
         scores = (scores + attrs["bound"]) % (2 * attrs["bound"]) - attrs["bound"]
         if attrs["threshold"] is not None:
             scores = np.insert(scores, 0, attrs["threshold"], axis=1)
