@@ -83,3 +83,27 @@ def test_a_feature_that_no_calibration_text_has():
     module.mix.weight.data[0, 5] = 1e4
     model, names = converted(module, task="text-classification")
     assert_right_or_flagged(model, names[COMMON - 1 :], answered=1)
+
+
+class GatedThenNormed(torch.nn.Module):
+    def __init__(self, table):
+        super().__init__()
+        self.words = torch.nn.Embedding.from_pretrained(table)
+        self.mix, self.gate, self.head = (torch.nn.Linear(8, 8) for _ in range(3))
+
+    def forward(self, input_ids, attention_mask):
+        x = self.mix(self.words(input_ids))
+        gate = 1 + 0.0005 * self.gate(x)
+        for _ in range(3):  # so deep that the variance is bootstrapped
+            x = x * gate
+        return self.head(torch.nn.functional.layer_norm(x, (8,))[:, 0])
+
+
+def test_a_variance_does_not_wrap_into_its_domain():
+    torch.manual_seed(0)
+    sizes = torch.cat([torch.ones(COMMON), torch.linspace(1, 40, 2000)])
+    module = GatedThenNormed(torch.randn(len(sizes), 8) * sizes[:, None])
+    model, names = converted(module, task="text-classification")
+    outputs = model.simulate(names, on_out_of_range="flag")
+    assert outputs.status[:COMMON] == ["ok"] * COMMON
+    assert np.nanmax(np.abs(outputs.logits - model.reference(names))) < 0.05

@@ -30,6 +30,8 @@ _BEFORE_A_GUARD = 4 * _UNWRAPPED
 _AFTER_THE_LAST_GUARD = 32.0
 # The last linear steps are never bootstrapped, and a response has precision to spare.
 _IN_THE_RESPONSE = 1024.0
+# A function's guard reads a variance or a rescaled input, whose bound stays as it was calibrated.
+_BEFORE_A_FUNCTION = {Op.NORMALIZE: math.sqrt(_UNWRAPPED), Op.ACTIVATION: _UNWRAPPED}
 _RESPONSE_WIDENING = 1 / 16  # of the limit, as the peak: a response has room for 64 peaks
 _GUARDED_PEAKS = 4.0
 _STRIP = 1 + guard_slack(guard_depth(1))
@@ -56,8 +58,13 @@ class OverflowGuard:
         self._output, self._embeddings = graph.output, embeddings
         self._limits: dict[Node, np.ndarray] = {}  # for each feature
         self._reaches: dict[Node, float] = {}  # the largest limit, in peaks
+        self._growths: dict[Node, float] = {}  # the part of that which no function has checked
+        self._most_growth: dict[Node, float] = {}
         self._unwatched = {graph.output}
         for node in reversed(graph.nodes()):
+            if most := _BEFORE_A_FUNCTION.get(node.op):
+                source = node.inputs[0]
+                self._most_growth[source] = min(most, self._most_growth.get(source, most))
             if node in self._unwatched:
                 # An attention checks its scores, but not its values.
                 self._unwatched.update(node.inputs[2:] if node in guarded else node.inputs)
@@ -77,10 +84,13 @@ class OverflowGuard:
         reach = inherited if node.op is Op.MULTIPLY and by_position else max(own, inherited)
         limits = limits * (reach / own)
         never_refreshed = not x.node.refreshable and node not in self._unwatched
-        if reach > self._most(node) and not never_refreshed:
+        growth = min(reach, self._growth(node))
+        overgrown = growth > self._most_growth.get(node, math.inf)
+        if (reach > self._most(node) or overgrown) and not never_refreshed:
             x, reach = _guarded(x, _GUARDED_PEAKS * peak), _GUARDED_PEAKS * _STRIP
             limits = np.minimum(limits, reach * peak)
         self._limits[node], self._reaches[node] = limits, reach
+        self._growths[node] = max(min(growth, reach), 1.0)
         if node is self._output:
             x.node.peak = max(x.node.peak, _RESPONSE_WIDENING * reach * peak)
         elif node in self._ending:
@@ -103,6 +113,17 @@ class OverflowGuard:
         if node.op is Op.ATTENTION:
             return reaches[2]
         return reaches[0] if node.op in _LINEAR_STEPS else 1.0
+
+    def _growth(self, node: Node) -> float:
+        """How much larger than any calibration text's the words can make the node, at the most."""
+        growths = [self._growths[source] for source in node.inputs]
+        if node.op is Op.INPUT:
+            return math.inf
+        if node.op is Op.MULTIPLY:
+            return math.prod(growths)
+        if node.op is Op.ATTENTION:
+            return growths[2]
+        return 1.0 if node.op in _BEFORE_A_FUNCTION else max(growths, default=1.0)
 
     def _limit(self, node: Node, inputs: list[Tensor], margin: float) -> np.ndarray:
         """A weight matrix's inputs count as independent; `_inherited_reach` has them in step."""
