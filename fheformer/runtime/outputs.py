@@ -18,9 +18,9 @@ OUT_OF_RANGE_REMEDY = (
     "`calibration`"
 )
 SPOILED_REMEDY = (
-    "an input of its batch was out of range, and spoiled them all; pass `retry_spoiled=True` "
-    "to send them again, which shows the server that a batch was spoiled, or "
-    "convert again with texts like them in `calibration`"
+    "an input of its batch was out of range, and spoiled them all; send them again in smaller "
+    "groups, as a query with `retry_spoiled=True` does, which shows the server that a batch was "
+    "spoiled, or convert again with texts like them in `calibration`"
 )
 
 
