@@ -8,6 +8,7 @@ import pytest
 from serving import TOKENS, Proxy, Served
 
 from fheformer import Client, FHEFormerError, commands
+from fheformer.cli.main import main
 from fheformer.errors import FormatError, InputError, ServiceError
 from fheformer.storage.model_files import ClientModel
 from fheformer.storage.model_identity import checked_id
@@ -96,7 +97,10 @@ def test_a_changed_model_is_announced_once(server, proxy, toy_folder, tmp_path, 
 
     shutil.rmtree(keys / "servers")  # as version 0.1 left its folders
     (keys / "models" / first.info.model_id).rename(keys / "models" / ("1" * 32))
-    assert "from 1111" in connect(server, keys).model_change
+    caplog.clear()
+    assert main(["query", server.url, "--text=a", f"--key-dir={keys}", "--allow-insecure"]) == 0
+    assert "from 1111" in caplog.text
+    assert "pass --model-id." in caplog.text
 
 
 def test_a_result_must_answer_its_job_even_for_a_later_client(server, proxy, tmp_path):

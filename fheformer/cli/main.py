@@ -14,7 +14,7 @@ from typing import Any, TextIO
 
 from fheformer import commands
 from fheformer.cli.arguments import make_parser
-from fheformer.cli.flags import with_flags
+from fheformer.cli.flags import flags_in_logs, with_flags
 from fheformer.cli.render.reports import render
 from fheformer.errors import FHEFormerError, InputError, first_line
 from fheformer.inputs.texts import as_list
@@ -47,9 +47,12 @@ def _run(argv: Sequence[str] | None) -> int:
             return _FAILED
         raise
     command, as_json = options.pop("command"), options.pop("json")
-    with redirect_stdout(sys.stderr):  # whatever a library prints must not spoil the JSON
+    # Whatever a library prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr), flags_in_logs():
         report = _call(command, options)
     report["notes"] = list(map(with_flags, report["notes"]))
+    if fault := report.get("comparison", {}).get("first_wrong"):
+        fault["advice"] = with_flags(fault["advice"])
     if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
         return _FAILED
     flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))

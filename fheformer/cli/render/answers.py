@@ -79,7 +79,7 @@ def _comparison(comparison: Report) -> Iterator[str]:
     yield ""
     yield "No layer goes wrong." if fault is None else f"First wrong {fault['name']}"
     if fault is not None:
-        yield f"            {with_flags(fault['advice'])}"
+        yield f"            {fault['advice']}"
 
 
 def show_generate(report: Report) -> Iterator[str]:
