@@ -99,10 +99,16 @@ class GatedThenNormed(torch.nn.Module):
         return self.head(torch.nn.functional.layer_norm(x, (8,))[:, 0])
 
 
-def test_a_variance_does_not_wrap_into_its_domain():
+@pytest.mark.parametrize("unseen_feature", [False, True])
+def test_a_variance_does_not_wrap_into_its_domain(unseen_feature):
     torch.manual_seed(0)
     sizes = torch.cat([torch.ones(COMMON), torch.linspace(1, 40, 2000)])
-    module = GatedThenNormed(torch.randn(len(sizes), 8) * sizes[:, None])
+    module = GatedThenNormed(table := torch.randn(len(sizes), 8))
+    if unseen_feature:
+        table[:, 7] = (sizes - 1) / 16
+        module.mix.weight.data[:, 7] *= 100
+    else:
+        table *= sizes[:, None]
     model, names = converted(module, task="text-classification")
     outputs = model.simulate(names, on_out_of_range="flag")
     assert outputs.status[:COMMON] == ["ok"] * COMMON

@@ -60,6 +60,7 @@ class OverflowGuard:
         self._reaches: dict[Node, float] = {}  # the largest limit, in peaks
         self._growths: dict[Node, float] = {}  # the part of that which no function has checked
         self._most_growth: dict[Node, float] = {}
+        self._raw = _before_any_guard(graph, guarded)
         self._unwatched = {graph.output}
         for node in reversed(graph.nodes()):
             if most := _BEFORE_A_FUNCTION.get(node.op):
@@ -117,7 +118,7 @@ class OverflowGuard:
     def _growth(self, node: Node) -> float:
         """How much larger than any calibration text's the words can make the node, at the most."""
         growths = [self._growths[source] for source in node.inputs]
-        if node.op is Op.INPUT:
+        if node in self._raw:
             return math.inf
         if node.op is Op.MULTIPLY:
             return math.prod(growths)
@@ -154,6 +155,16 @@ class OverflowGuard:
                     values = function_of(attrs)(centres + np.linspace(-1, 1, 33)[:, None] * radii)
                 return _by_feature(np.nan_to_num(values, posinf=0, neginf=0))
         return limits[0]
+
+
+def _before_any_guard(graph: Graph, guarded: Container[Node]) -> set[Node]:
+    """But for an attention's projections, whose limits are far above what stock models reach."""
+    nodes, raw = graph.nodes(), set[Node]()
+    projections = {x for node in nodes if node.op is Op.ATTENTION for x in node.inputs}
+    for node in nodes:
+        if node not in guarded and node not in projections and raw.issuperset(node.inputs):
+            raw.add(node)
+    return raw | {node for node in nodes if node.op is Op.INPUT}
 
 
 def _by_feature(constant: np.ndarray) -> np.ndarray:
