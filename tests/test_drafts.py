@@ -119,7 +119,7 @@ def test_a_keygen_that_fails_keeps_the_earlier_pair(tmp_path, monkeypatch, failu
 
 @pytest.mark.parametrize("obstacle", ["a full disk", *PAIR])
 def test_keygen_refuses_before_it_makes_keys(tmp_path, monkeypatch, obstacle):
-    monkeypatch.delattr(Client, "generate_keys")
+    monkeypatch.setattr(Client, "generate_keys", None)
     if obstacle in PAIR:
         (tmp_path / obstacle).mkdir()
     else:
