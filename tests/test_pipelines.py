@@ -162,7 +162,7 @@ def test_every_route_gives_the_pooled_and_normalised_embedding(encoder, tmp_path
         np.testing.assert_allclose(found, expected, atol=0.005)
         np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1)
     assert np.shape(ours(opened)("good")) == (1, 16)
-    with pytest.raises(InputError, match="`pooling` and `normalize=True` cannot change"):
+    with pytest.raises(InputError, match="`pooling` and `normalize` cannot change"):
         FHEModel.from_pretrained(tmp_path, pooling="cls", normalize=False, **TOY)
 
 
