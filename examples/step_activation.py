@@ -52,7 +52,7 @@ try:
     FHEModel.from_pretrained(module.eval(), **options)
 except FHEFormerError as error:
     print(error, end="\n\n")
-model = FHEModel.from_pretrained(module, activation="lut", **options)
+model = FHEModel.from_pretrained(module, activation="lut", tolerance=0.25, **options)
 print(model.info.self_check)
 
 tokens = model.tokenize(unseen, truncate=True)
