@@ -173,6 +173,7 @@ def test_run_refuses_too_low_a_limit_before_it_makes_keys(nodes, folder, monkeyp
     assert "give --memory-limit" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_worker_names_the_limit_that_it_needs_before_there_are_keys(nodes, halves, client, model):
     with (
         Cluster(nodes.address, memory_limit="1MiB") as cluster,
