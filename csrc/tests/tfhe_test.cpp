@@ -18,6 +18,35 @@ Words random_words(size_t size, std::mt19937_64& random) {
   return words;
 }
 
+double mean_square(const Words& words) {
+  double sum = 0;
+  for (const u64 word : words) sum += in_turns(word) * in_turns(word);
+  return sum / static_cast<double>(words.size());
+}
+
+// Of an encryption of zero.
+double noise_variance(const Secret& secret, Rlwe x) {
+  add_rotated(x.body, secret.times(x.mask), 0);
+  return mean_square(x.body);
+}
+
+// Of a selector's product with a noiseless zero, taking the selectors in turn.
+double product_noise_variance(const Context& context, const Secret& secret, Gadget gadget,
+                              const Rows& rows, size_t selectors, size_t products, u64 seed) {
+  const size_t n = context.degree();
+  std::mt19937_64 random(seed);
+  double sum = 0;
+  for (size_t i = 0; i < products; ++i) {
+    Rlwe zero(n), product(n);
+    zero.mask = random_words(n, random);
+    add_rotated(zero.body, secret.times(zero.mask), 0, -1);
+    add_product(context, product, {zero.body.data(), zero.mask.data()}, gadget,
+                rows.at(i % selectors * 2 * gadget.levels));
+    sum += noise_variance(secret, product);
+  }
+  return sum / static_cast<double>(products);
+}
+
 Words schoolbook(std::span<const u64> small, const Words& words) {
   Words product(words.size());
   for (size_t i = 0; i < small.size(); ++i) add_rotated(product, words, i, small[i]);
@@ -129,19 +158,13 @@ TEST(tfhe_noise_is_as_derived_at_full_security) {
   const auto near = [](double measured, double derived, double factor) {
     return measured > derived / factor && measured < derived * factor;
   };
-  const auto variance = [&](const Rlwe& x, const Words& message) {
-    const Words masked = secret.times(x.mask);
-    double sum = 0;
-    for (size_t i = 0; i < n; ++i) sum += std::pow(in_turns(x.body[i] + masked[i] - message[i]), 2);
-    return sum / static_cast<double>(n);
-  };
 
   const auto zero = written(rows_size(parameters, 1),
                             [&](Bytes out) { secret.write_rows(out, 1, [](size_t, auto) {}); });
   const Rlwe row = read_row(context, zero, 0);
   const double fresh = 0x1p-94 / 3 * 17 / 16;
-  CHECK(near(variance(row, Words(n)), fresh, 1.15));
-  const double blinded = variance(encrypt_publicly(context, row, Words(n)), Words(n));
+  CHECK(near(noise_variance(secret, row), fresh, 1.15));
+  const double blinded = noise_variance(secret, encrypt_publicly(context, row, Words(n)));
   CHECK(blinded > fresh * 400 && blinded < fresh * 0x1p15, blinded / fresh);
 
   // Each key has a bias of its own, so several are pooled.
@@ -175,25 +198,15 @@ TEST(tfhe_noise_is_as_derived_at_full_security) {
     });
     ConstBytes in(bytes);
     const Rows rows(context, 16 * 2 * gadget.levels, in);
-    std::mt19937_64 random(3);
-    double sum = 0;
-    for (size_t i = 0; i < kProducts; ++i) {
-      Rlwe x(n), product(n);
-      x.mask = random_words(n, random);
-      add_rotated(x.body, secret.times(x.mask), 0, -1);
-      add_product(context, product, {x.body.data(), x.mask.data()}, gadget,
-                  rows.at(i % 16 * 2 * gadget.levels));
-      sum += variance(product, Words(n)) / kProducts;
-    }
-    CHECK(near(sum, parameters.product_variance(gadget), 1.3), gadget.bits,
-          sum / parameters.product_variance(gadget));
+    const double variance = product_noise_variance(context, secret, gadget, rows, 16, kProducts, 3);
+    CHECK(near(variance, parameters.product_variance(gadget), 1.3), gadget.bits,
+          variance / parameters.product_variance(gadget));
   }
 }
 
 TEST(tfhe_selectors_from_circuit_bootstraps_serve_the_widest_table_at_full_security) {
   const Context context(Parameters(false), select_kernels(""), ThreadPool::make(2));
   const Parameters& parameters = context.parameters;
-  const size_t n = context.degree();
   const Secret secret(context);
   const Bits small(parameters.small_dimension());
   const size_t size = SwitchKey::size(parameters) + RotationKey::size(parameters, kPrecise) +
@@ -216,18 +229,8 @@ TEST(tfhe_selectors_from_circuit_bootstraps_serve_the_widest_table_at_full_secur
     circuit_bootstrap({context, switching, rotation}, trace, square,
                       secret.encrypt(place % 2 * kUnit * kRadix), {0, 1, 0, 1}, rows, place);
   }
-  std::mt19937_64 random(4);
-  double variance = 0;
-  for (size_t i = 0; i < kProducts; ++i) {
-    Rlwe zero(n), product(n);
-    zero.mask = random_words(n, random);
-    add_rotated(zero.body, secret.times(zero.mask), 0, -1);
-    add_product(context, product, {zero.body.data(), zero.mask.data()}, kCircuit,
-                rows.at(i % kSelectors * 2 * kCircuit.levels));
-    add_rotated(product.body, secret.times(product.mask), 0);
-    for (const u64 word : product.body) variance += std::pow(in_turns(word), 2) / kProducts;
-  }
-  variance /= static_cast<double>(n);
+  const double variance =
+      product_noise_variance(context, secret, kCircuit, rows, kSelectors, kProducts, 4);
   CHECK(kMostTableBits * variance < 0x1p-20, std::log2(variance));
 }
 
@@ -261,9 +264,7 @@ TEST(tfhe_traces_have_independent_noise) {
     add_rotated(noise, x.body, 0);
     add_rotated(noise, secret.times(x.mask), 0);
   }
-  double variance = 0;
-  for (const u64 word : noise) variance += in_turns(word) * in_turns(word);
-  variance /= static_cast<double>(kTraces * noise.size());
+  const double variance = mean_square(noise) / kTraces;
   const double expected = context.parameters.product_variance(kFine);
   CHECK(variance < 2 * expected, variance / expected);
 }
