@@ -138,13 +138,7 @@ class Network(GraphModule):
 
     @torch.no_grad()
     def explodes(self, tokens: Tokens) -> np.ndarray:
-        found = []
-        for states in self._states(tokens):
-            tame = torch.ones(len(states["embedding"][0]), dtype=torch.bool)
-            for unit in states["normalised"]:
-                tame &= (unit.square().mean(dim=-1) < _EXPLODED**2).all(dim=1).cpu()
-            found.append(~tame.numpy())
-        return np.concatenate(found)
+        return np.concatenate([_has_exploded(states) for states in self._states(tokens)])
 
     @torch.no_grad()
     def strays(self, tokens: Tokens) -> np.ndarray:
@@ -155,8 +149,9 @@ class Network(GraphModule):
                 least, most = self.ranges[number]
                 beyond = torch.maximum(least - low, high - most).flatten(1).amax(dim=1)
                 worst = torch.maximum(worst, beyond / ((most - least).median() + 1e-9))
-            found.append(worst.nan_to_num(_FURTHEST).clamp(max=_FURTHEST).numpy())
-        return np.where(self.explodes(tokens), 2 * _FURTHEST, np.concatenate(found))
+            strayed = worst.nan_to_num(_FURTHEST).clamp(max=_FURTHEST).numpy()
+            found.append(np.where(_has_exploded(states), 2 * _FURTHEST, strayed))
+        return np.concatenate(found)
 
     @torch.no_grad()
     def note_ranges(self, tokens: Tokens) -> None:
@@ -303,3 +298,10 @@ def _normalise(x: torch.Tensor, epsilon: float, centred: bool) -> torch.Tensor:
 
 def _shapes(arrays: Mapping[str, np.ndarray]) -> dict[str, list[int]]:
     return {name: list(array.shape) for name, array in arrays.items()}
+
+
+def _has_exploded(states: States) -> np.ndarray:
+    tame = torch.ones(len(states["embedding"][0]), dtype=torch.bool)
+    for unit in states["normalised"]:
+        tame &= (unit.square().mean(dim=-1) < _EXPLODED**2).all(dim=1).cpu()
+    return ~tame.numpy()
