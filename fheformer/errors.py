@@ -1,5 +1,8 @@
 """The errors that fheformer raises on purpose. Each message names the cause and the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class FHEFormerError(Exception):
     """Base of every error that the command line prints without a traceback."""
@@ -54,6 +57,15 @@ class ServiceError(FHEFormerError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+@contextmanager
+def explained(task: str, remedy: str) -> Iterator[None]:
+    """Turn the operating system's refusal of `task`, such as "write FILE", into an InputError."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot {task}: {error.strerror or error}; {remedy}") from error
 
 
 def first_line(error: BaseException) -> str:

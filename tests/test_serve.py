@@ -281,7 +281,7 @@ def test_bad_uploads_are_named_and_leave_nothing(server, keys):
         (job, b"", 400, "not a fheformer file"),
         (job, data[:-1], 400, "damaged"),
         (job, data[:-40] + bytes(8) + data[-32:], 400, "checksum"),
-        (job, miscounted, 400, "number of inputs"),
+        (job, miscounted, 400, "2 inputs do not make 1 batches"),
         (job, other_model, 400, "another model"),
         (job, b"".join(request.encode()), 400, "wrong sizes"),
         (f"/v1/jobs/{'0' * 32}", data, 400, "first 32 digits"),

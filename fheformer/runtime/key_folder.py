@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
-from fheformer.errors import InputError
+from fheformer.errors import InputError, explained
 from fheformer.runtime.base_client import BaseClient
 from fheformer.storage.container import check_writable
 from fheformer.system import drafts
@@ -74,11 +74,5 @@ class KeyFolder:
         for path in (self.secret, self.evaluation, self._next_secret, self._next_evaluation):
             drafts.sweep(self.path, path.name)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"cannot keep keys in {self.path}: {error.strerror}; choose another folder"
-            ) from error
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(f"keep keys in {self.path}", "choose another folder")

@@ -55,10 +55,7 @@ class CacheStore:
 
     def expire(self) -> None:
         with self._lock:
-            for name in self._folder.names(*_STAGES):
-                for stage in _STAGES:
-                    if self._folder.is_older(name, self._limits.result_hours * 3600, stage):
-                        self._folder.remove(name, stage)
+            self._folder.expire(self._limits.result_hours * 3600, *_STAGES)
 
 
 @dataclass

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from fheformer.errors import ServiceError
 from fheformer.storage.ids import is_id
 
 
@@ -33,13 +35,7 @@ class StateFolder:
 
     def names(self, *stages: str) -> list[Name]:
         """Return what is at any of these stages, oldest first."""
-        found = []
-        for path in self._root.iterdir():
-            parts = path.stem.split("-")
-            if path.suffix[1:] in stages and len(parts) == 2 and all(map(is_id, parts)):
-                with suppress(FileNotFoundError):
-                    found.append((path.stat().st_mtime_ns, Name(*parts)))
-        return list(dict.fromkeys(name for _, name in sorted(found)))
+        return list(dict.fromkeys(name for _, name, _ in sorted(self._files(stages))))
 
     def stage(self, name: Name, *stages: str) -> str | None:
         """Return the first of these stages that has a file."""
@@ -57,6 +53,20 @@ class StateFolder:
         for stage in stages:
             self.path(name, stage).unlink(missing_ok=True)
 
-    def is_older(self, name: Name, seconds: float, *stages: str) -> bool:
-        stage = self.stage(name, *stages)
-        return stage is not None and self.path(name, stage).stat().st_mtime < time.time() - seconds
+    def expire(self, seconds: float, *stages: str, spared: Container[Name] = ()) -> None:
+        for changed, name, path in self._files(stages):
+            if changed < time.time_ns() - seconds * 1e9 and name not in spared:
+                path.unlink(missing_ok=True)
+
+    def _files(self, stages: Container[str]) -> Iterator[tuple[int, Name, Path]]:
+        for path in self._root.iterdir():
+            parts = path.stem.split("-")
+            if path.suffix[1:] in stages and len(parts) == 2 and all(map(is_id, parts)):
+                with suppress(FileNotFoundError):
+                    yield path.stat().st_mtime_ns, Name(*parts), path
+
+
+def require_quota(owner: str, stored: Iterable[Name], limit: int, things: str) -> None:
+    if sum(name.owner == owner for name in stored) >= limit:
+        remedy = "delete one, or wait until it expires"
+        raise ServiceError(f"you have {limit} {things} stored, which is the limit: {remedy}", 403)

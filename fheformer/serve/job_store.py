@@ -17,7 +17,7 @@ from typing import Any, BinaryIO
 
 from fheformer.errors import FHEFormerError, FormatError, ServiceError
 from fheformer.runtime.remote.protocol import State
-from fheformer.serve.folder import Name, StateFolder
+from fheformer.serve.folder import Name, StateFolder, require_quota
 from fheformer.serve.limits import Limits
 from fheformer.storage import container
 from fheformer.storage.ids import ID_DIGITS, is_id
@@ -101,12 +101,7 @@ class JobStore:
             if name in self._uploading or self.exists(name):
                 raise ServiceError("this request is being uploaded already: try again soon", 429)
             stored = self._uploading.union(self._names())
-            if sum(other.owner == name.owner for other in stored) >= self._limits.max_jobs:
-                raise ServiceError(
-                    f"you have {self._limits.max_jobs} jobs and results stored, which is the "
-                    "limit: delete one, or wait until it expires",
-                    403,
-                )
+            require_quota(name.owner, stored, self._limits.max_jobs, "jobs and results")
             if len(self._uploading.union(self._names(_WAITING))) >= self._limits.queue:
                 raise ServiceError("the server's queue is full: try again later", 429)
             self._uploading.add(name)
@@ -126,6 +121,7 @@ class JobStore:
             Request.require_model(found.header.model_id, self._info.model_id)
             request = Request.without_ciphertexts(found.header)
             request.require_sizes(sum(found.sizes), self._info)
+            request.require_batches(self._info.batch_size)
             if not is_id(request.key_id):
                 raise ValueError("its key id is malformed")
         if found.checksum[:ID_DIGITS] != name.id:

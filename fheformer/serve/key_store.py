@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.errors import FormatError, ServiceError
-from fheformer.serve.folder import Name, StateFolder
+from fheformer.serve.folder import Name, StateFolder, require_quota
 from fheformer.serve.limits import Limits
 from fheformer.storage.container import MAX_HEADER
 from fheformer.storage.keys import KeyFile
@@ -59,12 +59,7 @@ class KeyStore:
             if name in self._uploading or status["complete"] or offset != status["received"]:
                 raise ServiceError("that is not where this upload stands: ask for its status", 409)
             stored = {*self._folder.names(*_STAGES), *self._uploading} - {name}
-            if sum(other.owner == name.owner for other in stored) >= self._limits.max_keys:
-                raise ServiceError(
-                    f"you have {self._limits.max_keys} sets of keys stored, which is the limit: "
-                    "delete one, or wait until it expires",
-                    403,
-                )
+            require_quota(name.owner, stored, self._limits.max_keys, "sets of keys")
             self._uploading.add(name)
         try:
             yield self._folder.path(name, _PARTIAL)
@@ -97,6 +92,5 @@ class KeyStore:
 
     def expire(self, in_use: Collection[Name]) -> None:
         with self._lock:
-            for name in set(self._folder.names(*_STAGES)) - self._uploading - set(in_use):
-                if self._folder.is_older(name, self._limits.key_days * 86400, *_STAGES):
-                    self._folder.remove(name, *_STAGES)
+            spared = self._uploading.union(in_use)
+            self._folder.expire(self._limits.key_days * 86400, *_STAGES, spared=spared)

@@ -7,12 +7,12 @@ import signal
 import socket
 import ssl
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import uvicorn
 
-from fheformer.errors import InputError
+from fheformer.errors import InputError, explained
 from fheformer.runtime.remote.local_secret import published
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.serve.routes import make_app
@@ -43,14 +43,21 @@ class Listener:
 
     def serve(self, service: Service, announce: Callable[[str], None]) -> None:
         """Answer until SIGINT or SIGTERM. `announce` gets the URL once the port is open."""
-        host = self._address[0]
+        host, port = self._address
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         with ExitStack() as stack:
             stack.callback(service.close)
-            bound = stack.enter_context(self._bind())
+            with explained(f"listen on {host}, port {port}", "choose another `host` or `port`"):
+                bound = stack.enter_context(socket.create_server((host, port), family=family))
             address, port = bound.getsockname()[:2]
             clients = self._clients or {stack.enter_context(published(address, port)): LOCAL_USER}
             server = uvicorn.Server(self._config(service, Gate(clients)))
-            with _stopped_by_signals(server), service.running(), bound:
+            # Uvicorn raises a signal again as it returns, which would kill a job not yet put back.
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    before = signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+                    stack.callback(signal.signal, number, before)
+            with service.running(), bound:
                 place = f"[{host}]" if ":" in host else host
                 announce(f"http{'s' * bool(self._tls)}://{place}:{port}")
                 server.run([bound])
@@ -70,31 +77,6 @@ class Listener:
             ssl_keyfile=self._tls and self._tls[1],
         )
 
-    def _bind(self) -> socket.socket:
-        host, port = self._address
-        try:
-            return socket.create_server(
-                self._address, family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            )
-        except OSError as error:
-            raise InputError(
-                f"cannot listen on {host}, port {port} ({error.strerror}): choose another `host` "
-                "or `port`"
-            ) from error
-
-
-@contextmanager
-def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """Uvicorn raises a signal again as it returns, which would kill a job not yet put back."""
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    before = {n: signal.signal(n, lambda *_: setattr(server, "should_exit", True)) for n in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
 
 def _tls_files(cert: PathLike | None, key: PathLike | None) -> tuple[str, str] | None:
     if cert is None and key is None:
@@ -102,11 +84,7 @@ def _tls_files(cert: PathLike | None, key: PathLike | None) -> tuple[str, str] |
     if cert is None or key is None:
         raise InputError("`tls_cert` and `tls_key` go together: give both")
     files = str(user_path(cert)), str(user_path(key))
-    try:
+    remedy = "give a certificate and its key, in PEM and without a password"
+    with explained(f"use {cert} and {key}", remedy):
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(*files, password=b"")
-    except OSError as error:
-        raise InputError(
-            f"cannot use {cert} and {key} ({error.strerror}): give a certificate and its key, in "
-            "PEM and without a password"
-        ) from error
     return files

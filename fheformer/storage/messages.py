@@ -138,8 +138,6 @@ class Request(Message):
         steps = count - prompts
         if nbytes != prompts * forecast.request_bytes + steps * forecast.step_request_bytes:
             raise ValueError("its ciphertexts have the wrong sizes")
-        if not (count - 1) * info.batch_size < self.inputs <= count * info.batch_size:
-            raise ValueError("it misstates its number of inputs")
 
     def require_turn(self, max_length: int) -> None:
         """Only picks come several to a turn, and no conversation outlasts its cache."""

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fheformer.errors import InputError
+from fheformer.errors import InputError, explained
 from fheformer.system.locks import held, lock
 from fheformer.system.memory import format_size
 
@@ -30,7 +30,8 @@ def drafted_file(target: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     def create(path: Path) -> int:
         return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
 
-    with _explained(str(target), "path"), ExitStack() as stack:
+    remedy = "choose another path, or free some space"
+    with explained(f"write {target}", remedy), ExitStack() as stack:
         target.parent.mkdir(parents=True, exist_ok=True)
         sweep(target.parent, target.name)
         if (descriptor := _open_nameless(target.parent, mode)) is None:
@@ -62,7 +63,7 @@ def drafted_folder(folder: Path, last: str | None = None) -> Iterator[Path]:
             with suppress(FileNotFoundError):
                 return os.open(path, os.O_RDONLY)
 
-    with _explained(f"to {folder}", "folder"):
+    with explained(f"write to {folder}", "choose another folder, or free some space"):
         folder.mkdir(parents=True, exist_ok=True)
         sweep(folder)
         with _named(folder, "", create) as (draft, _):
@@ -139,14 +140,3 @@ def _remove(draft: Path) -> None:
     shutil.rmtree(draft, ignore_errors=True)
     with suppress(OSError):
         draft.unlink()
-
-
-@contextmanager
-def _explained(place: str, choice: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"cannot write {place}: {error.strerror or error}; choose another {choice}, or free "
-            "some space"
-        ) from error

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from fheformer.errors import InputError, ServiceError
+from fheformer.errors import InputError, ServiceError, explained
 from fheformer.runtime.remote import local_secret
 from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
 from fheformer.storage.container import atomic_file
@@ -142,9 +142,5 @@ def printable(message: object) -> str:
 
 
 def _trusting(ca_file: PathLike) -> ssl.SSLContext:
-    try:
+    with explained(f"use {ca_file}", "give a certificate in PEM"):
         return ssl.create_default_context(cafile=user_path(ca_file))
-    except OSError as error:
-        raise InputError(
-            f"cannot use {ca_file} ({error.strerror}): give a certificate in PEM"
-        ) from error
