@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,7 +106,7 @@ def test_workers_load_once_see_no_secret_and_can_be_stopped(
     monkeypatch.setattr(ray.actor.ActorMethod, "remote", recording)
     monkeypatch.setattr("fheformer.serve.cluster.transfers._PIECE", 100_000)
     caplog.set_level(logging.INFO, "fheformer")
-    with Cluster(nodes.address) as cluster:
+    with closing(Cluster(nodes.address)) as cluster:
         assert (cluster.workers, cluster.threads) == (2, 1)
         server, request, shares = cluster.server(*halves), client.encrypt(TEXTS), []
         check(client, server.evaluate(request, progress=shares.append), model, TEXTS)
@@ -176,12 +177,12 @@ def test_run_refuses_too_low_a_limit_before_it_makes_keys(nodes, folder, monkeyp
 @pytest.mark.slow
 def test_a_worker_names_the_limit_that_it_needs_before_there_are_keys(nodes, halves, client, model):
     with (
-        Cluster(nodes.address, memory_limit="1MiB") as cluster,
+        closing(Cluster(nodes.address, memory_limit="1MiB")) as cluster,
         pytest.raises(MemoryLimitError, match="give `memory_limit") as refusal,
     ):
         cluster.require_room(halves[0])
     advised = re.search(r"memory_limit='(\d+MiB)", str(refusal.value))[1]
-    with Cluster(nodes.address, memory_limit=advised) as cluster:
+    with closing(Cluster(nodes.address, memory_limit=advised)) as cluster:
         cluster.require_room(halves[0])
         response = cluster.server(*halves).evaluate(client.encrypt(TEXTS), progress=False)
     check(client, response, model, TEXTS)
@@ -231,7 +232,7 @@ def test_nothing_of_a_query_reaches_the_clusters_records(nodes, tmp_path):
 def test_a_node_killed_mid_job_loses_nothing_and_worse_losses_are_named(
     nodes, client, halves, model, caplog, capfd
 ):
-    with Cluster(nodes.address) as cluster:
+    with closing(Cluster(nodes.address)) as cluster:
         server, request = cluster.server(*halves), client.encrypt(MANY)
         server.evaluate(client.encrypt(TEXTS[:4]), progress=False)  # so both are loaded
         response = server.evaluate(request, progress=once_begun(lambda: nodes.kill(nodes.up[0])))

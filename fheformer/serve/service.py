@@ -62,7 +62,8 @@ class Service:
             else:
                 require_compatible({Feature.RAY, *features_of(vars(self.info))})
                 cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
-                evaluator = ClusterEvaluator(model, self.keys, sets, stack.enter_context(cluster))
+                stack.callback(cluster.close)
+                evaluator = ClusterEvaluator(model, self.keys, sets, cluster)
                 self.kernel, self.threads = cluster.kernel, cluster.threads
             self.worker = Worker(self.info.model_id, evaluator, self.jobs, self.metrics)
             self._held = stack.pop_all()

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from fheformer.errors import ClusterError, InputError
 from fheformer.serve.cluster.privacy import withheld
@@ -35,7 +36,9 @@ def connected(address: str) -> Iterator[Any]:
             return
         if place is not None:
             _probe(address, place)
-        with _silenced(ray), withheld(ray):
+        # Ray prints a node's or a worker's death on standard output, and has no option against it.
+        printer = ray._private.worker, "print_to_stdstream"
+        with patch.object(*printer, lambda *_, **__: None, create=True), withheld(ray):
             try:
                 _init(ray, address)
                 yield ray
@@ -73,18 +76,6 @@ def _probe(address: str, place: tuple[str, int]) -> None:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ClusterError(f"cannot reach Ray at {address} ({cause}): {_REMEDY}") from error
-
-
-@contextmanager
-def _silenced(ray: Any) -> Iterator[None]:
-    """Ray prints a node's or a worker's death on standard output, and has no option against it."""
-    module = ray._private.worker
-    printer = getattr(module, "print_to_stdstream", None)
-    module.print_to_stdstream = lambda *_, **__: None
-    try:
-        yield
-    finally:
-        module.print_to_stdstream = printer
 
 
 def _init(ray: Any, address: str) -> None:

@@ -12,18 +12,15 @@ from dataclasses import replace
 from typing import Any
 
 from fheformer.errors import ClusterError, InputError
-from fheformer.ir.native import choose_threads
 from fheformer.runtime.execution.profile import Measurement
-from fheformer.runtime.execution.progress_folder import ProgressFolder
+from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
 from fheformer.serve.cluster.batch_queue import Evaluation
 from fheformer.serve.cluster.connection import connected
 from fheformer.serve.cluster.feeder import POLL_SECONDS, Feeder, SharedState, Unavailable
-from fheformer.serve.cluster.kept_batches import KeptBatches
 from fheformer.serve.cluster.transfers import KeySource
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 from fheformer.storage.model_files import ServerModel
-from fheformer.system.memory import parse_size
 from fheformer.system.paths import PathLike
 from fheformer.system.progress import Progress, progress_bar
 
@@ -44,9 +41,7 @@ class Cluster:
     def __init__(
         self, address: str, *, threads: int | None = None, memory_limit: int | str | None = None
     ) -> None:
-        self._threads = None if threads is None else choose_threads(threads)
-        if memory_limit is not None:
-            parse_size(memory_limit)
+        self._threads = threads
         self._feeders: list[Feeder] = []
         self._nodes: set[str] = set()
         with ExitStack() as stack:
@@ -83,12 +78,6 @@ class Cluster:
         atexit.unregister(self.close)
         self._shared.closing.set()
         self._held.close()
-
-    def __enter__(self) -> Cluster:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def hold_keys(self, sets: int, is_wanted: Callable[[Any], bool]) -> None:
         """Let each worker keep that many sets of keys, for as long as their names are wanted."""
@@ -174,13 +163,17 @@ class ClusterServer:
             for index, group in enumerate(request.ciphertexts)
         ]
         with nullcontext() if resume is None else ProgressFolder.locked(resume) as folder:
-            kept = KeptBatches(folder, request)
-            evaluation = Evaluation(self._model, self._keys, batches, kept.load())
+            names = [Batch.of(n, group, request) for n, group in enumerate(request.ciphertexts)]
+            kept = {each.number: x for each in names if folder and (x := folder.answer(each))}
+            evaluation = Evaluation(self._model, self._keys, batches, kept)
             if evaluation.waiting:
                 with progress_bar("Evaluating", [1] * _PROGRESS_STEPS, progress) as advance:
 
                     def report(share: float) -> None:
-                        kept.save(evaluation.answers.copy())
+                        for number, answer in evaluation.answers.copy().items():
+                            if folder and number not in kept:
+                                folder.save_answer(names[number], answer)
+                                kept[number] = answer
                         advance(int(share * _PROGRESS_STEPS))
 
                     self._cluster.complete(evaluation, report)

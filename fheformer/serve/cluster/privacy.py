@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 _TITLE = "fheformer"
 _ARGUMENT_BOUNDS = slice(45, 47)  # fields 48 and 49 of proc_pid_stat(5), counted from the third
@@ -23,23 +24,13 @@ def withheld(ray: Any) -> Iterator[None]:
         hook = internals.worker.normal_excepthook
     with (
         # The job's record would hold the command line.
-        replaced(internals.utils, "get_entrypoint_name", lambda: _TITLE),
+        patch.object(internals.utils, "get_entrypoint_name", lambda: _TITLE),
         # Under `uv run`, Ray would upload the working folder, with its texts and keys.
-        replaced(internals.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        patch.object(internals.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
         # Ray's own hook stores a traceback, which shows lines of the program and what failed.
-        replaced(sys, "excepthook", hook),
+        patch.object(sys, "excepthook", hook),
     ):
         yield
-
-
-@contextmanager
-def replaced(module: Any, name: str, value: object) -> Iterator[None]:
-    before = getattr(module, name)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, before)
 
 
 def _erase_command_line() -> None:

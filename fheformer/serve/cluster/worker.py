@@ -19,7 +19,7 @@ class Worker:
     """A Ray actor. `call` runs one method at a time, and `poll` answers meanwhile."""
 
     def __init__(self, threads: int, memory_limit: int | str | None) -> None:
-        self._threads, self._memory_limit = threads, memory_limit
+        self._machine: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit}
         self._model: ServerModel | None = None
         self._keys: dict[Hashable, EvaluationKeys] = {}
         self._arriving: Any = None
@@ -54,11 +54,11 @@ class Worker:
 
     def require_room(self) -> None:
         assert self._model is not None
-        require_room(self._model, threads=self._threads, memory_limit=self._memory_limit)
+        require_room(self._model, **self._machine)
 
     def begin_keys(self, described: KeyFile) -> None:
         self._servers = {}
-        self._arriving = ArrivingKeys(described, self._threads)
+        self._arriving = ArrivingKeys(described, self._machine["threads"])
 
     def add(self, piece: bytes) -> None:
         try:
@@ -88,11 +88,6 @@ class Worker:
         if name not in self._servers:
             assert self._model is not None
             self._servers = {}
-            self._servers[name] = Server(
-                self._model,
-                self._keys[name],
-                threads=self._threads,
-                memory_limit=self._memory_limit,
-            )
+            self._servers[name] = Server(self._model, self._keys[name], **self._machine)
         server = self._servers[name]
         return server.evaluate(request, progress=report), server.last_measurement
