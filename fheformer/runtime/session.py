@@ -51,7 +51,7 @@ class Session(Stopwatch):
         self.recovers = retry_spoiled or not backend.watched
         self.has_recovered = False
         self.round_seconds: list[float] = []  # of the last conversation
-        self._client_half, self._server_half, self._is_open = client_half, server_half, False
+        self._server_half, self._is_open = server_half, False
 
     def open(self, batches: int = 1) -> None:
         if not self._is_open:
@@ -61,13 +61,13 @@ class Session(Stopwatch):
 
     def outputs(self, inputs: Prepared, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         check_policy(on_out_of_range)
-        answers, half = list(self.answers(inputs, streamed=False)), self._client_half
+        answers, half = list(self.answers(inputs, streamed=False)), self.backend.client_half
         results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
         return Outputs(results, half.wiring.results.shape, on_out_of_range, half.info, spoiled)
 
     def answers(self, inputs: Prepared, streamed: bool = True) -> Iterator[Answer]:
         """Yield each input's answer. The caller of a stream shows its progress."""
-        size = self._client_half.info.batch_size
+        size = self.backend.client_half.info.batch_size
         progress = self.backend.progress and (size > 1 or not streamed)
 
         def ask(part: Prepared) -> Outputs:
@@ -100,7 +100,7 @@ class Session(Stopwatch):
             seconds.append(time.monotonic() - start)
             return results
 
-        half, watched = self._client_half, self.backend.watched
+        half, watched = self.backend.client_half, self.backend.watched
         try:
             with closing(continuation(half, take_turn, prompt, decoding, watched)) as tokens:
                 for token in tokens:
@@ -120,4 +120,4 @@ class Session(Stopwatch):
     def _simulation(self) -> Callable[[Prepared], Outputs] | None:
         if self._server_half is None:
             return None
-        return Session(SimulateBackend(), self._client_half, self._server_half).outputs
+        return Session(SimulateBackend(), self.backend.client_half, self._server_half).outputs

@@ -61,10 +61,9 @@ def download(name: str, files: Sequence[str], revision: str | None = None, **opt
 
 def is_missing_file(error: Exception, local_files_only: bool) -> bool:
     """Say whether a download failed for want of the file, and not of an answer."""
-    from huggingface_hub import constants
-    from huggingface_hub import errors as hub_errors
+    from huggingface_hub import constants, errors
 
-    if not isinstance(error, hub_errors.EntryNotFoundError):
+    if not isinstance(error, errors.EntryNotFoundError):
         return False
     return _status(error) == 404 or local_files_only or constants.HF_HUB_OFFLINE
 
@@ -81,17 +80,16 @@ def explain_hub_error(
     error: Exception, missing: str, revision: str | None, local_files_only: bool
 ) -> str:
     """`missing` names the file that was wanted, and the remedy if a repository lacks it."""
-    from huggingface_hub import constants
-    from huggingface_hub import errors as hub_errors
+    from huggingface_hub import constants, errors
 
     at_revision = f" at revision {revision!r}" if revision else ""
-    if isinstance(error, hub_errors.HFValidationError):
+    if isinstance(error, errors.HFValidationError):
         return "there is no such folder, and it is not a hub id of the form owner/name"
-    if isinstance(error, hub_errors.GatedRepoError):
+    if isinstance(error, errors.GatedRepoError):
         return "it is gated. Accept its terms on the hub, then log in or pass a token"
-    if isinstance(error, hub_errors.RevisionNotFoundError):
+    if isinstance(error, errors.RevisionNotFoundError):
         return f"it has no revision {revision!r}. Give one of its branches, tags or commits"
-    if isinstance(error, hub_errors.RemoteEntryNotFoundError):
+    if isinstance(error, errors.RemoteEntryNotFoundError):
         return f"it has{at_revision} no {missing}"
     if _status(error) in (401, 403, 404):
         return (

@@ -31,7 +31,7 @@ from fheformer.storage.model_folders import (
     find_half,
     locate_half,
 )
-from fheformer.storage.model_identity import hash_client_half
+from fheformer.storage.model_identity import hash_client_half, map_references
 from fheformer.storage.model_info import ModelInfo
 from fheformer.storage.record import Record
 from fheformer.storage.upgrades import upgraded_fields
@@ -231,8 +231,13 @@ def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:
 
 
 def _restore(header: Header, blobs: list[bytes]) -> tuple[ModelInfo, dict[str, Any]]:
+    def array(reference: dict[str, Any]) -> np.ndarray:
+        if (dtype := reference["dtype"]) not in _DTYPES:
+            raise ValueError("an array has an unknown type")
+        return np.frombuffer(blobs[reference["$blob"]], dtype).reshape(reference["shape"])
+
     fields = upgraded_fields(header, blobs)
-    return ModelInfo.from_json(fields["info"]), _unflatten(fields["content"], blobs)
+    return ModelInfo.from_json(fields["info"]), map_references(fields["content"], array)
 
 
 def _flatten(tree: Any, arrays: _Arrays) -> Any:
@@ -243,13 +248,3 @@ def _flatten(tree: Any, arrays: _Arrays) -> Any:
     if isinstance(tree, dict):
         return {key: _flatten(value, arrays) for key, value in tree.items()}
     return [_flatten(item, arrays) for item in tree] if isinstance(tree, list) else tree
-
-
-def _unflatten(tree: Any, blobs: list[bytes]) -> Any:
-    if isinstance(tree, dict) and "$blob" in tree:
-        if tree["dtype"] not in _DTYPES:
-            raise ValueError("an array has an unknown type")
-        return np.frombuffer(blobs[tree["$blob"]], tree["dtype"]).reshape(tree["shape"])
-    if isinstance(tree, dict):
-        return {key: _unflatten(value, blobs) for key, value in tree.items()}
-    return [_unflatten(item, blobs) for item in tree] if isinstance(tree, list) else tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fheformer.storage import container
@@ -29,7 +29,9 @@ def hash_client_half(info: dict[str, Any], content: Any, blobs: Iterable[bytes])
     bound["program_id"] = bound.get("program_id") or stated  # which is all that format 1's id is
     bound["forecast"] = bound["forecast"]["key_specs"]  # the rest is predicted or measured
     bound["self_check"] = bound["self_check"]["tolerance"]
-    content = _with_hashes(content, [hashlib.sha256(blob).hexdigest() for blob in blobs])
+    # Each array is named by its contents, since saving a model again may number them otherwise.
+    hashes = [hashlib.sha256(blob).hexdigest() for blob in blobs]
+    content = map_references(content, lambda array: {**array, "$blob": hashes[array["$blob"]]})
     # Loading turns a 1 into 1.0 where a float is meant, and saving again must keep the id.
     hashed = json.loads(json.dumps([bound, content]), parse_float=_whole_if_possible)
     return hashlib.sha256(json.dumps(hashed).encode()).hexdigest()[:ID_DIGITS]
@@ -39,10 +41,10 @@ def _whole_if_possible(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
-def _with_hashes(tree: Any, hashes: list[str]) -> Any:
-    """Name each array by its contents, since saving a model again may number them otherwise."""
+def map_references(tree: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """Replace each entry of a stored model that stands for an array."""
     if isinstance(tree, dict) and "$blob" in tree:
-        return {**tree, "$blob": hashes[tree["$blob"]]}
+        return change(tree)
     if isinstance(tree, dict):
-        return {key: _with_hashes(value, hashes) for key, value in tree.items()}
-    return [_with_hashes(item, hashes) for item in tree] if isinstance(tree, list) else tree
+        return {key: map_references(value, change) for key, value in tree.items()}
+    return [map_references(item, change) for item in tree] if isinstance(tree, list) else tree

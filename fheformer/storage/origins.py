@@ -5,16 +5,15 @@ but in the cache of whoever converted it, by model id.
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
 
 from fheformer.errors import FHEFormerError
 from fheformer.storage.container import atomic_file
+from fheformer.storage.ids import is_id
 from fheformer.system.paths import cache_home
 
 _LOCAL = "local:"  # which starts no hub id
-_MODEL_ID = re.compile("[0-9a-f]{32}")
 
 
 def remember(path: str, model_id: str) -> str:
@@ -39,6 +38,6 @@ def is_unresolved(source: str) -> bool:
 
 
 def _entry(model_id: str) -> Path | None:
-    if not _MODEL_ID.fullmatch(model_id):  # it may come from anybody's file
+    if not is_id(model_id):  # it may come from anybody's file
         return None
     return cache_home() / "sources" / model_id

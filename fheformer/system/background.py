@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -30,16 +31,14 @@ def run_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
     with ThreadPoolExecutor(1) as pool:
         taking = pool.submit(take_all)
         try:
-            try:
+            with suppress(GeneratorExit):
                 while found := ready.get():
                     yield found[0]
-            except GeneratorExit:
-                taking.exception()  # waits
-                raise
+                taking.result()
+            taking.exception()  # waits, if this was closed
         except KeyboardInterrupt:
             interrupted.set()
             raise
-        taking.result()
 
 
 def sleep(seconds: float) -> None:

@@ -83,17 +83,12 @@ def chat_text(
     )
     jinja.filters["tojson"] = lambda x, **style: json.dumps(x, **{"ensure_ascii": False, **style})
     jinja.globals.update(raise_exception=refuse, strftime_now=datetime.now().strftime)
+    jinja.globals.update(special_tokens, tools=None, documents=None)
     source = _TRAINING_MARKS.sub(
         lambda mark: f"{mark[1]}{'endif' if mark[2] else 'if true'}{mark[3]}", template
     )
-    values = {
-        "messages": messages,
-        "add_generation_prompt": reply,
-        "tools": None,
-        "documents": None,
-    }
     try:
-        return jinja.from_string(source).render({**special_tokens, **values})
+        return jinja.from_string(source).render(messages=messages, add_generation_prompt=reply)
     except Exception as error:  # a template may raise anything
         cause = ascii(str(error))[:200]
         raise InputError(

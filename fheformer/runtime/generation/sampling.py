@@ -14,6 +14,13 @@ from fheformer.errors import InputError
 from fheformer.runtime.generation.rules import Rules
 
 DEFAULT_NEW_TOKENS = 8
+_NUMBERS: list[tuple[str, type, Callable[[Any], bool], str]] = [
+    ("max_new_tokens", Integral, lambda n: n >= 1, "a whole number from 1 up"),
+    ("temperature", Real, lambda x: 0 <= x < math.inf, "a number from 0 up"),
+    ("top_k", Integral, lambda n: n >= 0, "a whole number from 1 up, or 0 for all"),
+    ("top_p", Real, lambda x: 0 < x <= 1, "over 0 and at most 1"),
+    ("seed", Integral, lambda n: n >= 0, "a whole number from 0 up"),
+]
 
 
 @dataclass
@@ -37,16 +44,11 @@ class Decoding:
     stop_early: bool = False  # which shows a server where the text ends
 
     def __post_init__(self) -> None:
-        self._require("max_new_tokens", Integral, lambda n: n >= 1, "a whole number from 1 up")
-        rules = (
-            ("temperature", Real, lambda x: 0 <= x < math.inf, "a number from 0 up"),
-            ("top_k", Integral, lambda n: n >= 0, "a whole number from 1 up, or 0 for all"),
-            ("top_p", Real, lambda x: 0 < x <= 1, "over 0 and at most 1"),
-            ("seed", Integral, lambda n: n >= 0, "a whole number from 0 up"),
-        )
-        for name, kind, holds, wanted in rules:
-            if getattr(self, name) is not None:
-                self._require(name, kind, holds, wanted)
+        for name, kind, holds, wanted in _NUMBERS:
+            if (value := getattr(self, name)) is None and name != "max_new_tokens":
+                continue
+            if isinstance(value, bool) or not isinstance(value, kind) or not holds(value):
+                raise InputError(f"`{name}` must be {wanted}, but is {value!r}")
         for name in ("do_sample", "continue_final_message", "stop_early"):
             if (value := getattr(self, name)) not in (None, False, True):
                 raise InputError(f"{name} must be True or False, but is {value!r:.40}")
@@ -85,11 +87,6 @@ class Decoding:
             return new[-1]
 
         return choose
-
-    def _require(self, name: str, kind: type, holds: Callable[[float], bool], wanted: str) -> None:
-        value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, kind) or not holds(getattr(self, name)):
-            raise InputError(f"`{name}` must be {wanted}, but is {value!r}")
 
 
 def _sample(logits: np.ndarray, rules: Rules, random: np.random.Generator) -> int:
