@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""The command line's grammar. An option that is left out is not passed on to its command."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import argparse
 import re
 from collections.abc import Callable
 from dataclasses import fields
-from functools import cache, partial
-from typing import Any
+from functools import cache
 
 from fheformer import __version__
 from fheformer.bench.suite import BENCHMARKS, PEERS
@@ -20,7 +19,17 @@ from fheformer.serve.limits import Limits
 
 _MODEL = "a checkpoint or a converted model, as a folder or a hub id"
 _TOY = "a toy ring, for tests only"
+_SPILLS = "such as 16GiB; what does not fit waits on disk (default: what is free)"
 _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and summary
+# The flags that are added in several places, each with its metavar, type and help.
+_SHARED: dict[str, tuple[str | None, type, str]] = {
+    "--data-dir": ("DIR", str, "a folder of GLUE's files (default: the hub's)"),
+    "--max-length": ("N", int, "tokens; cost follows this (default: 128)"),
+    "--memory-limit": ("SIZE", str, _SPILLS),
+    "--ray": ("ADDRESS", str, "evaluate on this Ray cluster's workers"),
+    "--task": (None, str, f"{', '.join(TASKS)} (default: the checkpoint's own)"),
+    "--threads": ("N", int, "default: one for each core"),
+}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -43,8 +52,12 @@ def _parsers() -> list[argparse.ArgumentParser]:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary)
-        subparser.add_argument("--json", action="store_true", help="print one JSON object")
+        subparser = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+        )
+        subparser.add_argument(
+            "--json", action="store_true", default=False, help="print one JSON object"
+        )
         return subparser
 
     run = command("run", "answer under encryption in one process, beside the plain model")
@@ -69,7 +82,7 @@ def _parsers() -> list[argparse.ArgumentParser]:
     add = glue.add_argument
     add("glue_task", metavar="TASK", help=", ".join(GLUE_TASKS))
     add("model", metavar="MODEL", help=_MODEL)
-    add("--data-dir", metavar="DIR", help="a folder of GLUE's files (default: the hub's)")
+    _add_shared(glue, "--data-dir")
     add("--limit", type=int, metavar="N", help="score the first N examples of each set")
     add("--predictions", metavar="FILE", help="write each example: .csv, .tsv, .jsonl or .json")
     add("--resume", metavar="FILE", help="keep progress here, and continue from it")
@@ -85,8 +98,7 @@ def _parsers() -> list[argparse.ArgumentParser]:
     source = distill.add_mutually_exclusive_group(required=True)
     source.add_argument("--glue", metavar="TASK", help=", ".join(GLUE_TASKS))
     source.add_argument("--train", metavar="FILE", help="your texts, with or without labels")
-    add("--data-dir", metavar="DIR", help="a folder of GLUE's files (default: the hub's)")
-    add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
+    _add_shared(distill, "--data-dir", "--task")
     add("--pooling", choices=POOLINGS, help="one embedding for each text, not features per token")
     add("--max-length", type=int, metavar="N", help="the most tokens it will take (default: 128)")
     add("--epochs", type=int, metavar="N", help="default: enough for 1,000 steps")
@@ -113,24 +125,16 @@ def _add_inspect(command: _Command) -> None:
     known = "a converted folder or one half of it, or else a checkpoint or its config.json"
     inspect.add_argument("folder", metavar="DIR", help=known)
     inspect.add_argument("--html", metavar="FILE", help="write a page of pictures too")
-    _add_threads(inspect)
-    add = partial(inspect.add_argument_group("unconverted").add_argument, default=argparse.SUPPRESS)
-    add("--task", help=f"{', '.join(TASKS)} (default: the configuration's own)")
-    add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
+    _add_shared(inspect, "--threads")
+    _add_shared(inspect.add_argument_group("unconverted"), "--task", "--max-length")
     _add_hub(inspect)
 
 
 def _add_insight(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--profile",
-        nargs="?",
-        const="trace.json",
-        metavar="FILE",
-        help="show where the time goes, and write a trace for Perfetto (default: %(const)s)",
-    )
-    parser.add_argument(
-        "--compare", action="store_true", help="show each layer's error, for one input"
-    )
+    add = parser.add_argument
+    meaning = "show where the time goes, and write a trace for Perfetto (default: %(const)s)"
+    add("--profile", nargs="?", const="trace.json", metavar="FILE", help=meaning)
+    add("--compare", action="store_true", help="show each layer's error, for one input")
 
 
 def _add_generate(command: _Command) -> None:
@@ -144,7 +148,8 @@ def _add_generate(command: _Command) -> None:
     most = "it stops sooner at the end of a text (default: %(default)s)"
     add("--max-new-tokens", type=int, metavar="N", default=DEFAULT_NEW_TOKENS, help=most)
     add("--non-interactive", action="store_true", help="the server picks all tokens, in one round")
-    add("--stop-early", action="store_true", help="save rounds, and show a server the length")
+    sooner = "save rounds, and show a server the length"
+    add("--stop-early", action="store_true", default=False, help=sooner)
     add = generate.add_argument_group("sampling (default: the likeliest token)").add_argument
     add("--temperature", type=float, metavar="X", help="divides the logits")
     add("--top-k", type=int, metavar="N", help="among the N likeliest tokens")
@@ -165,7 +170,9 @@ def _add_file_commands(command: _Command) -> None:
     for parser in (keygen, encrypt, evaluate, decrypt):
         half = "server" if parser is evaluate else "client"
         parser.add_argument("folder", metavar="DIR", help=f"a converted folder, or its {half} half")
-        (_add_threads if parser is evaluate else _add_client)(parser)
+        _add_shared(parser, "--threads")
+    for parser in (keygen, encrypt, decrypt):
+        parser.add_argument("--allow-insecure", action="store_true", help=_TOY)
     for parser, output in ((keygen, "KEYS"), (encrypt, "REQUEST"), (evaluate, "RESPONSE")):
         parser.add_argument("-o", "--output", metavar=output, required=True, help="where to write")
     for parser in (encrypt, decrypt):
@@ -174,7 +181,7 @@ def _add_file_commands(command: _Command) -> None:
     _add_texts(encrypt)
     evaluate.add_argument("request", metavar="REQUEST", help="what encrypt wrote")
     evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
-    _add_memory_limit(evaluate)
+    _add_shared(evaluate, "--memory-limit")
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
     decrypt.add_argument("--request", metavar="FILE", help="refuse a response to any other request")
 
@@ -189,26 +196,24 @@ def _add_http_commands(command: _Command) -> None:
     add("--tokens", metavar="FILE", help="a line `NAME TOKEN` for each client")
     add("--tls-cert", metavar="FILE", help="a certificate chain, in PEM")
     add("--tls-key", metavar="FILE", help="its private key")
-    _add_threads(serve)
-    _add_memory_limit(serve)
-    _add_ray(serve)
+    _add_shared(serve, "--threads", "--memory-limit", "--ray")
     add = serve.add_argument_group("limits").add_argument
     for limit in fields(Limits):
-        flag, meaning = f"--{limit.name.replace('_', '-')}", limit.metadata["help"]
-        options: dict[str, Any] = {"type": type(limit.default), "default": limit.default}
-        add(flag, metavar="N", help=f"{meaning} (default: %(default)g)", **options)
+        meaning = f"{limit.metadata['help']} (default: {limit.default:g})"
+        add(
+            f"--{limit.name.replace('_', '-')}", type=type(limit.default), metavar="N", help=meaning
+        )
 
     query = command("query", "have a server answer, with keys that are made on first use")
-    add = query.add_argument
-    add("url", metavar="URL", help="where `fheformer serve` listens")
+    query.add_argument("url", metavar="URL", help="where `fheformer serve` listens")
     _add_texts(query)
     _add_connection(query, required=True)
     _add_retry(query)
-    _add_threads(query)
+    _add_shared(query, "--threads")
 
 
 def _add_connection(parser: argparse._ActionsContainer, required: bool) -> None:
-    add = partial(parser.add_argument, default=argparse.SUPPRESS)
+    add = parser.add_argument
     add("--key-dir", metavar="KEYS", required=required, help="for your keys and half of the model")
     add("--model-id", metavar="ID", help="refuse a server that offers any other model")
     add("--token-file", metavar="FILE", help="your bearer token (default: $FHEFORMER_TOKEN)")
@@ -228,55 +233,38 @@ def _add_texts(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("columns of your files (default: found by their names)")
-    add = partial(group.add_argument, metavar="NAME", default=argparse.SUPPRESS)
-    add("--text-column", help="the texts, or the first of each pair")
-    add("--pair-column", help="the second of each pair, or the contexts")
-    add("--label-column", help="the true labels")
-
-
-def _add_client(parser: argparse.ArgumentParser) -> None:
-    _add_threads(parser)
-    parser.add_argument("--allow-insecure", action="store_true", help=_TOY)
+    title = "columns of your files (default: found by their names)"
+    add = parser.add_argument_group(title).add_argument
+    add("--text-column", metavar="NAME", help="the texts, or the first of each pair")
+    add("--pair-column", metavar="NAME", help="the second of each pair, or the contexts")
+    add("--label-column", metavar="NAME", help="the true labels")
 
 
 def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = True) -> None:
-    parser.add_argument(
-        "--backend",
-        metavar="NAME",
-        default=backend,
-        help="native, openfhe, or simulate, which encrypts nothing (default: %(default)s)",
-    )
+    known = "native, openfhe, or simulate, which encrypts nothing (default: %(default)s)"
+    parser.add_argument("--backend", metavar="NAME", default=backend, help=known)
     parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
-    _add_threads(parser)
+    _add_shared(parser, "--threads")
     if ray:
-        _add_ray(parser)
+        _add_shared(parser, "--ray")
         _add_retry(parser)
 
 
 def _add_retry(parser: argparse.ArgumentParser) -> None:
     meaning = "resend a spoiled batch, which shows a server or a cluster what was flagged"
-    parser.add_argument("--retry-spoiled", action="store_true", help=meaning)
+    parser.add_argument("--retry-spoiled", action="store_true", default=False, help=meaning)
 
 
-def _add_ray(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--ray", metavar="ADDRESS", help="evaluate on this Ray cluster's workers")
-
-
-def _add_memory_limit(parser: argparse.ArgumentParser) -> None:
-    meaning = "such as 16GiB; what does not fit waits on disk (default: what is free)"
-    parser.add_argument("--memory-limit", metavar="SIZE", default=argparse.SUPPRESS, help=meaning)
-
-
-def _add_threads(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--threads", type=int, metavar="N", help="default: one for each core")
+def _add_shared(parser: argparse._ActionsContainer, *flags: str) -> None:
+    for flag in flags:
+        metavar, kind, meaning = _SHARED[flag]
+        parser.add_argument(flag, metavar=metavar, type=kind, help=meaning)
 
 
 def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> None:
-    """An option that is left out is not passed on, so that `generate` can tell with a URL."""
-    add = partial(parser.add_argument_group("conversion").add_argument, default=argparse.SUPPRESS)
+    add = (group := parser.add_argument_group("conversion")).add_argument
     if not decoder:
-        add("--task", help=f"{', '.join(TASKS)} (default: the checkpoint's own)")
+        _add_shared(group, "--task")
         add("--pooling", choices=POOLINGS, help="one embedding for each text, not one per token")
         add("--normalize", action="store_true", help="scale features to length 1")
         add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
@@ -285,20 +273,20 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
         add("--threshold", type=float, metavar="X", help="label a lone output by being over X")
         table = "who holds the table (default: client)"
         add("--embeddings", choices=CHOICES["embeddings"], help=table)
-    add("--max-length", type=int, metavar="N", help="tokens; cost follows this (default: 128)")
+    _add_shared(group, "--max-length")
     add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
     allowed = f"the error allowed in each output (default: {ConversionOptions.tolerance})"
     add("--tolerance", type=float, help=allowed)
     methods = "lut is slower, and takes any element-wise function (default: poly)"
     add("--activation", choices=CHOICES["activation"], help=methods)
-    _add_memory_limit(parser)
+    _add_shared(parser, "--memory-limit")
     add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
     add("--insecure-log-degree", type=int, metavar="N", help=_TOY)
     _add_hub(parser)
 
 
 def _add_hub(parser: argparse.ArgumentParser) -> None:
-    add = partial(parser.add_argument_group("hub").add_argument, default=argparse.SUPPRESS)
+    add = parser.add_argument_group("hub").add_argument
     add("--revision", help="a branch, tag or commit")
     add("--cache-dir", metavar="DIR", help="where downloads are kept")
     add("--local-files-only", action="store_true", help="download nothing")

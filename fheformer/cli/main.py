@@ -60,8 +60,8 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    if "text" in options:
-        text, pair, path = (options.pop(name) for name in ("text", "text_pair", "input"))
+    if "text" in options or "input" in options:
+        text, pair, path = (options.pop(name, None) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
             raise InputError(
                 "--text-pair goes with --text: in a file, use a text_pair column or --pair-column"
@@ -70,7 +70,7 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
             check_writable(options["profile"], [path], "profile")
         options["texts"] = as_list(text, pair) if path is None else Path(path)
     if command == "glue":
-        del options["truncate"]
+        options.pop("truncate", None)
     report: dict[str, Any] = getattr(commands, command)(**options)
     return report
 
