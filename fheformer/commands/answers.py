@@ -10,7 +10,7 @@ import numpy as np
 from fheformer.inputs.columns import Text
 from fheformer.inputs.tokens import Piece
 from fheformer.ir.tasks import FEATURES
-from fheformer.pipelines.spans import ANSWER_KEYS, best_answers
+from fheformer.pipelines.spans import ANSWER_KEYS, SpanSettings, best_answers
 from fheformer.runtime.outputs import label_of, output_of, status_of, unit_length
 from fheformer.storage.model_info import ModelInfo
 
@@ -48,7 +48,7 @@ def read_answer(
     if logits is None:
         return fields
     if asks:
-        fields.update(best_answers(logits, pieces or [], text[1])[0])
+        fields.update(best_answers(logits, pieces or [], text[1], SpanSettings())[0])
     elif info.task.endswith("classification"):
         fields["label"] = label_of(info, logits)
     if info.output_type != "label":

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.frames import as_python
 from fheformer.inputs.texts import as_list, is_single
-from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
-from fheformer.pipelines.spans import ANSWER_KEYS, MAX_ANSWER_TOKENS, best_answers, require_contexts
-
-
-@dataclass
-class _Settings(Settings):
-    top_k: int = 1
-    max_answer_len: int = MAX_ANSWER_TOKENS
-    handle_impossible_answer: bool = False
-    align_to_words: bool = True
-
-    def __post_init__(self) -> None:
-        require_count("top_k", self.top_k)
-        require_count("max_answer_len", self.max_answer_len)
+from fheformer.pipelines.base import Pipeline, flagged
+from fheformer.pipelines.spans import ANSWER_KEYS, SpanSettings, best_answers, require_contexts
 
 
 class QuestionAnsweringPipeline(Pipeline):
-    _settings = _Settings
+    _settings = SpanSettings
 
     def __call__(self, question: Any = None, context: Any = None, **options: Any) -> Any:
         """Return `answer`, `score`, `start` and `end`, or a list with each question's.
@@ -43,15 +30,7 @@ class QuestionAnsweringPipeline(Pipeline):
         for logits, pieces, pair in zip(self._run(tokens), tokens.pieces, pairs, strict=True):
             answers = [flagged(*ANSWER_KEYS)]
             if logits is not None:
-                answers = best_answers(
-                    logits,
-                    pieces,
-                    pair[1],
-                    top_k=settings.top_k,
-                    max_tokens=settings.max_answer_len,
-                    allow_empty=settings.handle_impossible_answer,
-                    whole_words=settings.align_to_words,
-                )
+                answers = best_answers(logits, pieces, pair[1], settings)
             entries.append(answers if settings.top_k > 1 else answers[0])
         several = _is_several(question) or _is_several(context)
         return entries[0] if (is_single(question) if context is None else not several) else entries

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,21 @@ import numpy as np
 from fheformer.errors import InputError
 from fheformer.inputs.tokens import Piece, Tokens
 from fheformer.ir.scores import softmax
+from fheformer.pipelines.base import Settings, require_count
 
 ANSWER_KEYS = ("answer", "score", "start", "end")
-MAX_ANSWER_TOKENS = 15
+
+
+@dataclass
+class SpanSettings(Settings):
+    top_k: int = 1
+    max_answer_len: int = 15  # in tokens
+    handle_impossible_answer: bool = False  # the empty answer may win
+    align_to_words: bool = True
+
+    def __post_init__(self) -> None:
+        require_count("top_k", self.top_k)
+        require_count("max_answer_len", self.max_answer_len)
 
 
 def require_contexts(tokens: Tokens) -> None:
@@ -25,13 +38,7 @@ def require_contexts(tokens: Tokens) -> None:
 
 
 def best_answers(
-    logits: np.ndarray,
-    pieces: Sequence[Piece],
-    context: str,
-    top_k: int = 1,
-    max_tokens: int = MAX_ANSWER_TOKENS,
-    allow_empty: bool = False,
-    whole_words: bool = True,
+    logits: np.ndarray, pieces: Sequence[Piece], context: str, settings: SpanSettings
 ) -> list[dict[str, Any]]:
     """Return up to `top_k` different answers, the best first. `logits` is [tokens, 2].
 
@@ -42,15 +49,15 @@ def best_answers(
     leading = [0] if pieces[0].row > 0 else []
     starts, ends = softmax(logits[[*leading, *(piece.row for piece in inside)]], axis=0).T
     scores = np.outer(starts, ends)
-    bounds = _word_bounds(inside) if whole_words else [(p.start, p.end) for p in inside]
+    bounds = _word_bounds(inside) if settings.align_to_words else [(p.start, p.end) for p in inside]
 
-    spans = {(0, 0): scores[0, 0]} if allow_empty and leading else {}
+    spans = {(0, 0): scores[0, 0]} if settings.handle_impossible_answer and leading else {}
     for first in range(len(inside)):
-        for last in range(first, min(first + max_tokens, len(inside))):
+        for last in range(first, min(first + settings.max_answer_len, len(inside))):
             span = (bounds[first][0], bounds[last][1])
             score = scores[len(leading) + first, len(leading) + last]
             spans[span] = max(spans.get(span, 0.0), score)
-    best = sorted(spans.items(), key=lambda item: -item[1])[:top_k]
+    best = sorted(spans.items(), key=lambda item: -item[1])[: settings.top_k]
     return [
         {"answer": context[start:end], "score": float(score), "start": start, "end": end}
         for (start, end), score in best
