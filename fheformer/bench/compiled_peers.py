@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 from fheformer import _native
-from fheformer.bench.peer import TIMERS, NotTimedError, Peer, cache, call, cause
+from fheformer.bench.peer import TIMERS, NotTimedError, Peer, call, cause
+from fheformer.system.paths import cache_home
 
 _POULPY_FEATURES = {"avx512-ifma": "ifma", "avx2": "avx2"}
 
@@ -39,7 +40,7 @@ def tfhe_rs() -> Peer:
 
 
 def _build(name: str, command: list[str], environment: dict[str, str]) -> Path:
-    folder = cache(name.lower())
+    folder = cache_home() / name.lower()
     print(f"Building {name}'s timer in {folder}", file=sys.stderr)
     try:
         shutil.copytree(TIMERS / name.lower(), folder, dirs_exist_ok=True)

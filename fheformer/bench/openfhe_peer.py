@@ -11,9 +11,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fheformer.bench.peer import TIMERS, NotTimedError, Peer, cache, call
+from fheformer.bench.peer import TIMERS, NotTimedError, Peer, call
 from fheformer.errors import InputError
 from fheformer.runtime.backends.openfhe.library import REQUIREMENT
+from fheformer.system.paths import cache_home
 
 _NAME = "OpenFHE-Python"
 
@@ -25,7 +26,7 @@ def check_python(python: str) -> None:
 
 def openfhe(python: str | None) -> Peer:
     """Use an installed OpenFHE, or install one into the user's cache for a Python 3.10."""
-    packages = str(cache("openfhe"))
+    packages = str(cache_home() / "openfhe")
     for candidate in [python] if python else _pythons():
         if _loads(candidate):
             return _peer(candidate)

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from fheformer.errors import FHEFormerError, MemoryLimitError
 from fheformer.system.memory import require_memory
-from fheformer.system.paths import cache_home
 
 TIMERS = Path(__file__).with_name("timers")
 
@@ -55,7 +54,3 @@ def call(
 
 def cause(done: subprocess.CompletedProcess[str]) -> str:
     return (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
-
-
-def cache(name: str) -> Path:
-    return cache_home() / name
