@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fheformer.convert.options import ConversionOptions, shows_options
-from fheformer.errors import FormatError, InputError
+from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.inputs.tokens import Tokens
+from fheformer.ir.tasks import OWN_POOLING
 from fheformer.model_card import write_model_card
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.native import NativeBackend
@@ -22,7 +23,7 @@ from fheformer.runtime.generation.positions import logits_at_every_position
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
 from fheformer.runtime.server import Server
 from fheformer.runtime.session import Session
-from fheformer.sources import References, Source, load_source
+from fheformer.sources import Source, load_source
 from fheformer.storage import origins
 from fheformer.storage.hub import hub_options
 from fheformer.storage.model_files import ClientModel, ServerModel
@@ -48,7 +49,7 @@ class FHEModel:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info = replace(client.info, source=origins.resolve(client.info.source))
         self.client_half, self.server_half = client.rounded(), server
-        self._references = References(self.info, self.client_half, checkpoint, hub or {})
+        self._source, self._hub = checkpoint, hub or {}
 
     @classmethod
     @shows_options
@@ -163,13 +164,50 @@ class FHEModel:
 
     def plain_model(self, model: Source | None = None) -> Checkpoint:
         """Return the float32 source, or `model` loaded to stand for it."""
-        return self._references.load(model)
+        plain = self._own_source() if model is None else self._load_like_source(model)
+        plain.require_like(self.client_half.embedder, *self.client_half.wiring.results.shape)
+        return plain
+
+    def _own_source(self) -> Checkpoint:
+        if self._source is None:
+            if self.info.in_memory:
+                raise CheckpointError(
+                    f"this model was converted from {self.info.source}, which cannot be loaded "
+                    "again: in Python, pass that module as the model to compare with"
+                )
+            if origins.is_unresolved(self.info.source):
+                raise CheckpointError(
+                    "this model was converted from a local checkpoint, whose path only the "
+                    "machine that converted it keeps: give that checkpoint to compare with"
+                )
+            self._source = self._load_like_source(self.info.source, self.info.revision)
+        return self._source
+
+    def _load_like_source(self, model: Source, revision: str | None = None) -> Checkpoint:
+        from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer  # which imports torch
+
+        info, own, tokenizer = self.info, self._source, None
+        if info.given_tokenizer or not isinstance(model, str | os.PathLike):
+            # The user's own is not saved, so after that the client's stands in for it.
+            tokenizer = own.tokenizer if own else stand_in_tokenizer(self.client_half.embedder)
+        options = ConversionOptions(
+            task=info.task,
+            tokenizer=tokenizer,
+            pooling=None if info.pooling == OWN_POOLING else info.pooling,
+            max_length=info.max_length,
+            revision=revision,
+            **self._hub,
+        )
+        plain = load_source(model, options)
+        if plain.ending is None:
+            plain.output_function = info.output_function
+        return plain
 
     def _repr_html_(self) -> str:
         """What Jupyter shows."""
-        from fheformer.pictures.views import html_view  # which loads a template engine
+        from fheformer.pictures.views import render  # which loads a template engine
 
-        return html_view(self.server_half)
+        return render("view.html", self.server_half)
 
     def __repr__(self) -> str:
         return (

@@ -6,16 +6,13 @@ The functions import torch, which opening a converted folder does not need.
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fheformer.convert.options import ConversionOptions
 from fheformer.errors import CheckpointError, InputError
-from fheformer.ir.tasks import OWN_POOLING, canonical_task, check_pooling, serves
-from fheformer.storage import origins
-from fheformer.storage.model_files import ClientModel
-from fheformer.storage.model_info import ModelInfo
+from fheformer.ir.tasks import canonical_task, check_pooling, serves
 from fheformer.system.paths import PathLike
 
 if TYPE_CHECKING:
@@ -63,51 +60,12 @@ def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Chec
     return student
 
 
-@dataclass
-class References:
-    """Loads plain models for a converted one's task and pooling, and keeps its own source."""
-
-    info: ModelInfo
-    half: ClientModel
-    source: Checkpoint | None
-    hub: Mapping[str, Any]
-
-    def load(self, model: Source | None) -> Checkpoint:
-        checkpoint = self._own() if model is None else self._load(model)
-        checkpoint.require_like(self.half.embedder, *self.half.wiring.results.shape)
-        return checkpoint
-
-    def _own(self) -> Checkpoint:
-        if self.source is None:
-            if self.info.in_memory:
-                raise CheckpointError(
-                    f"this model was converted from {self.info.source}, which cannot be loaded "
-                    "again: in Python, pass that module as the model to compare with"
-                )
-            if origins.is_unresolved(self.info.source):
-                raise CheckpointError(
-                    "this model was converted from a local checkpoint, whose path only the "
-                    "machine that converted it keeps: give that checkpoint to compare with"
-                )
-            self.source = self._load(self.info.source, self.info.revision)
-        return self.source
-
-    def _load(self, model: Source, revision: str | None = None) -> Checkpoint:
-        from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer
-
-        info, own, tokenizer = self.info, self.source, None
-        if info.given_tokenizer or not isinstance(model, str | os.PathLike):
-            # The user's own is not saved, so after that the client's stands in for it.
-            tokenizer = stand_in_tokenizer(self.half.embedder) if own is None else own.tokenizer
-        options = ConversionOptions(
-            task=info.task,
-            tokenizer=tokenizer,
-            pooling=None if info.pooling == OWN_POOLING else info.pooling,
-            max_length=info.max_length,
-            revision=revision,
-            **self.hub,
-        )
-        plain = load_source(model, options)
-        if plain.ending is None:
-            plain.output_function = info.output_function
-        return plain
+@contextmanager
+def optional_comparison(notes: list[str], required: bool = False) -> Iterator[None]:
+    """A plain model that cannot be had costs only a note, unless the comparison is `required`."""
+    try:
+        yield
+    except CheckpointError as error:
+        if required:
+            raise
+        notes.append(f"Nothing to compare with; pass `reference=MODEL`. Cause: {error}")

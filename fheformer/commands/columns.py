@@ -33,25 +33,16 @@ def take_texts(texts: Texts | os.PathLike[str], options: dict[str, Any]) -> list
     return items
 
 
-def take_source(path: PathLike | None, options: dict[str, Any]) -> PathLike | None:
-    """Return a file or a GLUE folder, if there is one, with the names of its columns."""
-    if path is None:
-        take_columns(options)
-        return None
+def take_columns(options: dict[str, Any], path: PathLike | None = None) -> PathLike | None:
+    """Return a file or a GLUE folder, if the command has one, with the names of its columns."""
     named = _take_names(options)
-    _name_calibration(options, named, is_optional=True)
-    return path if named == UNNAMED else NamedSource(path, named)
-
-
-def take_columns(options: dict[str, Any]) -> None:
-    """For a command that reads no file but its calibration."""
-    named = _take_names(options)
-    if named != UNNAMED and options.get("calibration") is None:
+    if named != UNNAMED and path is None and options.get("calibration") is None:
         raise InputError(
             "`text_column`, `pair_column` and `label_column` go with a file of yours, and none is "
             "given: leave them out"
         )
-    _name_calibration(options, named, is_optional=False)
+    _name_calibration(options, named, is_optional=path is not None)
+    return path if path is None or named == UNNAMED else NamedSource(path, named)
 
 
 def _take_names(options: dict[str, Any]) -> ColumnNames:

@@ -22,7 +22,7 @@ from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.key_folder import KeyFolder
-from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
+from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT
 from fheformer.runtime.server import Server
 from fheformer.serve.limits import Limits
 from fheformer.serve.tokens import read_tokens
@@ -183,23 +183,19 @@ def query(
     texts: Texts | os.PathLike[str],
     *,
     key_dir: PathLike,
-    model_id: str | None = None,
     retry_spoiled: bool = False,
-    token_file: PathLike | None = None,
-    ca_file: PathLike | None = None,
-    wait: float = DEFAULT_WAIT,
     truncate: bool = False,
-    progress: bool = True,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Have the server at `url` answer `texts`. The token may also be in FHEFORMER_TOKEN.
+    """Have the server at `url` answer `texts`.
 
-    `model_id` refuses any other model. `retry_spoiled` sends a spoiled batch again, which shows the
-    server which of its inputs were flagged.
+    `retry_spoiled` sends a spoiled batch again, which shows the server which of its inputs were
+    flagged. `opening` has `token_file`, without which the token is in FHEFORMER_TOKEN, and
+    `model_id`, `ca_file`, `wait`, `threads`, `progress` and `allow_insecure`, as for
+    `Client.from_url`.
     """
     items = take_texts(texts, opening)
-    network = {"token": _token(token_file), "ca_file": ca_file, "wait": wait, "model_id": model_id}
-    with closing(Client.from_url(url, key_dir, progress=progress, **network, **opening)) as client:
+    with _connect(url, key_dir, **opening) as client:
         tokens = client.tokenize(items, truncate=truncate)
         if client.info.task == "question-answering":
             require_contexts(tokens)
@@ -212,41 +208,27 @@ def query(
     return {"results": results, **_remote_report(client, session)}
 
 
-def is_url(model: object) -> bool:
-    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
-
-
 def generate_at(
-    url: str,
-    prompt: Prompt,
-    decoding: Decoding,
-    threads: int | None,
-    progress: bool,
-    *,
-    key_dir: PathLike | None = None,
-    token_file: PathLike | None = None,
-    **opening: Any,
+    url: str, prompt: Prompt, decoding: Decoding, progress: bool, **opening: Any
 ) -> dict[str, Any]:
     """Have the server at `url` continue `prompt`."""
-    if key_dir is None:
-        raise InputError("with a server, your keys need a folder: pass `key_dir`")
-    token = _token(token_file)
-    client = Client.from_url(
-        url, key_dir, token=token, threads=threads, progress=progress, **opening
-    )
-    with closing(client):
+    with _connect(url, progress=progress, **opening) as client:
         ids = prompt_ids(client.half, prompt, decoding)
         answer = continued(session := client.session(), ids, decoding, progress)
     return {**answer, **NO_REFERENCE, **_remote_report(client, session)}
 
 
-def _token(path: PathLike | None) -> str | None:
-    if path is None:
-        return os.environ.get("FHEFORMER_TOKEN", "").strip() or None
-    token, *others = read_tokens(path)
-    if others:
-        raise InputError(f"{path} holds several tokens: keep only your own in it")
-    return token
+def _connect(
+    url: str, key_dir: PathLike | None = None, token_file: PathLike | None = None, **opening: Any
+) -> closing[RemoteClient]:
+    if key_dir is None:
+        raise InputError("with a server, your keys need a folder: pass `key_dir`")
+    token = os.environ.get("FHEFORMER_TOKEN", "").strip() or None
+    if token_file is not None:
+        token, *others = read_tokens(token_file)
+        if others:
+            raise InputError(f"{token_file} holds several tokens: keep only your own in it")
+    return closing(Client.from_url(url, key_dir, token=token, **opening))
 
 
 def _remote_report(client: RemoteClient, watch: Stopwatch) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from fheformer.commands.reports import describe
+from fheformer.commands.reports import describe, describe_plan
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
@@ -53,9 +53,9 @@ def inspect(
     cost = _on_this_machine(unit, works, forecast.memory_bytes, threads)
     report = {**describe(info), "from_configuration": False, **cost}
     if html is not None and model is not None:
-        from fheformer.pictures.views import html_page  # which loads a template engine
+        from fheformer.pictures.views import render  # which loads a template engine
 
-        page = html_page(model, unit, report["threads"])
+        page = render("page.html", model, threads, unit)
         with atomic_file(html) as stream:
             stream.write(page.encode(errors="replace"))
         report["html"] = str(html)
@@ -70,24 +70,15 @@ def _from_configuration(
 
     found = predict(stand_in(source, options.task, options.revision, **options.hub), options)
     works = {"evaluate": found.work, **({"token": found.token_work} if found.token_work else {})}
+    unit = seconds_per_work(found.recipe, threads)
     return {
         "source": str(source),
         "task": found.task,
         "max_length": found.max_length,
         "from_configuration": True,
         "security_bits": 128,
-        "ring_degree": 1 << found.recipe.log_degree,
-        "log_qp": found.recipe.log_qp,
-        "bootstraps": found.bootstraps,
-        "key_switches": found.key_switches,
-        "bytes": {
-            "evaluation_keys": found.key_bytes,
-            "request": found.request_bytes,
-            "response": found.response_bytes,
-        },
-        **_on_this_machine(
-            seconds_per_work(found.recipe, threads), works, found.memory_bytes, threads
-        ),
+        **describe_plan(found.recipe, found),
+        **_on_this_machine(unit, works, found.memory_bytes, threads),
         "notes": [_FROM_CONFIGURATION],
     }
 

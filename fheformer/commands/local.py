@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fheformer.commands.answers import beside_plain
-from fheformer.commands.columns import take_columns, take_source, take_texts
+from fheformer.commands.columns import take_columns, take_texts
 from fheformer.commands.continuation import (
     NO_REFERENCE,
     as_prompt,
@@ -14,27 +14,21 @@ from fheformer.commands.continuation import (
     continued,
     take_decoding,
 )
-from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at, is_url
+from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at
 from fheformer.commands.inspection import inspect
 from fheformer.commands.local_job import LocalJob, open_model
-from fheformer.errors import CheckpointError, InputError
-from fheformer.inputs.columns import Text
+from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts
-from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import GENERATION
-from fheformer.model import FHEModel
 from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.outputs import finite_only
-from fheformer.runtime.session import Session
 from fheformer.scoring.evaluation import Evaluation
 from fheformer.scoring.tasks import find_task
-from fheformer.sources import Source
+from fheformer.sources import Source, optional_comparison
 from fheformer.storage.model_folders import check_destination, is_converted
 from fheformer.system.paths import PathLike
-
-_NOTHING_TO_COMPARE = "Nothing to compare with; pass `reference=MODEL`. Cause: {}"
 
 
 def run(
@@ -69,7 +63,17 @@ def run(
         converted, session = job.open(model, options, retry_spoiled)
         tokens = converted.tokenize(items, truncate=truncate)
         job.follow(tokens, reference)
-        results = _compared(converted, session, items, tokens, reference, job.notes)
+        if converted.info.task == "question-answering":
+            require_contexts(tokens)
+        plain: list[Any] = [None] * len(items)
+        with optional_comparison(job.notes, required=reference is not None):
+            plain = finite_only(converted.reference(tokens, model=reference))  # as JSON needs
+        ours = session.outputs(tokens)
+        answers = zip(items, tokens.pieces, ours.results, plain, ours.spoiled, strict=True)
+        results = [
+            {**beside_plain(converted.info, *answer), "truncated": bool(cut)}
+            for answer, cut in zip(answers, tokens.truncated, strict=True)
+        ]
         return {"results": results, **job.report()}
 
 
@@ -95,14 +99,14 @@ def generate(
     """
     prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
     take_columns(options)
-    remote = is_url(model)
+    remote = isinstance(model, str) and model.lower().startswith(("http://", "https://"))
     local = {"backend": backend != "native", "reference": reference, "profile": profile}
     given = {*options, *(name for name, value in {**local, "compare": compare}.items() if value)}
     if misplaced := sorted(given - CONNECTION_OPTIONS if remote else given & CONNECTION_OPTIONS):
         where = "a model" if remote else "a server's URL"
         raise InputError(f"`{misplaced[0]}` goes with {where}: leave it out")
     if remote:
-        return generate_at(str(model), prompt, decoding, threads, progress, **options)
+        return generate_at(str(model), prompt, decoding, progress, threads=threads, **options)
     asked = {**options, "task": GENERATION, "non_interactive": decoding.non_interactive}
     with LocalJob(backend, threads, None, progress, asked, compare, profile) as job:
         task = None if is_converted(model, **options) else GENERATION
@@ -111,13 +115,10 @@ def generate(
         if reference is not None:
             converted.plain_model(reference)  # a mistake here must not cost the answer
         job.follow(converted.client_half.embedder.from_ids(ids), reference)
-        answer = continued(session, ids, decoding, progress)
-        try:
-            plain = beside_reference(converted, answer, decoding, reference)
-        except CheckpointError as error:
-            plain = NO_REFERENCE
-            job.notes.append(_NOTHING_TO_COMPARE.format(error))
-        return {**answer, **plain, **job.report()}
+        answer = {**continued(session, ids, decoding, progress), **NO_REFERENCE}
+        with optional_comparison(job.notes):
+            answer |= beside_reference(converted, answer, decoding, reference)
+        return {**answer, **job.report()}
 
 
 def glue(
@@ -142,7 +143,7 @@ def glue(
     `conversion` goes to `FHEModel.from_pretrained`.
     """
     with LocalJob(backend, threads, ray, progress, conversion) as job:
-        task, data_dir = find_task(glue_task), take_source(data_dir, conversion)
+        task, data_dir = find_task(glue_task), take_columns(conversion, data_dir)
         evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
         converted, session = job.open(model, evaluation.conversion_options(model), retry_spoiled)
         scores = evaluation.score(converted, session, reference, progress)
@@ -158,31 +159,3 @@ def convert(
     take_columns(conversion)
     open_model(model, progress, conversion).save_pretrained(output)
     return inspect(Path(output))
-
-
-def _compared(
-    model: FHEModel,
-    session: Session,
-    items: list[Text],
-    tokens: Tokens,
-    reference: Source | None,
-    notes: list[str],
-) -> list[dict[str, Any]]:
-    if model.info.task == "question-answering":
-        require_contexts(tokens)
-    expected: list[Any]
-    try:
-        expected = model.reference(tokens, model=reference)
-    except CheckpointError as error:
-        if reference is not None:
-            raise
-        expected = [None] * len(items)
-        notes.append(_NOTHING_TO_COMPARE.format(error))
-
-    expected = finite_only(expected)  # JSON has no other numbers
-    ours = session.outputs(tokens)
-    answers = zip(items, tokens.pieces, ours.results, expected, ours.spoiled, strict=True)
-    return [
-        {**beside_plain(model.info, *answer), "truncated": bool(cut)}
-        for answer, cut in zip(answers, tokens.truncated, strict=True)
-    ]

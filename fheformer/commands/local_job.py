@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import time
-from functools import partial
 from typing import Any
 
 from fheformer.commands.layers import LayerComparison
@@ -56,9 +55,8 @@ class LocalJob:
             read = [x for x in [options.get("calibration")] if isinstance(x, str | os.PathLike)]
             check_writable(profile, read, "profile")
         machine: dict[str, Any] = {"threads": threads, "memory_limit": options.get("memory_limit")}
-        self._backend = (kind if ray is None else partial(ClusterBackend, ray))(
-            progress=progress, **machine
-        )
+        machine["progress"] = progress
+        self._backend = kind(**machine) if ray is None else ClusterBackend(ray, **machine)
 
     def __enter__(self) -> LocalJob:
         return self

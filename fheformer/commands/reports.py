@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fheformer.ir.recipe import Recipe
 from fheformer.storage import origins
-from fheformer.storage.model_info import ModelInfo
+from fheformer.storage.model_info import Forecast, ModelInfo
+
+if TYPE_CHECKING:
+    from fheformer.convert.prediction import Prediction
 
 _ENOUGH_TEXTS = 128
+# The fields of ModelInfo that a report shows as they are.
+_SHOWN = ("revision", "task", "pooling", "normalize", "max_length", "batch_size", "model_id")
+_MODES = ("activation", "output_type", "threshold", "multi_label", "output_function", "embeddings")
 
 
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
@@ -24,31 +31,25 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         notes.append("INSECURE: these are toy parameters, for tests only.")
     return {
         "source": origins.resolve(info.source) if advise else info.source,
-        "revision": info.revision,
-        "task": info.task,
-        "pooling": info.pooling,
-        "normalize": info.normalize,
-        "max_length": info.max_length,
-        "batch_size": info.batch_size,
-        "model_id": info.model_id,
+        **{name: getattr(info, name) for name in _SHOWN + _MODES},
         "security_bits": info.security_bits,
-        "ring_degree": 1 << info.recipe.log_degree,
-        "log_qp": info.recipe.log_qp,
+        **describe_plan(info.recipe, forecast),
         "depth": forecast.depth,
-        "bootstraps": forecast.bootstraps,
-        "key_switches": forecast.key_switches,
-        "activation": info.activation,
-        "output_type": info.output_type,
-        "threshold": info.threshold,
-        "multi_label": info.multi_label,
-        "output_function": info.output_function,
-        "embeddings": info.embeddings,
         "look_ups": forecast.look_ups,
-        "bytes": {
-            "evaluation_keys": forecast.key_bytes,
-            "request": forecast.request_bytes,
-            "response": forecast.response_bytes,
-        },
         "simulated_self_check": asdict(check),
         "notes": notes,
+    }
+
+
+def describe_plan(recipe: Recipe, cost: Forecast | Prediction) -> dict[str, Any]:
+    return {
+        "ring_degree": 1 << recipe.log_degree,
+        "log_qp": recipe.log_qp,
+        "bootstraps": cost.bootstraps,
+        "key_switches": cost.key_switches,
+        "bytes": {
+            "evaluation_keys": cost.key_bytes,
+            "request": cost.request_bytes,
+            "response": cost.response_bytes,
+        },
     }

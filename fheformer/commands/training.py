@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
-import unicodedata
 from typing import Any
 
 import numpy as np
 
-from fheformer.commands.columns import take_source
+from fheformer.commands.columns import take_columns
 from fheformer.errors import InputError
 from fheformer.inputs.files.reader import Examples, read_examples
 from fheformer.ir.tasks import FEATURES
 from fheformer.scoring.data import load_split
-from fheformer.scoring.labels import match_labels
+from fheformer.scoring.labels import as_number, match_labels
 from fheformer.scoring.scoring import Answers
-from fheformer.scoring.tasks import GlueTask, find_task
+from fheformer.scoring.tasks import find_task
 from fheformer.sources import load_plain
 from fheformer.storage.hub import hub_access
 from fheformer.storage.model_folders import check_destination
@@ -47,7 +45,7 @@ def distill(
     if (glue is None) == (train is None) or (data_dir is not None and glue is None):
         raise InputError("give either `glue=TASK`, with or without `data_dir`, or `train=FILE`")
     check_destination(output)
-    source = take_source(data_dir if train is None else train, loading)
+    source = take_columns(loading, data_dir if train is None else train)
     import fheformer.distill as students  # these import torch
     from fheformer.convert.trace.tracer import trace
 
@@ -74,10 +72,10 @@ def distill(
     if teacher.task in FEATURES:
         teacher = load_plain(report["teacher"])
     tokens = trace(student, student.max_positions)[0].tokenize(validation[0], truncate=True)
-    scores = {
-        name: _score(task, checkpoint.labels, checkpoint.reference(tokens), validation[1])
-        for name, checkpoint in (("teacher", teacher), ("student", student))
-    }
+    scores = {}
+    for name, plain in (("teacher", teacher), ("student", student)):
+        classes, logits = match_labels(task, plain.labels), list(plain.reference(tokens))
+        scores[name] = task.score(Answers.read(task, classes, logits).predictions, validation[1])
     return {**report, "scores": scores, "notes": _notes(report)}
 
 
@@ -85,7 +83,7 @@ def _targets(examples: Examples, path: PathLike) -> tuple[np.ndarray | None, lis
     """Return class indices and names, or scores if the labels are numbers and not all whole."""
     if (labels := examples.labels) is None:
         return None, []
-    numbers = np.array([_number(label) for label in labels])
+    numbers = np.array([as_number(label) for label in labels])
     words = np.flatnonzero(~np.isfinite(numbers))
     if 0 < len(words) <= len(labels) / 2:  # or one "n/a" would make a class of every score
         raise InputError(
@@ -108,13 +106,6 @@ def _targets(examples: Examples, path: PathLike) -> tuple[np.ndarray | None, lis
     return indices, names.tolist()
 
 
-def _number(label: str) -> float:
-    try:
-        return float(unicodedata.normalize("NFKC", label).replace(",", "."))
-    except ValueError:
-        return math.nan
-
-
 def _require_one_spelling(names: list[str], path: PathLike) -> None:
     spellings: dict[str, str] = {}
     for name in names:
@@ -125,18 +116,9 @@ def _require_one_spelling(names: list[str], path: PathLike) -> None:
             )
 
 
-def _score(
-    task: GlueTask, labels: list[str], logits: np.ndarray, targets: np.ndarray
-) -> dict[str, float]:
-    answers = Answers.read(task, match_labels(task, labels), list(logits))
-    return task.score(answers.predictions, targets)
-
-
 def _notes(report: dict[str, Any]) -> list[str]:
-    notes = []
-    if report["held_out_exploded"]:
-        notes.append(
-            f"The student's features explode on {report['held_out_exploded']} of "
-            f"{report['held_out']} held-out texts, which will be out of range. Try more `epochs`."
-        )
-    return notes
+    note = (
+        f"The student's features explode on {report['held_out_exploded']} of "
+        f"{report['held_out']} held-out texts, which will be out of range. Try more `epochs`."
+    )
+    return [note] if report["held_out_exploded"] else []

@@ -23,17 +23,14 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(size=format_size, share=format_share, number=charts.format_number)
 
 
-def html_view(model: ServerModel) -> str:
-    """Return a fragment that takes its colours from the page around it."""
-    return _render("view.html", model, seconds_per_work(model.info.recipe, None), None)
+def render(
+    template: str, model: ServerModel, threads: int | None = None, unit: float | None = None
+) -> str:
+    """page.html is a whole page, and view.html a fragment that takes its page's colours.
 
-
-def html_page(model: ServerModel, unit: float, threads: int) -> str:
-    """`unit` is the seconds for one unit of work, on so many threads."""
-    return _render("page.html", model, unit, threads)
-
-
-def _render(template: str, model: ServerModel, unit: float, threads: int | None) -> str:
+    `unit` is the seconds for one unit of work on so many threads, if it is measured already.
+    """
+    unit = unit or seconds_per_work(model.info.recipe, threads)
     return _TEMPLATES.get_template(template).render(
         info=model.info,
         decoder=model.info.task == GENERATION,

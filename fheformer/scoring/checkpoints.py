@@ -8,6 +8,7 @@ from typing import Any
 
 from fheformer.scoring.labels import are_named
 from fheformer.sources import Source
+from fheformer.storage.hub import download
 from fheformer.system.paths import user_path
 
 
@@ -28,9 +29,6 @@ def declared_labels(model: Source, revision: str | None, hub: dict[str, Any]) ->
 def _read_config(model: Source, revision: str | None, hub: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(model, str | os.PathLike):
         return vars(model.config)
-    path = user_path(model) / "config.json"
-    if not path.parent.exists():
-        from huggingface_hub import hf_hub_download
-
-        path = user_path(hf_hub_download(os.fspath(model), path.name, revision=revision, **hub))
-    return dict(json.loads(path.read_bytes()))
+    if not (folder := user_path(model)).exists():
+        folder = download(os.fspath(model), ["config.json"], revision, **hub)
+    return dict(json.loads((folder / "config.json").read_bytes()))

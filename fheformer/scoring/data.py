@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from fheformer.errors import InputError
+from fheformer.errors import InputError, first_line
 from fheformer.inputs.columns import UNNAMED, Text
 from fheformer.inputs.files.reader import NamedSource, read_examples
 from fheformer.scoring.folders import find_files, task_folder
@@ -87,10 +87,9 @@ def _from_hub(
     except MemoryError:
         raise
     except Exception as error:  # the HTTP library, the cache and Arrow each raise their own
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
         raise InputError(
-            f"cannot load {task.name} from {_HUB_ID} on the hub ({cause}): check the network, or "
-            "give `data_dir` a folder of GLUE's files"
+            f"cannot load {task.name} from {_HUB_ID} on the hub ({first_line(error)}): check the "
+            "network, or give `data_dir` a folder of GLUE's files"
         ) from error
     finally:
         datasets.config.HF_HUB_OFFLINE = was_offline

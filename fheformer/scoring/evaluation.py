@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fheformer.errors import CheckpointError, InputError
+from fheformer.errors import InputError
 from fheformer.inputs.files.reader import read_texts
-from fheformer.inputs.texts import as_list
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import canonical_task
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
@@ -20,14 +19,14 @@ from fheformer.runtime.recovery import Answer
 from fheformer.runtime.session import Session
 from fheformer.scoring import scoring
 from fheformer.scoring.checkpoints import declared_labels
-from fheformer.scoring.examples import load_scored, training_texts
+from fheformer.scoring.examples import Scored
 from fheformer.scoring.folders import all_files
 from fheformer.scoring.journal import Journal, default_path
 from fheformer.scoring.labels import are_named, match_labels
 from fheformer.scoring.predictions import check_path, write_predictions
 from fheformer.scoring.scoring import Answers
 from fheformer.scoring.tasks import GlueTask
-from fheformer.sources import Source
+from fheformer.sources import Source, optional_comparison
 from fheformer.storage.hub import hub_access
 from fheformer.storage.model_folders import is_converted
 from fheformer.system.paths import PathLike
@@ -48,15 +47,14 @@ class Evaluation:
         resume: PathLike | None,
         conversion: dict[str, Any],
     ) -> None:
-        self._task, self._data_dir, self._conversion = task, data_dir, conversion
+        self._task, self._conversion, self._hub = task, conversion, hub_access(conversion)
         self._predictions, self._resume = predictions, resume
-        self._hub = hub_access(conversion)
         self.notes: list[str] = []
         if predictions is not None:
             read = [resume, conversion.get("calibration")]
             read += [] if data_dir is None else all_files(task, data_dir)
             check_path(predictions, (x for x in read if isinstance(x, str | os.PathLike)))
-        self._scored = load_scored(task, data_dir, limit, self._hub)
+        self._scored = Scored(task, data_dir, limit, self._hub)
         if task.name == "mnli" and len(set(self._scored.splits)) == 1:
             self.notes.append(f"{data_dir} has no mismatched set, so only one set was scored.")
 
@@ -65,18 +63,16 @@ class Evaluation:
         if is_converted(model, **options):
             return options
         options["task"] = canonical_task(options.get("task") or _TASK)
-        _require_classifier(options["task"])
-        self._require_scores(options.get("output_type"))
+        self._require_scorable(options["task"], options.get("output_type"))
         names = options.get("labels") or declared_labels(model, options.get("revision"), self._hub)
         if names and self._task.labels:
             match_labels(self._task, list(names))
         texts = options.get("calibration")
         if texts is None:
-            texts = training_texts(self._task, self._data_dir, self._scored, self._hub)
-            if texts:
+            if texts := self._scored.training_texts():
                 self.notes.append(f"Calibrated on a sample of {self._task.name}'s training split.")
         else:
-            texts = read_texts(texts) if isinstance(texts, str | os.PathLike) else as_list(texts)
+            texts = read_texts(texts)
             given = {tuple(text) if isinstance(text, list) else text for text in texts}
             if seen := sum(text in given for text in self._scored.texts):
                 self.notes.append(
@@ -89,31 +85,29 @@ class Evaluation:
         self, model: FHEModel, session: Session, reference: Source | None, progress: bool
     ) -> dict[str, Any]:
         task, scored = self._task, self._scored
-        _require_classifier(model.info.task)
-        self._require_scores(model.info.output_type)
+        self._require_scorable(model.info.task, model.info.output_type)
         labels = self._labels(model)
         classes = match_labels(task, labels)
         journal = self._open_journal(model, session)
-        settled = _settled(journal, session.recovers)
+        kept = {} if journal is None else journal.answers
+        # What is not to run again. To send the spoiled rows would show which they are.
+        settled = {n: x for n, x in kept.items() if not (session.recovers and x.spoiled)}
         tokens = model.tokenize(scored.texts, truncate=True)  # once, for both models
         plain = self._plain(model, tokens, reference, labels)
         answers = self._run(tokens, session, journal, settled, progress)
         outputs = [answer.values for answer in answers]
         if model.info.output_type != "label":
             outputs = [None if x is None else output_of(model.info, x) for x in outputs]
-        if spoiled := sum(answer.spoiled for answer in answers):
+        lost = [answer.spoiled for answer in answers]
+        if spoiled := sum(lost):
             self.notes.append(
                 f"{spoiled} examples are spoiled, and count as wrong: {SPOILED_REMEDY}."
             )
         ours = Answers.read(task, classes, outputs, model.info.output_type == "label")
 
         if self._predictions is not None:
-            records = scoring.records(task, scored, tokens.truncated, ours, plain)
-            marked = [
-                {**record, "status": "spoiled"} if answer.spoiled else record
-                for record, answer in zip(records, answers, strict=True)
-            ]
-            write_predictions(self._predictions, marked)
+            records = scoring.records(scored, tokens.truncated, lost, ours, plain)
+            write_predictions(self._predictions, list(records))
         # Even with spoiled rows: if it stayed for them, the next run would betray them by its size.
         if journal is not None and self._resume is None:
             journal.path.unlink(missing_ok=True)
@@ -121,8 +115,8 @@ class Evaluation:
         return {
             "glue_task": task.name,
             "examples": len(scored.texts),
-            "plain": plain and scoring.scores(task, scored, plain),
-            "converted": scoring.scores(task, scored, ours),
+            "plain": plain and scoring.scores(scored, plain),
+            "converted": scoring.scores(scored, ours),
             "agreement": plain and scoring.agreement(task, ours, plain, tolerance),
             "output_error": plain and scoring.output_error(ours, plain),
             "flagged": int(np.isnan(ours.predictions).sum()) - spoiled,
@@ -131,7 +125,12 @@ class Evaluation:
             "resumed": sum(number in settled for number in scored.numbers),
         }
 
-    def _require_scores(self, output_type: str | None) -> None:
+    def _require_scorable(self, task: str, output_type: str | None) -> None:
+        if task != _TASK:
+            raise InputError(
+                f"GLUE scores {_TASK}, not {task}: use a checkpoint that was fine-tuned on the "
+                "task, and leave `task` out"
+            )
         if output_type == "label" and not self._task.labels:
             raise InputError(
                 f"{self._task.name} needs scores: convert without `output_type='label'`"
@@ -169,14 +168,9 @@ class Evaluation:
         if reference is not None and self._task.labels:
             labels = declared_labels(reference, None, self._hub) or labels
         classes = match_labels(self._task, labels)
-        try:
-            outputs = model.reference(tokens, model=reference)
-        except CheckpointError as error:
-            if reference is not None:
-                raise
-            self.notes.append(f"Nothing to compare with; pass `reference=MODEL`. Cause: {error}")
-            return None
-        return Answers.read(self._task, classes, outputs)
+        with optional_comparison(self.notes, required=reference is not None):
+            return Answers.read(self._task, classes, model.reference(tokens, model=reference))
+        return None
 
     def _run(
         self,
@@ -204,18 +198,3 @@ class Evaluation:
                         journal.add(numbers[row], answer)
                     advance(done)
         return [answers[number] for number in numbers]
-
-
-def _settled(journal: Journal | None, recovers: bool) -> dict[int, Answer]:
-    """Return what is not to run again. To send the spoiled rows would show which they are."""
-    if journal is None:
-        return {}
-    return {number: x for number, x in journal.answers.items() if not (recovers and x.spoiled)}
-
-
-def _require_classifier(task: str) -> None:
-    if task != _TASK:
-        raise InputError(
-            f"GLUE scores {_TASK}, not {task}: use a checkpoint that was fine-tuned on the task, "
-            "and leave `task` out"
-        )

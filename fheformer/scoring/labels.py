@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 
@@ -76,8 +77,12 @@ def _class_of(task: GlueTask, label: str) -> int | None:
 
 
 def _similarity(label: str) -> float | None:
+    return value if 0 <= (value := as_number(label)) <= MAX_SIMILARITY else None
+
+
+def as_number(label: str) -> float:
+    """NaN for a word. No score has thousands, so a comma is a point."""
     try:
-        value = float(label.replace(",", "."))  # no score has thousands, so a comma is a point
+        return float(unicodedata.normalize("NFKC", label).replace(",", "."))
     except ValueError:
-        value = math.nan
-    return value if 0 <= value <= MAX_SIMILARITY else None
+        return math.nan

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -17,14 +19,6 @@ def f1(predictions: np.ndarray, targets: np.ndarray) -> float:
     return float(2 * np.sum(said & true) / max(said.sum() + true.sum(), 1))
 
 
-def pearson(predictions: np.ndarray, targets: np.ndarray) -> float:
-    return _correlation("pearsonr", predictions, targets)
-
-
-def spearman(predictions: np.ndarray, targets: np.ndarray) -> float:
-    return _correlation("spearmanr", predictions, targets)
-
-
 def _correlation(kind: str, predictions: np.ndarray, targets: np.ndarray) -> float:
     """Zero where it is undefined, as is usual for a model that always gives one answer."""
     from scipy import stats  # slow to import, and most commands never need it
@@ -35,10 +29,10 @@ def _correlation(kind: str, predictions: np.ndarray, targets: np.ndarray) -> flo
     return value if math.isfinite(value) else 0.0
 
 
-METRICS = {
+METRICS: dict[str, Callable[[np.ndarray, np.ndarray], float]] = {
     "accuracy": accuracy,
     "f1": f1,
-    "matthews_correlation": pearson,  # on two classes they are the same number
-    "pearson": pearson,
-    "spearmanr": spearman,
+    "matthews_correlation": partial(_correlation, "pearsonr"),  # the same, on two classes
+    "pearson": partial(_correlation, "pearsonr"),
+    "spearmanr": partial(_correlation, "spearmanr"),
 }

@@ -5,13 +5,12 @@ from __future__ import annotations
 import csv
 import io
 import json
-import os
 import re
 from collections.abc import Iterable
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.storage.container import atomic_file
+from fheformer.storage.container import atomic_file, check_writable
 from fheformer.system.paths import PathLike, user_path
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -22,14 +21,9 @@ _NOT_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|[\s$(.]*\d[\d\s.,:/%)eE+-]*$")
 
 def check_path(path: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse now what would otherwise fail, or destroy one of `inputs`, after hours."""
-    target = user_path(path).absolute()
-    if target.suffix.lower() not in _SUFFIXES:
+    if user_path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"`predictions={path}` names no format: end it in {', '.join(_SUFFIXES)}")
-    if any(os.path.realpath(target) == os.path.realpath(user_path(other)) for other in inputs):
-        raise InputError(f"`predictions={path}` is a file that this run reads: choose another")
-    folder = next(parent for parent in target.parents if os.path.lexists(parent))
-    if os.path.isdir(target) or not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: give `predictions` a file in a writable folder")
+    check_writable(path, inputs, "predictions")
 
 
 def write_predictions(path: PathLike, records: list[dict[str, Any]]) -> None:

@@ -12,6 +12,8 @@ from fheformer.runtime.outputs import finite_only
 from fheformer.scoring.examples import Scored
 from fheformer.scoring.tasks import GlueTask
 
+_PAIR = ("text", "text_pair")
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -37,9 +39,9 @@ class Answers:
         return cls([None] * len(outputs) if decided else outputs, predictions)
 
 
-def scores(task: GlueTask, scored: Scored, answers: Answers) -> dict[str, float]:
+def scores(scored: Scored, answers: Answers) -> dict[str, float]:
     """The metrics of MNLI's second set end in _mismatched."""
-    metrics = {}
+    task, metrics = scored.task, {}
     for split in dict.fromkeys(scored.splits.tolist()):
         rows = scored.splits == split
         for name, value in task.score(answers.predictions[rows], scored.targets[rows]).items():
@@ -60,27 +62,26 @@ def output_error(ours: Answers, plain: Answers) -> dict[str, float] | None:
 
 
 def records(
-    task: GlueTask, scored: Scored, truncated: np.ndarray, ours: Answers, plain: Answers | None
+    scored: Scored, truncated: np.ndarray, spoiled: list[bool], ours: Answers, plain: Answers | None
 ) -> Iterator[dict[str, Any]]:
     def spell(value: float) -> str | float | None:
         if np.isnan(value):
             return None
-        return task.labels[int(value)] if task.labels else float(value)
+        return scored.task.labels[int(value)] if scored.task.labels else float(value)
 
     def logits(answers: Answers | None, row: int) -> list[float] | None:
         values = None if answers is None else answers.outputs[row]
         return None if values is None else list(map(float, values))
 
     for row, text in enumerate(scored.texts):
+        flagged = "spoiled" if spoiled[row] else "out_of_range"
         yield {
             "split": str(scored.splits[row]),
-            **(
-                {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
-            ),
+            **({"text": text} if isinstance(text, str) else dict(zip(_PAIR, text, strict=True))),
             "label": spell(scored.targets[row]),
             "plain": None if plain is None else spell(plain.predictions[row]),
             "converted": spell(ours.predictions[row]),
-            "status": "out_of_range" if np.isnan(ours.predictions[row]) else "ok",
+            "status": flagged if np.isnan(ours.predictions[row]) else "ok",
             "truncated": bool(truncated[row]),
             "plain_logits": logits(plain, row),
             "converted_logits": logits(ours, row),
