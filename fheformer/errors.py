@@ -68,6 +68,11 @@ def explained(task: str, remedy: str) -> Iterator[None]:
         raise InputError(f"cannot {task}: {error.strerror or error}; {remedy}") from error
 
 
+def printable(words: object, longest: int | None = 400) -> str:
+    """What comes from a server or a file must not drive the terminal."""
+    return "".join(c if c.isprintable() else "?" for c in str(words)[:longest])
+
+
 def first_line(error: BaseException) -> str:
     """Return the start of another library's message, fit to quote in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(". ")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from pathlib import Path
 
+from fheformer.errors import printable
 from fheformer.ir.tasks import EMBEDDING, GENERATION
 from fheformer.storage.container import atomic_file
 from fheformer.storage.model_info import ModelInfo
@@ -85,8 +87,4 @@ def _card(info: ModelInfo) -> str:
 
 def _code(text: str) -> str:
     """A checkpoint's own text must not end its code span or its cell."""
-    return (
-        "`"
-        + "".join(c if c.isprintable() and c not in "`|" else "?" for c in text[:200] or " ")
-        + "`"
-    )
+    return f"`{re.sub('[`|]', '?', printable(text or ' ', 200))}`"

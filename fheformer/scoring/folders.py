@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from fheformer.errors import InputError
+from fheformer.errors import InputError, explained
 from fheformer.scoring.tasks import GLUE_TASKS, GlueTask, bare_name
 from fheformer.system.paths import PathLike, user_path
 
@@ -51,9 +51,5 @@ def task_folder(task: GlueTask, data_dir: PathLike) -> Path:
 
 
 def _entries(folder: Path) -> list[Path]:
-    try:
+    with explained(f"read {folder}", "give `data_dir` a folder of GLUE's files"):
         return sorted(folder.iterdir())
-    except OSError as error:
-        raise InputError(
-            f"cannot read {folder}: {error.strerror}; give `data_dir` a folder of GLUE's files"
-        ) from error

@@ -7,6 +7,7 @@ from functools import partial
 
 from fheformer.cli.render import answers, benchmarks, summaries
 from fheformer.cli.render.shared import Report
+from fheformer.errors import printable
 
 _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "run": answers.show_run,
@@ -28,5 +29,4 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
 
 def render(command: str, report: Report) -> str:
     lines = [*_RENDERERS[command](report), *report["notes"]]
-    # Labels and paths come from users' files, and must not drive the terminal.
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(printable(line, longest=None) for line in lines)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError
+from fheformer.errors import FHEFormerError, FormatError, InputError, ServiceError, printable
 from fheformer.inputs.texts import Texts
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.features import Feature
@@ -21,7 +21,7 @@ from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
-from fheformer.runtime.remote.connection import Connection, printable
+from fheformer.runtime.remote.connection import Connection
 from fheformer.runtime.remote.protocol import DEFAULT_WAIT, State
 from fheformer.runtime.remote.served_model import ServedModel
 from fheformer.runtime.session import Session

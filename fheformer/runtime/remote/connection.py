@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import httpx2
 
-from fheformer.errors import InputError, ServiceError, explained
+from fheformer.errors import InputError, ServiceError, explained, printable
 from fheformer.runtime.remote import local_secret
 from fheformer.runtime.remote.protocol import TOKEN, TOKEN_RULE, is_loopback
 from fheformer.storage.container import atomic_file
@@ -24,7 +24,7 @@ _PORTS = {"http": 80, "https": 443}
 _PASSING = (408, 429, 502, 503, 504, 507)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 5.0
 _TIMEOUT = httpx2.Timeout(120.0, connect=10.0)  # checking a set of keys takes a while
-_MOST_JSON_BYTES, _LONGEST_MESSAGE = 1 << 16, 400
+_MOST_JSON_BYTES = 1 << 16
 
 
 class Connection:
@@ -134,11 +134,6 @@ class Connection:
             if (most := most - len(chunk)) < 0:
                 raise self.stranger()
             yield chunk
-
-
-def printable(message: object) -> str:
-    """A server's words must not drive the terminal."""
-    return "".join(c if c.isprintable() else "?" for c in str(message)[:_LONGEST_MESSAGE])
 
 
 def _trusting(ca_file: PathLike) -> ssl.SSLContext:
