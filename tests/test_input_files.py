@@ -168,6 +168,7 @@ def workbook(path, **sheets):
         ("gbk", "这部电影非常好看"),
         ("cp949", "정말 재미있는 영화였어요"),
         ("utf-16", "café 电影"),
+        ("utf-16-le", "café 电影"),
     ],
 )
 def test_excels_encodings_are_read(tmp_path, encoding, text):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import io
+import json
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,12 +11,6 @@ import chardetng_py
 
 from fheformer.errors import InputError
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 # The detector takes a region as a top-level domain. Without one, it reads a lone £ as Polish Ł.
 _WESTERN = b"uk"
 # It gives the web's names, under which Python has narrower encodings or none.
@@ -56,12 +50,12 @@ def without_fence(lines: list[str]) -> list[str]:
 
 
 def _decode(path: Path, data: bytes) -> str:
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    unicode = json.detect_encoding(data)  # UTF-8, unless the first bytes say otherwise
     try:
-        return data.decode(marked or "utf-8")
+        return data.decode(unicode)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-    if not marked and not _is_mostly_utf8(data):
+    if unicode == "utf-8" and not _is_mostly_utf8(data):
         guess = chardetng_py.detect(data, tld=_WESTERN)
         with suppress(UnicodeDecodeError):
             return data.decode(_CODECS.get(guess, guess))

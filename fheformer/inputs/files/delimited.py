@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -23,7 +22,7 @@ from fheformer.inputs.columns import (
 from fheformer.inputs.files.tables import (
     NUMBER,
     TOP_ROWS,
-    Candidate,
+    Candidates,
     Cells,
     Header,
     filled,
@@ -61,7 +60,7 @@ def delimited_rows(path: Path, lines: list[str], named: ColumnNames) -> list[Row
     if named == UNNAMED and _COLA_ROW.fullmatch(lines[top[0]]):
         header, dialect = Header(top[0], _COLA_NAMES, Columns([3], 1)), _Dialect("\t", False)
     else:
-        header = find_header(list(_candidates(lines, top)), named, str(path), _LINES_ADVICE)
+        header = find_header(_candidates(lines, top), named, str(path), _LINES_ADVICE)
         dialect = _sniff(lines[header.number - 1])
     suffix, body = path.suffix.lower(), lines[header.number :]
     if dialect == _ONE_COLUMN and suffix == ".tsv":
@@ -123,12 +122,9 @@ def _top(lines: list[str]) -> list[int]:
     return list(islice((n for n, x in enumerate(lines) if x.strip(f'{_DELIMITERS}" \n')), TOP_ROWS))
 
 
-def _candidates(lines: list[str], top: list[int]) -> Iterator[Candidate]:
-    for rank, n in enumerate(top):
-        dialect = _sniff(lines[n])
-        above = [_cells(lines[title], dialect) for title in top[:rank]]
-        follows_gap = rank > 0 and top[rank - 1] < n - 1
-        yield Candidate(n + 1, _cells(lines[n], dialect), above, follows_gap)
+def _candidates(lines: list[str], top: list[int]) -> Candidates:
+    dialects = {n: _sniff(lines[n]) for n in top}
+    return {n + 1: [_cells(lines[row], dialects[n]) for row in top if row <= n] for n in top}
 
 
 def _sniff(line: str) -> _Dialect:

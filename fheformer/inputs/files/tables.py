@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from fheformer.errors import InputError
@@ -19,25 +20,16 @@ from fheformer.inputs.columns import (
 )
 
 Cells = list[str]
+# By the number of each row that may be the header: the rows that are not blank, down to that one.
+Candidates = dict[int, list[Cells]]
 
 TOP_ROWS = 20  # how far down a header may be, not counting blank rows
 NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)*\s*")
 _TOTAL = re.compile(r"(Grand [Tt]otal|Totals?|TOTALS?|Sum) ?:?")
-_PREAMBLE = re.compile(
-    r"# |sep="
-)  # an export's details, or the line that tells Excel the delimiter
+# An export's details, or the line that tells Excel the delimiter.
+_PREAMBLE = re.compile(r"# |sep=")
 _RULE = re.compile(r":?-{3,}:?")
 _HEADER_ADVICE = ". If those are not its header, put one in its first row, with nothing above it"
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A row that may be the header."""
-
-    number: int
-    cells: Cells
-    above: list[Cells]  # the rows that are not blank
-    follows_gap: bool
 
 
 @dataclass(frozen=True)
@@ -48,24 +40,24 @@ class Header:
 
 
 def find_header(
-    candidates: Sequence[Candidate], named: ColumnNames, source: str, advice: str = ""
+    candidates: Candidates, named: ColumnNames, source: str, advice: str = ""
 ) -> Header:
-    for row in candidates:
-        if _may_be_header(row, named):
-            try:
-                return Header(row.number, row.cells, choose_columns(row.cells, named, source))
-            except ColumnError:
-                continue
+    for number, (*above, cells) in candidates.items():
+        follows_gap = bool(above) and number - 1 not in candidates
+        if _may_be_header(cells, above, follows_gap, named):
+            with suppress(ColumnError):
+                return Header(number, cells, choose_columns(cells, named, source))
     # The likeliest header is the first row that is no title.
-    widths = [len(filled(row.cells)) for row in candidates]
+    rows = [cells for *_, cells in candidates.values()]
+    widths = [len(filled(cells)) for cells in rows]
     usual = max(widths, key=lambda width: (widths.count(width), width))
     fewest = usual if usual <= 2 else usual - 1  # an index column may have no name
-    likeliest = next(row for row, width in zip(candidates, widths, strict=True) if width >= fewest)
+    likeliest = next(cells for cells in rows if len(filled(cells)) >= fewest)
     try:
-        choose_columns(likeliest.cells, named, source)
+        choose_columns(likeliest, named, source)
     except ColumnError as error:
         raise ColumnError(f"{error}{_HEADER_ADVICE}{advice}") from None
-    raise columns_in_doubt(likeliest.cells, source, _HEADER_ADVICE + advice)
+    raise columns_in_doubt(likeliest, source, _HEADER_ADVICE + advice)
 
 
 def table_rows(header: Header, body: Iterable[tuple[str, Cells]], source: str) -> list[Row]:
@@ -100,17 +92,17 @@ def filled(cells: Cells) -> Cells:
     return [text for cell in cells if (text := cell.strip())]
 
 
-def _may_be_header(row: Candidate, named: ColumnNames) -> bool:
+def _may_be_header(cells: Cells, above: list[Cells], follows_gap: bool, named: ColumnNames) -> bool:
     """A cell of data can say `text` too, so what stands above must be no header itself."""
-    names = filled(row.cells)
-    if any(map(NUMBER.fullmatch, names)) and (row.above or named == UNNAMED):
+    names = filled(cells)
+    if any(map(NUMBER.fullmatch, names)) and (above or named == UNNAMED):
         return False
-    if are_usual(names, named) and (len(names) > 1 or row.follows_gap):
+    if are_usual(names, named) and (len(names) > 1 or follows_gap):
         return True
     return all(
         len(filled(title)) < len(names)
-        and (len(filled(title)) == 1 or len(title) < len(row.cells) or row.follows_gap)
-        for title in row.above
+        and (len(filled(title)) == 1 or len(title) < len(cells) or follows_gap)
+        for title in above
         if not _PREAMBLE.match(title[0])
     )
 

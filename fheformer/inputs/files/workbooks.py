@@ -10,14 +10,7 @@ from pathlib import Path
 
 from fheformer.errors import InputError
 from fheformer.inputs.columns import ColumnError, ColumnNames, Row
-from fheformer.inputs.files.tables import (
-    TOP_ROWS,
-    Candidate,
-    Cells,
-    Header,
-    find_header,
-    table_rows,
-)
+from fheformer.inputs.files.tables import TOP_ROWS, Cells, Header, find_header, table_rows
 from fheformer.inputs.frames import spell
 
 _Sheet = list[tuple[int, Cells]]  # the rows that hold anything, with their numbers
@@ -32,8 +25,7 @@ def workbook_rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) -
     refusals: list[tuple[int, ColumnError]] = []
     for title, sheet in _sheets(path, data, max_bytes).items():
         try:
-            header = find_header(list(_candidates(sheet)), named, f"sheet {title!r} of {path}")
-            tables[title] = header, sheet
+            tables[title] = _header(sheet, named, f"sheet {title!r} of {path}"), sheet
         except ColumnError as error:
             refusals.append((len(sheet), error))
     if len(tables) > 1:
@@ -62,13 +54,12 @@ def _rows(path: Path, header: Header, sheet: _Sheet) -> list[Row]:
     return [row._replace(label="") if row.label in _ERRORS else row for row in rows]
 
 
-def _candidates(sheet: _Sheet) -> Iterator[Candidate]:
+def _header(sheet: _Sheet, named: ColumnNames, source: str) -> Header:
     top = sheet[:TOP_ROWS]
     width = max(len(cells) for _, cells in top)
     padded = [cells + [""] * (width - len(cells)) for _, cells in top]
-    for rank, (number, _) in enumerate(top):
-        follows_gap = rank > 0 and top[rank - 1][0] < number - 1
-        yield Candidate(number, padded[rank], padded[:rank], follows_gap)
+    candidates = {number: padded[:count] for count, (number, _) in enumerate(top, 1)}
+    return find_header(candidates, named, source)
 
 
 def _sheets(path: Path, data: bytes, max_bytes: int) -> dict[str, _Sheet]:
