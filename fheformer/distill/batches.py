@@ -21,9 +21,6 @@ class Texts:
             for name, table in tables.items()
         }
 
-    def __len__(self) -> int:
-        return len(self.lengths)
-
     def take(self, rows: np.ndarray) -> Batch:
         longest = int(self.lengths[rows].max())
         return {name: table[rows, :longest].long() for name, table in self._tables.items()}

@@ -70,7 +70,7 @@ def as_checkpoint(folder: PathLike) -> Checkpoint:
         config = _config(folder)
         names = _MEANING + _SINCE_FORMAT_2 * (config["format_version"] > 1)
         meaning = {name: config[name] for name in names}
-    limits = {"source": source, "revision": None, "max_positions": network.max_length}
+    limits = {"source": source, "max_positions": network.max_length}
     student = Checkpoint(network, tokenizer, **meaning, **limits, pools_itself=True)
     if not network.ranges and (texts := user_path(folder) / _FORMAT_1_TEXTS).is_file():
         embedder, _ = trace(student, network.max_length)

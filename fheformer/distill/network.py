@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from fheformer.convert import torch_ops
 from fheformer.convert.trace.tracer import GraphModule
+from fheformer.distill.batches import Batch
 from fheformer.distill.modules import BatchLayerNorm, BPMax
 from fheformer.inputs.embedder import Embedder, EmbedderSettings
 from fheformer.inputs.tokens import INPUTS, Tokens
@@ -86,34 +87,25 @@ class Network(GraphModule):
         token_type_ids: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Return [batch, outputs] or [batch, tokens, outputs]. Padding is on the right."""
-        return self.run(input_ids, attention_mask, token_type_ids)[0]
-
-    def run(
-        self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor | None = None,
-        token_type_ids: torch.Tensor | None = None,
-    ) -> tuple[torch.Tensor, States]:
-        """Return the output, and the states on the way to it."""
         if input_ids.shape[1] > self.max_length:
             raise ValueError(
                 f"this model takes {self.max_length} tokens, not {input_ids.shape[1]}: truncate "
                 "the texts, or distil with a larger `max_length`"
             )
         mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
-        values, states = self.values(self.embed(input_ids, mask, token_type_ids), mask != 0)
+        types = torch.zeros_like(input_ids) if token_type_ids is None else token_type_ids
+        return self.run(dict(zip(INPUTS, (input_ids, mask, types), strict=True)))[0]
+
+    def run(self, batch: Batch) -> tuple[torch.Tensor, States]:
+        """Return the output, and the states on the way to it."""
+        values, states = self.values(self.embed(batch), batch["attention_mask"] != 0)
         output = values[-1].float()
         return output if self.steps[-1].per_token else output[:, 0], states
 
-    def embed(
-        self,
-        input_ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        token_type_ids: torch.Tensor | None = None,
-    ) -> torch.Tensor:
-        hidden = self.embeddings(input_ids, token_type_ids)
+    def embed(self, batch: Batch) -> torch.Tensor:
+        hidden = self.embeddings(batch["input_ids"], batch["token_type_ids"])
         # As under encryption, padding copies the first token. An untrained row might overflow.
-        return torch.where(attention_mask[..., None] != 0, hidden, hidden[:, :1])
+        return torch.where(batch["attention_mask"][..., None] != 0, hidden, hidden[:, :1])
 
     def values(self, hidden: torch.Tensor, keep: torch.Tensor) -> tuple[list[torch.Tensor], States]:
         """Return every step's output."""
@@ -187,13 +179,13 @@ class Network(GraphModule):
         for part in tokens.batches(max(1, _TOKENS_AT_ONCE // tokens.input_ids.shape[1])):
             longest = part.attention_mask.sum(axis=1).max()
             inputs = {n: torch.tensor(getattr(part, n)[:, :longest], device=device) for n in INPUTS}
-            yield self.run(**inputs)[1]
+            yield self.run(inputs)[1]
 
-    def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
+    def split(self, max_length: int, tokenizer_json: str, **reading: Any) -> tuple[Embedder, Graph]:
         tables = {name: p.detach().numpy() for name, p in self.embeddings.named_parameters()}
         if "offset" in tables:
             tables["offset"] = tables["offset"][:max_length]
-        settings = {**self.structure["embedder"], "max_length": max_length}
+        settings = {**self.structure["embedder"], **reading, "max_length": max_length}
         nodes: list[Node] = []
         for step in self.steps:
             nodes.append(step.node(nodes, max_length))
@@ -216,11 +208,11 @@ class _Embeddings(_Tables):
         super().__init__(shapes)
         self.settings = EmbedderSettings(**settings)
 
-    def forward(self, ids: torch.Tensor, types: torch.Tensor | None) -> torch.Tensor:
+    def forward(self, ids: torch.Tensor, types: torch.Tensor) -> torch.Tensor:
         tables, settings = self._parameters, self.settings
         x = functional.embedding(ids, tables["words"])
         if "token_types" in tables:
-            x = x + functional.embedding(0 * ids if types is None else types, tables["token_types"])
+            x = x + functional.embedding(types, tables["token_types"])
         if (padding := settings.position_pad_id) is not None:
             positions = (ids != padding).cumsum(dim=1) * (ids != padding) + padding
             x = x + functional.embedding(positions, tables["positions"])

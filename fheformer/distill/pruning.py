@@ -83,7 +83,7 @@ def _effects(teacher: Network, batches: list[Batch], numbers: list[int]) -> dict
     for batch in batches:
         keep = batch["attention_mask"] != 0
         with torch.enable_grad():
-            values = teacher.values(teacher.embed(**batch).requires_grad_(), keep)[0]
+            values = teacher.values(teacher.embed(batch).requires_grad_(), keep)[0]
             signs = torch.randn(values[-1].shape, generator=generator).sign().to(keep.device)
             total = text_rows(values[-1] * signs, keep).sum()
             gradients = torch.autograd.grad(total, [values[number] for number in numbers])

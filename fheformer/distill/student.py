@@ -89,10 +89,10 @@ class Lesson:
         batch = self.texts.take(rows)
         batch = with_swaps(self._rename(batch) if epoch else batch)
         keep = batch["attention_mask"] != 0
-        wanted, theirs = self.teacher.run(**batch)
+        wanted, theirs = self.teacher.run(batch)
         theirs["attention"] = [
             x[:, heads] for x, heads in zip(theirs["attention"], self._heads, strict=True)
         ]
-        found, ours = self.student.run(**batch)
+        found, ours = self.student.run(batch)
         predictions = prediction_loss(found, wanted, keep, variance).mean()
         return predictions + state_loss(ours, theirs, keep) + range_loss(ours, keep)

@@ -64,7 +64,7 @@ class _Values(dict[int, Values]):
             arguments = zip(self._keeps, *(self[source] for source in step.inputs), strict=True)
             self[number] = [step(inputs, keep, defaultdict(list)) for keep, *inputs in arguments]
         else:
-            self[number] = [self._network.embed(**batch) for batch in self._batches]
+            self[number] = [self._network.embed(batch) for batch in self._batches]
         return self[number]
 
 

@@ -30,8 +30,9 @@ _PREFIX = "base_model.model."
 
 
 class Adapter:
-    def __init__(self, repository: Repository) -> None:
-        self._repository, source = repository, repository.source
+    def __init__(self, repository: Repository, folder: Path) -> None:
+        """`folder` is where its configuration lies on this machine."""
+        self._repository, self._folder, source = repository, folder, repository.source
         try:
             import peft  # which takes seconds, and most checkpoints do without
         except ImportError as error:
@@ -42,7 +43,7 @@ class Adapter:
         self._peft = peft
         self._weights = repository.read_weights("adapter_model.safetensors", "adapter_model.bin")
         with reading(source, "adapter"):
-            self._config = peft.PeftConfig.from_pretrained(str(self._folder))
+            self._config = peft.PeftConfig.from_pretrained(str(folder))
         if self._config.is_prompt_learning:
             raise CheckpointError(
                 f"the adapter in {source} adds learned tokens to each input, and so cannot be "
@@ -51,17 +52,9 @@ class Adapter:
         self.task = _TASKS.get(self._config.task_type)
         # Whole layers, such as a new head, which replace the base's.
         self.supplied = {name.removeprefix(_PREFIX): x for name, x in self._weights.items()}
-
-    @property
-    def _folder(self) -> Path:
-        path = self._repository.find(ADAPTER_CONFIG)
-        assert path is not None
-        return path.parent
-
-    @property
-    def label_count(self) -> int | None:
-        """The size of the adapter's own head, which its base's configuration knows nothing of."""
-        return next((len(x) for name, x in self.supplied.items() if _HEAD.fullmatch(name)), None)
+        # The size of the adapter's own head, which its base's configuration knows nothing of.
+        heads = (weight for name, weight in self.supplied.items() if _HEAD.fullmatch(name))
+        self.label_count = next(map(len, heads), None)
 
     @contextmanager
     def base(self) -> Iterator[Repository]:

@@ -9,6 +9,7 @@ import transformers
 
 from fheformer.ir.tasks import GENERATION, TASKS, UNLABELLED
 
+MULTI_LABEL = "multi_label_classification"
 _UNLIMITED = 1 << 20
 
 
@@ -30,18 +31,16 @@ def labels(task: str, config: Any, outputs: int) -> list[str]:
     return [str(names.get(i, f"LABEL_{i}")) for i in range(outputs)]
 
 
-def score_function(task: str, config: Any, outputs: int) -> str:
+def score_function(task: str, problem_type: str | None, outputs: int) -> str:
     if task != "text-classification":
         return "softmax" if task == "token-classification" else "none"
-    problem = getattr(config, "problem_type", None)
-    if problem == "regression":
+    if problem_type == "regression":
         return "none"
-    return "sigmoid" if problem == "multi_label_classification" or outputs == 1 else "softmax"
+    return "sigmoid" if problem_type == MULTI_LABEL or outputs == 1 else "softmax"
 
 
-def is_multi_label(task: str, config: Any, outputs: int, output_function: str | None) -> bool:
-    declared = getattr(config, "problem_type", None) == "multi_label_classification"
-    by_ending = output_function == "sigmoid" or (declared and output_function != "softmax")
+def is_multi_label(task: str, problem_type: str | None, outputs: int, ending: str | None) -> bool:
+    by_ending = ending == "sigmoid" or (problem_type == MULTI_LABEL and ending != "softmax")
     return task == "text-classification" and outputs > 1 and by_ending
 
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,18 +15,13 @@ import torch
 import transformers
 
 from fheformer.convert.checkpoint import description, wrappers
+from fheformer.convert.checkpoint.description import MULTI_LABEL
 from fheformer.convert.checkpoint.ending import find_ending
-from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
+from fheformer.convert.checkpoint.libraries import failing_as, quiet_transformers, reading
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
-from fheformer.errors import (
-    CheckpointError,
-    FHEFormerError,
-    InputError,
-    UnsupportedModelError,
-    first_line,
-)
+from fheformer.errors import CheckpointError, FHEFormerError, InputError, UnsupportedModelError
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.tasks import (
     EMBEDDING,
@@ -41,15 +35,9 @@ from fheformer.ir.tasks import (
 
 _WORDS = 32  # the first ids, which any table of embeddings has
 _SHORT = 4  # tokens of the example, where no length is given
-_SHAPES = {
-    "text-classification": "[batch, labels]",
-    "token-classification": "[batch, tokens, labels]",
-    "question-answering": "[batch, tokens, 2], or start and end logits of [batch, tokens]",
-    GENERATION: "[batch, tokens, vocabulary]",
-    **dict.fromkeys(FEATURES, "[batch, features] or [batch, tokens, features]"),
-}
-_MULTI_LABEL = "multi_label_classification"
-_PROBLEM_TYPES = ("single_label_classification", _MULTI_LABEL, "regression")
+_ANSWER_SHAPES = "[batch, tokens, 2], or start and end logits of [batch, tokens]"
+_FEATURE_SHAPES = "[batch, features] or [batch, tokens, features]"
+_PROBLEM_TYPES = ("single_label_classification", MULTI_LABEL, "regression")
 
 
 def copy_module(
@@ -93,10 +81,7 @@ def copy_module(
         model=model,
         tokenizer=tokenizer,
         task=task,
-        labels=[],
-        score_function="none",
         source=source,
-        revision=None,
         max_positions=description.max_positions(model, tokenizer),
         pooling=pooling,
         normalize=bool(normalize),
@@ -170,22 +155,20 @@ def _as_classifier(
     )
     if problem_type is None and getattr(draft.config, "num_labels", None) == outputs:
         problem_type = draft.config.problem_type
-    if is_score and ending is None and problem_type == _MULTI_LABEL:
+    if is_score and ending is None and problem_type == MULTI_LABEL:
         raise UnsupportedModelError(
             f"{draft.source} is multi-label and returns neither logits nor their plain sigmoid, so "
             "nothing says which labels apply: return one or the other"
         )
-    problem = SimpleNamespace(problem_type=problem_type)
+    scores = "none" if is_score else description.score_function(draft.task, problem_type, outputs)
     if ending is not None:
         scores = ending.function.removeprefix("log_")
-    else:
-        scores = "none" if is_score else description.score_function(draft.task, problem, outputs)
-    ends_in = scores if ending is not None and problem_type in (None, _MULTI_LABEL) else None
+    ends_in = scores if ending is not None and problem_type in (None, MULTI_LABEL) else None
     return replace(
         draft,
         labels=description.labels(draft.task, draft.config if names_them else None, outputs),
         score_function=scores,
-        multi_label=description.is_multi_label(draft.task, problem, outputs, ends_in),
+        multi_label=description.is_multi_label(draft.task, problem_type, outputs, ends_in),
         output_function="none" if ending is None else ending.function,
     )
 
@@ -213,15 +196,9 @@ def _choose_task(module: torch.nn.Module, task: str | None) -> str:
 
 
 def _float32_copy(module: torch.nn.Module, source: str) -> torch.nn.Module:
-    try:
+    remedy = "Load its weights, and remove whatever copy.deepcopy cannot copy"
+    with failing_as(CheckpointError, f"cannot copy {source} to the CPU", remedy):
         model = copy.deepcopy(module).cpu().float()
-    except MemoryError:
-        raise
-    except Exception as error:  # a module may hold anything
-        raise CheckpointError(
-            f"cannot copy {source} to the CPU: {first_line(error)}. Load its weights, and remove "
-            "whatever copy.deepcopy cannot copy"
-        ) from error
     require_finite(model, source)
     for part in model.modules():
         if isinstance(part, transformers.PreTrainedModel):
@@ -243,17 +220,17 @@ def _measure_output(checkpoint: Checkpoint, example: Tokens) -> tuple[bool, int]
     """Return whether there is an output for each token, and its width."""
     shape, ones = checkpoint.reference(example).shape, example.attention_mask
     per_input, per_token = shape[:-1] == ones.shape[:1], shape[:-1] == ones.shape
-    fits = {
-        "text-classification": per_input,
-        "token-classification": per_token,
-        "question-answering": per_token and shape[-1] == 2,
-        GENERATION: per_token,
-        **dict.fromkeys(FEATURES, per_input or per_token),
-    }
-    if not fits[checkpoint.task]:
+    fits, needed = {
+        "text-classification": (per_input, "[batch, labels]"),
+        "token-classification": (per_token, "[batch, tokens, labels]"),
+        "question-answering": (per_token and shape[-1] == 2, _ANSWER_SHAPES),
+        GENERATION: (per_token, "[batch, tokens, vocabulary]"),
+        **dict.fromkeys(FEATURES, (per_input or per_token, _FEATURE_SHAPES)),
+    }[checkpoint.task]
+    if not fits:
         raise InputError(
             f"{checkpoint.source} returns {list(shape)} for a batch of {list(ones.shape)} tokens, "
-            f"but {checkpoint.task} needs {_SHAPES[checkpoint.task]}: pass another task"
+            f"but {checkpoint.task} needs {needed}: pass another task"
         )
     return per_token, shape[-1]
 

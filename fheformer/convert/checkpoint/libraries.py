@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import transformers
 from huggingface_hub import utils as hub_utils
 
-from fheformer.errors import CheckpointError, UnsupportedModelError, first_line
+from fheformer.errors import CheckpointError, FHEFormerError, UnsupportedModelError, first_line
 
 
 @contextmanager
@@ -54,6 +54,17 @@ def reading(source: str, part: str) -> Iterator[None]:
             f"cannot read the {part} of {source}: {first_line(error)}. If a file is missing or "
             "damaged, download or save the checkpoint again"
         ) from error
+
+
+@contextmanager
+def failing_as(kind: type[FHEFormerError], failure: str, remedy: str) -> Iterator[None]:
+    """For a model's own code, which may raise anything."""
+    try:
+        yield
+    except (FHEFormerError, MemoryError):
+        raise
+    except Exception as error:
+        raise kind(f"{failure}: {first_line(error)}. {remedy}") from error
 
 
 def listed(names: list[str], limit: int = 8) -> str:

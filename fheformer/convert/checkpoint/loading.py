@@ -48,7 +48,7 @@ def load_checkpoint(
     with quiet_transformers():
         modules = SentenceModules(Repository.open(source, revision, hub))
         own = modules.transformer
-        adapter = Adapter(own) if own.find(ADAPTER_CONFIG) else None
+        adapter = Adapter(own, path.parent) if (path := own.find(ADAPTER_CONFIG)) else None
         with nullcontext(own) if adapter is None else adapter.base() as base:
             config = _load_config(own if own.find(CONFIG) else base, adapter)
             task = named or _own_task(config, modules, adapter)
@@ -73,20 +73,20 @@ def load_checkpoint(
         longest_text = modules.set_up(tokenizer) if follows else None
     for part in (model, *([] if head is None else [head])):
         require_finite(part, source)
-    scores = description.score_function(task, config, config.num_labels)
+    problem_type, outputs = getattr(config, "problem_type", None), config.num_labels
     return Checkpoint(
         model=model.eval().requires_grad_(False),
         tokenizer=tokenizer,
         task=task,
-        labels=description.labels(task, config, config.num_labels),
-        score_function=activation or scores,
+        labels=description.labels(task, config, outputs),
+        score_function=activation or description.score_function(task, problem_type, outputs),
         source=source,
         revision=own.commit,
         max_positions=description.max_positions(model, tokenizer),
         pooling=pooling,
         normalize=normalized if normalize is None else normalize,
         given_tokenizer=given,
-        multi_label=description.is_multi_label(task, config, config.num_labels, activation),
+        multi_label=description.is_multi_label(task, problem_type, outputs, activation),
         output_function=activation or "none",
         head=head,
         prompt=modules.prompt if follows else "",

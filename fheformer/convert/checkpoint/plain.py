@@ -16,17 +16,11 @@ import torch
 
 from fheformer.convert.checkpoint.description import backbone
 from fheformer.convert.checkpoint.ending import Ending, EndingCalls
-from fheformer.convert.checkpoint.libraries import listed, quiet_transformers
+from fheformer.convert.checkpoint.libraries import failing_as, listed, quiet_transformers
 from fheformer.convert.checkpoint.own_reader import BATCH_TOKENS, Encoded, OwnReader
 from fheformer.convert.checkpoint.signature import Signature
 from fheformer.convert.checkpoint.text_rules import text_rules
-from fheformer.errors import (
-    CheckpointError,
-    FHEFormerError,
-    InputError,
-    UnsupportedModelError,
-    first_line,
-)
+from fheformer.errors import CheckpointError, InputError, UnsupportedModelError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Embedder
 from fheformer.inputs.tokens import INPUTS, Tokens
@@ -34,6 +28,10 @@ from fheformer.ir.scores import FUNCTIONS
 from fheformer.ir.tasks import FEATURES, GENERATION, POOLINGS
 
 _DEFAULT_MAX_LENGTH = 128
+_FORWARD_RULE = (
+    "Its forward must take input_ids and an attention_mask that is 1 on text, know all of the "
+    "tokenizer's ids, and have `max_length` positions"
+)
 
 
 @dataclass
@@ -43,11 +41,12 @@ class Checkpoint:
     model: torch.nn.Module = field(repr=False)
     tokenizer: Any = field(repr=False)
     task: str
-    labels: list[str]  # one per output; ["start", "end"] for answers, none for features
-    score_function: str  # "softmax", "sigmoid" or "none"
     source: str
-    revision: str | None  # the hub's commit
     max_positions: int
+    # One per output; ["start", "end"] for answers, none for features.
+    labels: list[str] = field(default_factory=list)
+    score_function: str = "none"  # or "softmax" or "sigmoid"
+    revision: str | None = None  # the hub's commit
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # left to the client: nothing here applies it
     in_memory: bool = False  # `source` is then only a name
@@ -191,18 +190,11 @@ class Checkpoint:
     def _run(self, arrays: Encoded) -> np.ndarray:
         inputs = {name: torch.tensor(values) for name, values in arrays.items()}
         mask = inputs.get("attention_mask", torch.ones_like(inputs["input_ids"]))
-        try:
-            with torch.no_grad(), quiet_transformers(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", message=".*nested tensors")
+        failure = f"{self.source} fails on a batch of {list(mask.shape)} tokens"
+        with failing_as(UnsupportedModelError, failure, _FORWARD_RULE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*nested tensors")
+            with torch.no_grad(), quiet_transformers():
                 return self._call(inputs, mask).numpy()
-        except (FHEFormerError, MemoryError):
-            raise
-        except Exception as error:  # the model's own code runs here
-            raise UnsupportedModelError(
-                f"{self.source} fails on a batch of {list(mask.shape)} tokens: "
-                f"{first_line(error)}. Its forward must take input_ids and an attention_mask that "
-                "is 1 on text, know all of the tokenizer's ids, and have `max_length` positions"
-            ) from error
 
     def require_like(self, embedder: Embedder, rows: int, outputs: int) -> None:
         """Refuse to be the reference of a model that takes or gives something else."""

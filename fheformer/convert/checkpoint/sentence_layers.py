@@ -57,8 +57,8 @@ def load_layer(kind: str, repository: Repository) -> nn.Module:
                 f"the module {repository.subfolder} of {repository.source} works on something "
                 "other than the pooled embedding: use a checkpoint without it"
             )
-        if kind in ("Normalize", "Dropout"):
-            return UnitLength() if kind == "Normalize" else nn.Identity()
+        if kind == "Normalize":
+            return UnitLength()
         with torch.device("meta"):  # so that the configuration's sizes allocate nothing
             if kind == "Dense":
                 name = config.get("activation_function", "torch.nn.Tanh")

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 import transformers
 
-from fheformer.errors import CheckpointError, first_line
+from fheformer.convert.checkpoint.libraries import failing_as
+from fheformer.errors import CheckpointError
 
 
 def is_from(library: str, module: object) -> bool:
@@ -23,13 +24,9 @@ def is_peft_model(module: torch.nn.Module) -> bool:
 
 def merged(model: Any, source: str) -> torch.nn.Module:
     """Return a PEFT model's base with the adapter in its weights, where it costs no depth."""
-    try:
+    remedy = "Use one that changes the weights, such as LoRA"
+    with failing_as(CheckpointError, f"cannot merge the adapter of {source}", remedy):
         return model.merge_and_unload()
-    except Exception as error:  # each kind of adapter refuses in its own way
-        raise CheckpointError(
-            f"cannot merge the adapter of {source}: {first_line(error)}. Use one that changes "
-            "the weights, such as LoRA"
-        ) from error
 
 
 def passes_logits_on(inner: transformers.PreTrainedModel, run: Callable[[], np.ndarray]) -> bool:

@@ -132,26 +132,20 @@ def _gelu(site: Site, x: Any, approximate: str) -> Hidden:
     return _activation("gelu_tanh" if approximate == "tanh" else "gelu", site, x)
 
 
-def _normalize(
-    site: Site, x: Any, axes: list[int], gain: Any, offset: Any, epsilon: float, centred: bool
+def _layer_norm(
+    site: Site, x: Any, axes: Any, gain: Any, bias: Any, eps: float, *_: Any, centred: bool = True
 ) -> Hidden:
     if len(axes) != 1:
         raise Unsupported("over more than one axis")
     source = as_matrix(site, x)
-    attrs = {"centred": centred, "epsilon": float(epsilon)}
+    attrs = {"centred": centred, "epsilon": float(eps)}
     unit = arranged(Node(Op.NORMALIZE, (source,), source.shape, attrs, site.path), x.index.shape)
-    return _affine(site, unit, 1.0 if gain is None else gain, 0.0 if offset is None else offset)
-
-
-def _layer_norm(
-    site: Site, x: Any, axes: list[int], gain: Any, offset: Any, epsilon: float, *_: Any
-) -> Hidden:
-    return _normalize(site, x, axes, gain, offset, epsilon, centred=True)
+    return _affine(site, unit, 1.0 if gain is None else gain, 0.0 if bias is None else bias)
 
 
 def _rms_norm(site: Site, x: Any, axes: list[int], gain: Any, epsilon: float | None) -> Hidden:
     epsilon = torch.finfo(torch.float32).eps if epsilon is None else epsilon
-    return _normalize(site, x, axes, gain, None, epsilon, centred=False)
+    return _layer_norm(site, x, axes, gain, None, epsilon, centred=False)
 
 
 RULES: dict[str, Callable[..., Hidden]] = {

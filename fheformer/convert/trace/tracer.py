@@ -9,6 +9,7 @@ share, and `probes` and `own_texts` check the result.
 from __future__ import annotations
 
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,8 @@ from fheformer.ir.graph import Graph
 class GraphModule(torch.nn.Module):
     """A module that was built from a graph, and so needs no tracing."""
 
-    def split(self, max_length: int, tokenizer_json: str) -> tuple[Embedder, Graph]:
+    def split(self, max_length: int, tokenizer_json: str, **reading: Any) -> tuple[Embedder, Graph]:
+        """`reading` has the EmbedderSettings that follow from the tokenizer."""
         raise NotImplementedError
 
     def explodes(self, tokens: Tokens) -> np.ndarray:
@@ -51,10 +53,8 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
     _check_length(checkpoint, max_length)
     max_length = int(max_length)
     if isinstance(checkpoint.model, GraphModule):
-        embedder, graph = checkpoint.model.split(max_length, tokenizer_json(checkpoint))
-        settings, arrays = embedder.state()
-        settings |= reading_settings(checkpoint)
-        return Embedder.from_state(settings, arrays, embedder.definition), graph
+        reading = reading_settings(checkpoint)
+        return checkpoint.model.split(max_length, tokenizer_json(checkpoint), **reading)
     probes = make_probes(checkpoint, max_length)
     expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
     output, lookups = Interpreter(checkpoint, probes, tables).run(export(checkpoint, probes))
