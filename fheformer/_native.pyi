@@ -39,12 +39,18 @@ def chebyshev_series(x: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 def transform_counts(terms: np.ndarray, inputs: int, outputs: int, giant_step: int) -> _Counts: ...
 def dense_counts(
-    outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool, giant_step: int
+    outputs: int,
+    inputs: int,
+    columns: int,
+    cyclic: bool,
+    folded: bool,
+    giant_step: int,
+    copies: int,
 ) -> _Counts: ...
 def bootstrap_counts(
     parameters: Parameters, period: int
-) -> tuple[list[_Counts], _Counts, int, list[_Counts]]:
-    """The lowering stages, the head, the trace's other rotations, and the other raising stages."""
+) -> tuple[list[_Counts], _Counts, int, list[_Counts], int]:
+    """Lowering stages, head, the trace's other rotations, other raising stages, spare primes."""
 
 class InvalidRecipe(ValueError): ...
 
@@ -70,6 +76,11 @@ class Parameters:
         """The same, that a DECIDE adds to the difference of two logits."""
 
     def scale(self, level: int) -> float: ...
+    def bootstrap_rounding(
+        self, period: int, bound: float
+    ) -> tuple[float, list[tuple[int, float]]]:
+        """As `RoundingNoise` in csrc/ckks/bootstrap.hpp."""
+
     def switch_cost(self, low: int, high: int) -> tuple[int, float, float]:
         """On that many primes: the special ones, and the costs of decomposing and multiplying."""
 

@@ -10,6 +10,8 @@ from fheformer.convert.approximate.fit import fit
 from fheformer.convert.approximate.rebuild import approximate, with_built_in
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
+from fheformer.convert.recipes import COARSE, FINE
+from fheformer.convert.rewrite import linear
 from fheformer.convert.schedule.planner import schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.ir.chebyshev import chebyshev_series, guard_slack
@@ -57,6 +59,44 @@ def test_softmax_holds_when_rows_lie_far_apart(scale):
     attrs = {"heads": 2, "scale": scale, "bias": None}
     node = Node(Op.ATTENTION, (INPUT,) * 3, INPUT.shape, attrs)
     np.testing.assert_allclose(*simulated_and_exact(node, hidden, 1e-3), atol=4e-3)
+
+
+def answered_and_exact(node, calibration, hidden, precision):
+    """Return the results that were not flagged, the exact ones, and the share that was."""
+    graph, mask = Graph(node, TOKENS), np.ones(calibration.shape[:2], dtype=int)
+    budgets = {node: Budget(1e-3, 0.3, noise=precision.noise)}
+    polynomial, _ = approximate(graph, calibration, mask, with_built_in(None), budgets)
+    plan, mask = schedule(fold_constants(polynomial), precision=precision), mask[: len(hidden)]
+    found = Simulator(plan.program).infer(plan.wiring, hidden, mask)
+    kept = np.array([result is not None for result in found])
+    answered = np.stack([result for result in found if result is not None])
+    return answered, evaluate(graph, hidden, mask)[kept], 1 - kept.mean()
+
+
+@pytest.mark.parametrize("precision", [FINE, COARSE], ids=["fine", "coarse"])
+@pytest.mark.parametrize("scale", [1, 2.5])
+def test_scores_that_sink_under_the_rough_inverse_are_right_or_flagged(scale, precision):
+    random = np.random.default_rng(0)
+    keys = linear(INPUT, -np.eye(WIDTH), "")
+    attrs = {"heads": 1, "scale": scale, "bias": None}
+    node = Node(Op.ATTENTION, (INPUT, keys, INPUT), INPUT.shape, attrs)
+    # Tokens that are nearly alike have only low scores, and the lower the longer they are.
+    sinking = np.linspace(0, 1.7, 200)[:, None, None] + random.normal(0, 0.1, (200, TOKENS, WIDTH))
+    calibration = random.uniform(-1.5, 1.5, (256, TOKENS, WIDTH))
+    found, exact, flagged = answered_and_exact(node, calibration, sinking, precision)
+    assert 0.1 < flagged < 0.7
+    np.testing.assert_allclose(found, exact, atol=6e-3)
+
+
+@pytest.mark.parametrize("precision", [FINE, COARSE], ids=["fine", "coarse"])
+def test_a_variance_under_its_rough_estimate_is_right_or_flagged(precision):
+    rows = np.random.default_rng(0).choice([-1.0, 1.0], (200, TOKENS, WIDTH))
+    node = Node(Op.NORMALIZE, (INPUT,), INPUT.shape, {"centred": False, "epsilon": 1e-12})
+    calibration = rows * np.geomspace(0.3, 30, TOKENS)[:, None]
+    sinking = rows * np.geomspace(0.003, 3, 200)[:, None, None]
+    found, exact, flagged = answered_and_exact(node, calibration, sinking, precision)
+    assert 0.3 < flagged < 0.67
+    np.testing.assert_allclose(found, exact, rtol=3e-3)
 
 
 def test_an_outlier_feature_leaves_the_others_precise():

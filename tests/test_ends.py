@@ -180,8 +180,8 @@ def test_both_options_work_over_http(three_labels, folder, tmp_path):
 def test_an_input_out_of_range_has_no_label(three_labels):
     client, server = three_labels.connect(progress=False)
     wiring = three_labels.client_half.wiring
-    loud = replace(wiring, packet_bounds=[bound / 40 for bound in wiring.packet_bounds])
-    client.half = replace(client.half, wiring=loud)  # so the mask arrives 40 times too large
+    loud = replace(wiring, packet_bounds=[bound / 110 for bound in wiring.packet_bounds])
+    client.half = replace(client.half, wiring=loud)  # so the mask arrives 110 times too large
     response = server.evaluate(client.encrypt("a film"), progress=False)
     assert client.decrypt(response, on_out_of_range="flag").labels == [None]
     with pytest.raises(OutOfRangeError):

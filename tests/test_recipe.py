@@ -12,10 +12,11 @@ import pytest
 from format_one import full_size_steps
 from support import TOY_LOG_DEGREE, run_encrypted
 
-from fheformer import Client, EvaluationKeys, FHEModel, Request, Server
-from fheformer.convert.recipes import choose_recipe
+from fheformer import Client, EvaluationKeys, FHEModel, Request, Server, _native
+from fheformer.convert.recipes import COARSE, FINE, MEDIUM, choose_recipe
+from fheformer.convert.schedule.planner import chains
 from fheformer.errors import FormatError, RecipeError
-from fheformer.ir.first_rules import first_digits, first_stages
+from fheformer.ir.first_rules import first_digits, first_recipe, first_stages
 from fheformer.ir.native import compile_program, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.recipe import DftStage, Recipe
@@ -35,7 +36,7 @@ SECURE = choose_recipe(16, 14, 40)
 
 
 def another_recipe(log_degree, levels, *rest):
-    """It departs from the release's in every field but the ring's."""
+    """It departs from the converter's in every field but the ring's."""
     first, spare = (choose_recipe(log_degree, n, *rest) for n in (levels, levels + 1))
     low, special = spare.low, first.special[:6]
     return replace(
@@ -48,11 +49,12 @@ def another_recipe(log_degree, levels, *rest):
         response_degree=256,
         sparse_weight=36,
         message_ratio=1024.0,
-        eval_mod_range=15.5,
+        eval_mod_range=14.5,
         eval_mod_degree=29,
         doublings=2,
         lowering=first_stages(log_degree, 3),
         raising=(DftStage(3, 3, (1, 2, 3)), *first_stages(log_degree - 3, 3)),
+        trims_keys=False,
     )
 
 
@@ -71,7 +73,7 @@ def test_two_recipes_answer_in_turn_in_one_process(toy_checkpoint, toy_model, to
     client = Client.from_pretrained(tmp_path, allow_insecure=True)
     client.generate_keys(progress=False).save(tmp_path / "keys")
     server = Server.from_pretrained(tmp_path, tmp_path / "keys")
-    assert (client.info.recipe.eval_mod_range, server.info.recipe.base_primes) == (15.5, 4)
+    assert (client.info.recipe.eval_mod_range, server.info.recipe.base_primes) == (14.5, 4)
     ours, plain = (converted, client, server), toy_model.reference("good film")
     for model, client, server in (ours, (toy_model, *toy_sides), ours):
         found = client.decrypt(server.evaluate(client.encrypt("good film"), progress=False))
@@ -149,9 +151,12 @@ def test_client_and_server_refuse_a_recipe_by_the_rule_that_it_breaks(rule, tmp_
             load()
 
 
-def test_a_wider_range_has_a_smaller_bound_on_failures():
-    assert native_parameters(SECURE).log_failure == pytest.approx(-43, abs=0.5)
-    assert native_parameters(replace(SECURE, eval_mod_range=15.5)).log_failure < -128
+@pytest.mark.parametrize("precision", [COARSE, MEDIUM, FINE])
+def test_a_bootstrap_fails_less_than_once_in_2_to_the_128(precision):
+    for recipe in (costs.recipe for costs in chains(None, precision)):
+        assert native_parameters(recipe).log_failure < -128
+    narrow = native_parameters(replace(recipe, eval_mod_range=12.5))
+    assert narrow.log_failure == pytest.approx(-43, abs=0.5)
 
 
 def test_a_model_must_list_the_keys_that_its_splits_need(tmp_path):
@@ -193,9 +198,18 @@ PINNED = [
 ]
 
 
+def release_recipe(levels):
+    """As version 0.1 chose it; the hashes in PINNED hold this to that."""
+    primes, specials = [], {10: 8, 12: 9, 14: 10, 16: 8, 18: 6}[levels]
+    for bits in [40, 47, 47, *[40] * levels, *[50] * 8, *[43] * 4, *[48] * specials]:
+        primes.append(_native.ntt_prime(bits, 16, primes))
+    low, high, special = primes[: 3 + levels], primes[3 + levels : -specials], primes[-specials:]
+    return first_recipe(16, low, high, special, False)
+
+
 @pytest.mark.parametrize(("levels", "name", "digest", "size"), PINNED)
 def test_full_size_programs_of_the_release_need_the_releases_keys(levels, name, digest, size):
-    chosen, steps, blobs, stored = choose_recipe(16, levels, 40), list(full_size_steps()), [], []
+    chosen, steps, blobs, stored = release_recipe(levels), list(full_size_steps()), [], []
     for op, inputs, outputs, attrs, _ in steps:
         stored.append([op, range(inputs), range(outputs), references := dict(attrs)])
         for key in attrs.keys() & {"weights", "terms"}:

@@ -70,7 +70,9 @@ def test_every_keys_modulus_is_within_the_table(secure_folder):
     for spec in info.forecast.key_specs:
         kind, _, specials, low, high = spec
         bits = np.log2([*chain.low[:low], *chain.high[:high], *chain.special[:specials]]).sum()
-        assert bits == pytest.approx(native_parameters(chain).key_modulus_bits(spec))
+        # A key for a low level leaves whole special primes out.
+        left_out = (bits - native_parameters(chain).key_modulus_bits(spec)) / 48
+        assert left_out == pytest.approx(max(round(left_out), 0), abs=1e-3)
         limits = {"to_sparse": SPARSE_LIMIT / 3, "to_response": RESPONSE_LIMIT}
         assert bits <= limits.get(kind, DENSE_LIMIT)
     assert info.forecast.request_bytes < 400_000

@@ -6,7 +6,7 @@ from support import run_encrypted
 
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.convert.approximate.fit import fit
-from fheformer.convert.recipes import choose_recipe
+from fheformer.convert.recipes import COARSE, FINE, MEDIUM, choose_recipe
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.runtime.simulator import Simulator
@@ -22,18 +22,19 @@ STEPS = {
 }
 
 
-def single_step(name, slots):
+def single_step(name, slots, precision=FINE):
     op, attrs, inputs = STEPS[name]
     outputs = list(range(inputs, inputs + 1 + (op is Code.POLYNOMIAL)))
     step = Instruction(op, list(range(inputs)), outputs, {**attrs, "period": slots})
-    recipe = choose_recipe(13, 9, 40, insecure=True)
+    recipe = choose_recipe(13, 9, precision.scale, insecure=True, precision=precision)
     return Program(recipe, slots, [step.input_level(0)] * inputs, [step], outputs)
 
 
 @pytest.mark.parametrize("slots", [1024, 4096])
 @pytest.mark.parametrize("name", STEPS)
-def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(name, slots):
-    program = single_step(name, slots)
+@pytest.mark.parametrize("precision", [FINE, COARSE], ids=["fine", "coarse"])
+def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(precision, name, slots):
+    program = single_step(name, slots, precision)
     inputs = np.random.default_rng(0).uniform(-1, 1, (1, len(program.input_levels), slots))
     exact = Simulator(program, noise=False).run(inputs)[0, 0]
     simulated = Simulator(program).run(inputs)[0, 0] - exact
@@ -41,9 +42,23 @@ def test_simulated_noise_is_within_a_factor_of_two_of_the_real_one(name, slots):
     assert 0.5 < real.std() / simulated.std() < 2
 
 
-@pytest.mark.parametrize("giant_step", [0, 2, 3])
+@pytest.mark.parametrize(("period", "bound"), [(2, 1), (16, 1), (256, 1), (4096, 1), (4096, 900)])
+@pytest.mark.parametrize("precision", [MEDIUM, COARSE], ids=["medium", "coarse"])
+def test_a_cheap_bootstrap_is_as_noisy_as_simulated_at_any_period(precision, period, bound):
+    program = single_step("bootstrap", 4096, precision)
+    program.instructions[0].attrs.update(period=period, bound=bound)
+    values = np.random.default_rng(0).uniform(-bound, bound, (1, 1, period))
+    inputs = np.tile(values, 4096 // period)
+    exact = Simulator(program, noise=False).run(inputs)[0, 0]
+    simulated = Simulator(program).run(inputs)[0, 0] - exact
+    real = run_encrypted(program, inputs[0])[0] - exact
+    # A few slots give too rough an estimate of a deviation.
+    assert np.abs(real).max() < 3e-5 if period < 256 else 0.5 < real.std() / simulated.std() < 2
+
+
+@pytest.mark.parametrize(("giant_step", "copies"), [(0, 1), (2, 1), (3, 1), (4, 2), (6, 3), (4, 4)])
 @pytest.mark.parametrize("shape", [(3, 7), (7, 3), (5, 5), (6, 19), (19, 1)], ids=str)
-def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, giant_step):
+def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, giant_step, copies):
     random, (results, blocks) = np.random.default_rng(0), (-(-size // 8) for size in shape)
     weights = random.normal(size=shape).astype(np.float32)
     attrs = {
@@ -52,6 +67,7 @@ def test_a_folded_matrix_of_any_shape_gives_the_plain_product(shape, giant_step)
         "cyclic": False,
         "folded": True,
         "giant_step": giant_step,
+        "copies": copies,
     }
     outputs = list(range(blocks, blocks + results))
     step = Instruction(Code.DENSE, list(range(blocks)), outputs, attrs)

@@ -56,7 +56,7 @@ Ciphertext Evaluator::relinearize(const std::array<Poly, 3>& terms, size_t prime
   const Route route = cheapest_route(gadget(primes), all_primes());
   Pair result = switch_key(ring(), Decomposition(ring(), terms[2], route),
                            keys_->get(Key::kRelinearize), {{terms.data(), &terms[1]}});
-  divide_and_round(ring(), result, first_primes(kept), route.specials + between(kept, primes));
+  finish_switch(ring(), result, route, first_primes(kept), between(kept, primes));
   return {std::move(result), kept, divided(*context_, factor, between(kept, primes))};
 }
 
@@ -64,7 +64,7 @@ Ciphertext Evaluator::move(const Ciphertext& x, Key key) const {
   const Route route = cheapest_route(gadget(x.primes), all_primes());
   Pair result = switch_key(ring(), Decomposition(ring(), x.polys[1], route), keys_->get(key),
                            {{x.polys.data(), nullptr}});
-  divide_and_round(ring(), result, route.primes, route.specials);
+  finish_switch(ring(), result, route, route.primes);
   return {std::move(result), x.primes, x.factor};
 }
 

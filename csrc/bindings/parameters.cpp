@@ -42,7 +42,8 @@ Parameters read_recipe(const py::object& source) {
                      .eval_mod_degree = count("eval_mod_degree"),
                      .doublings = count("doublings"),
                      .lowering = read_stages(source.attr("lowering")),
-                     .raising = read_stages(source.attr("raising"))});
+                     .raising = read_stages(source.attr("raising")),
+                     .trims_keys = source.attr("trims_keys").cast<bool>()});
 }
 
 std::tuple<size_t, double, double> switch_cost(const Parameters& parameters, size_t low,
@@ -121,6 +122,13 @@ void bind_parameters(py::module_& module) {
             return tfhe::decision_noise(tfhe_parameters(parameters), labels);
           },
           "labels"_a)
+      .def(
+          "bootstrap_rounding",
+          [](const Parameters& parameters, size_t period, double bound) {
+            const RoundingNoise noise = BootstrapPlan(parameters, period).noise(parameters, bound);
+            return std::tuple(noise.raising, noise.lowering);
+          },
+          "period"_a, "bound"_a)
       .def("switch_cost", &switch_cost, "low"_a, "high"_a)
       .def("ciphertext_bytes", &ciphertext_size, "primes"_a, "seeded"_a)
       .def(

@@ -117,7 +117,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
                                   attrs["columns"].cast<size_t>(),
                                   attrs["cyclic"].cast<bool>(),
                                   attrs["folded"].cast<bool>(),
-                                  giant_step()}};
+                                  giant_step(),
+                                  attrs.attr("get")("copies", 1).cast<size_t>()}};
   } else if (name == "polynomial") {
     result.operation = op::Polynomial{table("coefficients"), attrs["guard_depth"].cast<size_t>()};
   } else if (name == "bootstrap") {
@@ -190,18 +191,21 @@ void bind_program(py::module_& module) {
       "terms"_a, "inputs"_a, "outputs"_a, "giant_step"_a);
   module.def(
       "dense_counts",
-      [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded, i64 giant_step) {
+      [](size_t outputs, size_t inputs, size_t columns, bool cyclic, bool folded, i64 giant_step,
+         size_t copies) {
         if (outputs == 0 || inputs == 0 || columns == 0 || columns > kMaxOffset)
           throw std::invalid_argument("a matrix or a row is empty, or the row is too long");
-        return counts(DenseLayer{{}, outputs, inputs, columns, cyclic, folded, giant_step}.shape());
+        return counts(
+            DenseLayer{{}, outputs, inputs, columns, cyclic, folded, giant_step, copies}.shape());
       },
-      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a, "giant_step"_a);
+      "outputs"_a, "inputs"_a, "columns"_a, "cyclic"_a, "folded"_a, "giant_step"_a, "copies"_a);
   module.def(
       "bootstrap_counts",
       [](const Parameters& parameters, size_t period) {
         const BootstrapPlan plan(parameters, period);
         return std::tuple(counts(plan.lowering), counts(plan.head), plan.trace.size(),
-                          counts(std::span(plan.raising).subspan(plan.head_stages)));
+                          counts(std::span(plan.raising).subspan(plan.head_stages)),
+                          plan.spare_primes);
       },
       "parameters"_a, "period"_a);
 

@@ -11,6 +11,7 @@ BabySteps::BabySteps(const Evaluator& evaluator, const TransformShape& shape,
       inputs_(inputs),
       primes_(route.primes),
       specials_(route.specials),
+      unused_(route.unused),
       decompositions_(inputs.size()) {
   std::map<std::pair<size_t, i64>, size_t> known;
   for (const Term& term : shape.terms) {
@@ -35,11 +36,12 @@ class BabySteps::LimbWorker {
       : steps_(steps),
         kernels_(steps.ring_->kernels()),
         prime_(prime),
+        factor_(steps.ring_->product(steps.specials_ + steps.unused_, prime)),
+        identity_(steps.ring_->automorphism(1)),
         q_(steps.ring_->modulus(prime)),
         residues_(residues),
         run_(steps.ring_->degree() / (2 * steps.shape_->period)),
         digits_(std::move(digits)) {
-    std::ranges::fill(special_product_, steps.ring_->product(steps.specials_, prime));
     for (const Operand& operand : steps.operands_) {
       keys_.emplace_back();
       if (operand.key != nullptr) keys_.back().emplace(*steps.ring_, *operand.key, prime);
@@ -99,32 +101,20 @@ class BabySteps::LimbWorker {
   const u64* runs(size_t term) const { return residues_ + term * stride(*steps_.shape_); }
 
   void rotate(size_t x) {
-    alignas(64) u64 chunks[2][kStride];
     for (size_t i = 0; i < keys_.size(); ++i) {
-      if (!by_scalars_) {
-        rotate_operand({slot(i, 0), slot(i, 1)}, i, x);
+      KeyTarget target{{slot(i, 0), slot(i, 1)}};
+      if (by_scalars_)
+        target = {{slot(i, 0), slot(i, 1)}, KeyTarget::Form::kOperands, slice_size()};
+      const size_t input = steps_.operands_[i].input;
+      const Pair& polys = steps_.inputs_[input]->polys;
+      const auto limb = [&](size_t half) { return factor_ == 0 ? nullptr : polys[half][prime_]; };
+      if (const std::optional<KeyLimb>& key = keys_[i]) {
+        key->apply(target, x, digits_[input], {limb(0), nullptr}, factor_);
         continue;
       }
-      rotate_operand({chunks[0], chunks[1]}, i, x);
-      for (size_t half = 0; half < 2; ++half) {
-        kernels_.to_operands(slot(i, half), chunks[half], kChunk, slice_size());
-      }
-    }
-  }
-
-  void rotate_operand(std::array<u64*, 2> out, size_t operand, size_t x) const {
-    const bool on_special = special_product_[0] == 0;
-    const size_t input = steps_.operands_[operand].input;
-    const Pair& polys = steps_.inputs_[input]->polys;
-    if (const std::optional<KeyLimb>& key = keys_[operand]) {
-      key->apply(out, x, kChunk, digits_[input], {on_special ? nullptr : polys[0][prime_], nullptr},
-                 special_product_);
-      return;
-    }
-    for (size_t half = 0; half < 2; ++half) {
-      const u64* limb = polys[half][prime_];
-      kernels_.combine(out[half], {&limb, special_product_, on_special ? 0U : 1U, q_.bits, x},
-                       kChunk, q_);
+      KeyTerms terms{nullptr, {}, 0, {}, factor_};
+      for (size_t half = 0; factor_ != 0 && half < 2; ++half) terms.addends[half] = limb(half) + x;
+      kernels_.key_products(target, terms, identity_, kChunk, q_);
     }
   }
 
@@ -172,10 +162,11 @@ class BabySteps::LimbWorker {
     }
   }
 
-  alignas(64) u64 special_product_[kChunk]{};
   const BabySteps& steps_;
   const KernelSet& kernels_;
   size_t prime_;
+  u64 factor_;  // P, which is 0 on a special prime
+  RunPermutation identity_;
   const Modulus& q_;
   const u64* residues_;
   size_t run_;

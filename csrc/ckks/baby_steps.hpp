@@ -29,7 +29,7 @@ class BabySteps {
   const Ring* ring_;
   const TransformShape* shape_;
   std::span<const Ciphertext* const> inputs_;
-  Primes primes_, specials_;
+  Primes primes_, specials_, unused_;
   std::vector<std::optional<Decomposition>> decompositions_;
   std::vector<Operand> operands_;
   std::map<Row, std::vector<size_t>> rows_;  // the terms of each

@@ -13,6 +13,8 @@ namespace {
 
 // A scale at which the noise of a rescale is negligible.
 constexpr double kAmpleScale = 0x1p38;
+// Over a stage's rounding noise. It keeps 17 bits of a message that lies 10 bits under q0.
+constexpr double kLeastRaisingScale = 0x1p27;
 
 // Scales with the given product, shared so that every stage adds the same rounding noise.
 std::vector<double> share_scale(std::span<const DftStage> stages, double product) {
@@ -22,6 +24,11 @@ std::vector<double> share_scale(std::span<const DftStage> stages, double product
   scales.reserve(stages.size());
   for (const DftStage& stage : stages) scales.push_back(common * stage.rounding_noise());
   return scales;
+}
+
+// Of the coefficients on q0.
+double message_scale(const Parameters& parameters, double bound) {
+  return parameters.top_value({1, 0}) / (parameters.recipe().message_ratio * bound);
 }
 
 // Reads a ciphertext modulo q0 on `basis`, where it holds q0 * I more. The mask stays on q0, which
@@ -64,6 +71,9 @@ BootstrapPlan::BootstrapPlan(const Parameters& parameters, size_t period) {
   for (size_t steps = 0; steps < slots; steps += stride)
     head.terms.push_back({0, 0, 0, static_cast<i64>(steps)});
   for (size_t steps = period; steps < stride; steps *= 2) trace.push_back(static_cast<i64>(steps));
+  while (raising_scales(parameters)[0] < kLeastRaisingScale * raising[0].rounding_noise() &&
+         raised(parameters, 0).high < parameters.high().size())
+    ++spare_primes;
 }
 
 void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const {
@@ -78,8 +88,34 @@ void BootstrapPlan::plan_keys(KeyPlan& plan, const Parameters& parameters, size_
     stage.shape().plan_keys(plan, parameters, basis);
     basis = basis.below();
   }
+  basis = basis.below(spare_primes);
   need_key(plan, conjugation_key(parameters, basis), basis);
   need_key(plan, relinearization_key(parameters, basis), basis);
+}
+
+// The trace and the inverse FFT multiply x * q0 by the slot count, and taking the real part by 2.
+std::vector<double> BootstrapPlan::raising_scales(const Parameters& parameters) const {
+  Basis basis = raised(parameters, 0);
+  double product = 1 / (2 * parameters.recipe().eval_mod_range *
+                        static_cast<double>(parameters.slots()) * parameters.top_value({1, 0}));
+  for (; basis.high > parameters.recipe().eval_mod_primes(); basis = basis.below())
+    product *= parameters.top_value(basis);
+  return share_scale(raising, product * eval_mod_input_scale(parameters, basis));
+}
+
+// On the way up, the stages carry the multiples of q0, which are far larger than the message.
+RoundingNoise BootstrapPlan::noise(const Parameters& parameters, double bound) const {
+  const Recipe& recipe = parameters.recipe();
+  const double each = raising[0].rounding_noise() / raising_scales(parameters)[0];
+  const auto variance = static_cast<double>(raising.size() * recipe.sparse_weight) / (6 * 12);
+  RoundingNoise result{each * std::sqrt(variance) * recipe.message_ratio, {}};
+  const std::vector<double> scales = share_scale(
+      lowering, parameters.before_lowering(message_scale(parameters, bound) / parameters.scale(0)));
+  for (size_t i = 0; i < scales.size(); ++i) {
+    result.lowering.emplace_back(size_t{1} << lowering[i].end,
+                                 lowering[i].rounding_noise() / scales[i] / std::sqrt(12));
+  }
+  return result;
 }
 
 Bootstrapper::Bootstrapper(const Context& context, size_t period)
@@ -88,14 +124,7 @@ Bootstrapper::Bootstrapper(const Context& context, size_t period)
   for (const DftStage& stage : plan_.lowering)
     lowering_.push_back(stage.diagonals(stage.shape(), context.encoder, false));
 
-  // The trace and the inverse FFT multiply x * q0 by the slot count, and taking the real part by 2.
-  Basis basis = plan_.raised(parameters, 0);
-  double product = 1 / (2 * parameters.recipe().eval_mod_range *
-                        static_cast<double>(parameters.slots()) * parameters.top_value({1, 0}));
-  for (; basis.high > parameters.recipe().eval_mod_primes(); basis = basis.below())
-    product *= parameters.top_value(basis);
-  const std::vector<double> scales =
-      share_scale(plan_.raising, product * eval_mod_input_scale(parameters, basis));
+  const std::vector<double> scales = plan_.raising_scales(parameters);
   if (plan_.head_stages == 0)
     raising_.emplace_back(context, plan_.head, [](size_t) { return Slots{1}; }, 1, true);
   for (size_t i = 0; i < scales.size(); ++i) {
@@ -146,6 +175,7 @@ Ciphertext Bootstrapper::to_slots(const Evaluator& evaluator, const Ciphertext& 
   for (const i64 steps : plan_.trace) x = evaluator.add(x, evaluator.rotate(x, steps));
   for (const LinearTransform& stage : std::span(raising_).subspan(1))
     x = stage.apply(evaluator, x, x.basis, true);
+  for (size_t spare = 0; spare < plan_.spare_primes; ++spare) evaluator.rescale(x);
   x.scale = eval_mod_input_scale(context_->parameters, x.basis);
   return x;
 }
@@ -157,9 +187,8 @@ std::vector<Ciphertext> Bootstrapper::refresh(const Evaluator& evaluator,
   if (level > parameters.levels() || !(bound >= kMinBound && bound <= kMaxBound)) {
     throw std::invalid_argument("a bootstrap's level or bound is out of range");
   }
-  const double scale = parameters.top_value({1, 0}) / (parameters.recipe().message_ratio * bound);
-  return expand(evaluator, lower(evaluator, inputs, scale), std::vector(inputs.size(), bound),
-                level);
+  return expand(evaluator, lower(evaluator, inputs, message_scale(parameters, bound)),
+                std::vector(inputs.size(), bound), level);
 }
 
 Ciphertext Bootstrapper::lower(const Evaluator& evaluator,

@@ -15,6 +15,13 @@ inline constexpr double kMinBound = 0x1p-4, kMaxBound = 0x1p16;
 // A coefficient of x * q0 comes out of a bootstrap as this times sin(2 pi x).
 double sine_gain(const Parameters& parameters, double bound);
 
+// The deviations that rounding the diagonals of a bootstrap's transforms leaves in a real slot.
+struct RoundingNoise {
+  double raising;  // over the bound
+  // For each stage, its span, and its noise over the root mean square of that many slots.
+  std::vector<std::pair<size_t, double>> lowering;
+};
+
 // The transforms of a bootstrap of slots that repeat with `period`, which is 2 or more.
 class BootstrapPlan {
  public:
@@ -28,11 +35,18 @@ class BootstrapPlan {
   size_t head_stages = 0;
   std::vector<i64> trace;  // with the head, these cancel all but the period's subring
 
+  // Beyond one for each stage of `raising`, where those are too few for their diagonals.
+  size_t spare_primes = 0;
+
   // What the modulus is raised to, for a result at `level`.
   Basis raised(const Parameters& parameters, size_t level) const {
-    return {parameters.at_level(level).low, parameters.recipe().eval_mod_primes() + raising.size()};
+    return {parameters.at_level(level).low,
+            parameters.recipe().eval_mod_primes() + raising.size() + spare_primes};
   }
   void plan_keys(KeyPlan& plan, const Parameters& parameters, size_t level) const;
+  // Of the diagonals of each stage of `raising`.
+  std::vector<double> raising_scales(const Parameters& parameters) const;
+  RoundingNoise noise(const Parameters& parameters, double bound) const;
 };
 
 class Bootstrapper {

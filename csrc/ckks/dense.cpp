@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <deque>
+#include <stdexcept>
 
 namespace fheformer {
 
@@ -21,6 +23,7 @@ DenseLayer::Offsets DenseLayer::offsets() const {
 }
 
 TransformShape DenseLayer::shape() const {
+  constexpr size_t kMostCopies = 64;
   const auto blocks = [this](size_t features) { return (features + columns - 1) / columns; };
   const auto width = [this](size_t features, size_t block) {
     return static_cast<i64>(std::min(columns, features - block * columns));
@@ -43,11 +46,20 @@ TransformShape DenseLayer::shape() const {
     }
   }
   result.split_offsets(giant_step);
+  if (copies == 1) return result;
+  if (copies == 0 || copies > kMostCopies || giant_step == 0 || giant_step % copies != 0)
+    throw std::invalid_argument("the copies must divide the giant step, and be 64 at the most");
+  result.inputs *= copies;
+  for (Term& term : result.terms) {
+    term.input = term.input * copies + term.baby / copy_step();
+    term.baby %= copy_step();
+  }
   return result;
 }
 
 void DenseLayer::plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const {
   shape().plan_keys(plan, parameters, basis);
+  if (copies > 1) need_key(plan, rotation_key(parameters, copy_step(), basis), basis);
   if (!folded) return;
   need_key(plan, rotation_key(parameters, offsets().twin, basis), basis);
   need_key(plan, conjugation_key(parameters, basis.below()), basis.below());
@@ -61,11 +73,13 @@ LinearTransform DenseLayer::encode(const Context& context, double scale) const {
     const auto weight = [&](size_t f, size_t offset) -> double {
       // A source before the row's start wraps to a huge unsigned number, and so is skipped too.
       const size_t source = cyclic ? (f + offset) & (columns - 1) : f + offset;
-      const size_t row = term.output * columns + f, column = term.input * columns + source;
+      const size_t row = term.output * columns + f;
+      const size_t column = term.input / copies * columns + source;
       const bool exists = source < columns && row < outputs && column < inputs;
       return exists ? weights[row * inputs + column] : 0;
     };
-    const auto offset = static_cast<size_t>(term.giant * planned.giant_step + term.baby);
+    const auto offset = static_cast<size_t>(term.giant * planned.giant_step + term.baby) +
+                        term.input % copies * copy_step();
     Slots values(columns);
     for (size_t f = 0; f < columns; ++f) {
       values[f] = folded ? Complex(weight(f, offset) / 2, -weight(f, offset + twin) / 2)
@@ -79,19 +93,21 @@ LinearTransform DenseLayer::encode(const Context& context, double scale) const {
 std::vector<Ciphertext> DenseLayer::apply(const Evaluator& evaluator,
                                           std::span<const Ciphertext* const> blocks, Basis basis,
                                           double scale) const {
-  const LinearTransform product = encode(evaluator.context(), scale);
-  if (!folded) return product.apply(evaluator, blocks, basis, true);
-
-  const KeyId twin = rotation_key(evaluator.parameters(), offsets().twin, basis);
-  std::vector<Ciphertext> joined;
-  std::vector<const Ciphertext*> pointers;
-  joined.reserve(blocks.size());
-  pointers.reserve(blocks.size());
+  const auto rotated = [&](const Ciphertext& x, i64 steps) {
+    return evaluator.switch_with(rotation_key(evaluator.parameters(), steps, basis), x, basis);
+  };
+  std::deque<Ciphertext> made;
+  std::vector<const Ciphertext*> operands;
   for (const Ciphertext* block : blocks) {
-    joined.push_back(evaluator.join(*block, evaluator.switch_with(twin, *block, basis), basis));
-    pointers.push_back(&joined.back());
+    if (folded)
+      block = &made.emplace_back(evaluator.join(*block, rotated(*block, offsets().twin), basis));
+    operands.push_back(block);
+    for (size_t copy = 1; copy < copies; ++copy)
+      operands.push_back(&made.emplace_back(rotated(*operands.back(), copy_step())));
   }
-  std::vector<Ciphertext> results = product.apply(evaluator, pointers, basis, true);
+  std::vector<Ciphertext> results =
+      encode(evaluator.context(), scale).apply(evaluator, operands, basis, true);
+  if (!folded) return results;
   for (Ciphertext& result : results) result = evaluator.twice_real(result);
   return results;
 }

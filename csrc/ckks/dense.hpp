@@ -9,6 +9,9 @@
 // twin half their range away, and carries that in the imaginary part: x + i rotate(x, twin) times w
 // - i w' has both products in its real part. That halves the diagonals, for a rotation of each
 // input and a conjugation of each output.
+//
+// Each baby step has a key. Copies of an input, rotated in advance by equal shares of the giant
+// step, take the same baby steps, and so divide the number of those keys.
 #pragma once
 
 #include "ckks/linear_transform.hpp"
@@ -24,7 +27,9 @@ struct DenseLayer {
   bool cyclic;
   bool folded;
   i64 giant_step;
+  size_t copies = 1;  // of each input; it divides the giant step
 
+  // Its inputs are the copies, block by block.
   TransformShape shape() const;
   void plan_keys(KeyPlan& plan, const Parameters& parameters, Basis basis) const;
   // Reads `blocks` on `basis`, encodes the weights at `scale`, and rescales.
@@ -38,6 +43,7 @@ struct DenseLayer {
     i64 first, end, twin;
   };
   Offsets offsets() const;
+  i64 copy_step() const { return giant_step / static_cast<i64>(copies); }
   LinearTransform encode(const Context& context, double scale) const;
 };
 

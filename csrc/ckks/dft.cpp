@@ -11,7 +11,8 @@ TransformShape DftStage::shape() const {
   TransformShape result{.period = size_t{1} << end};
   for (i64 k = cyclic ? 0 : 1 - radix; k < radix; ++k)
     result.terms.push_back({0, 0, 0, k * stride});
-  result.split_offsets(static_cast<i64>(baby_steps) * stride);
+  const auto steps = static_cast<i64>(baby_steps);
+  result.split_offsets(steps * stride, steps % 2 == 1 ? -(steps / 2) * stride : 0);
   return result;
 }
 

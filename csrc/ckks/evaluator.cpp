@@ -157,8 +157,8 @@ Ciphertext Evaluator::evaluate(const Expression& expression, Basis basis, double
                            {{polys.data(), &polys[1]}});
   polys.clear();
   // Dividing by P and by the top prime together saves a pass of NTTs.
-  divide_and_round(ring(), result, parameters().primes(basis.below()),
-                   route.specials + Primes{parameters().top(basis)});
+  finish_switch(ring(), result, route, parameters().primes(basis.below()),
+                {parameters().top(basis)});
   return {std::move(result), basis.below(), scale / parameters().top_value(basis)};
 }
 
@@ -201,7 +201,7 @@ Ciphertext Evaluator::switch_with(KeyId id, const Ciphertext& x, Basis basis) co
   const Route route = key_route(parameters(), id, basis);
   Pair result = switch_key(ring(), Decomposition(ring(), x.polys[1], route), key(id, basis),
                            {{x.polys.data(), nullptr}});
-  divide_and_round(ring(), result, route.primes, route.specials);
+  finish_switch(ring(), result, route, route.primes);
   return {std::move(result), basis, x.scale};
 }
 

@@ -14,7 +14,7 @@ namespace {
 // over `sum`, if there is one, and adds to it.
 Pair rotate_extended(const Ring& ring, Pair pair, const SwitchingKey& key, const Route& route,
                      Pair* sum) {
-  divide_and_round(ring, {&pair[1], 1}, route.primes, route.specials);
+  finish_switch(ring, {&pair[1], 1}, route, route.primes);
   return switch_key(ring, Decomposition(ring, pair[1], route), key,
                     {{pair.data(), nullptr}, true, sum});
 }
@@ -25,14 +25,14 @@ KeyId TransformShape::baby_key(const Parameters& parameters, i64 baby, Basis bas
   return from_sparse ? from_sparse_key(parameters, baby) : rotation_key(parameters, baby, basis);
 }
 
-void TransformShape::split_offsets(i64 step) {
+void TransformShape::split_offsets(i64 step, i64 least) {
   constexpr i64 kMaxStep = i64{1} << 24;
   if (step < 0 || step > kMaxStep) throw std::invalid_argument("a giant step is from 0 to 2^24");
   giant_step = step;
   if (step == 0) return;
   for (Term& term : terms) {
     const i64 offset = term.baby;
-    term.baby = (offset % step + step) % step;
+    term.baby = ((offset - least) % step + step) % step + least;
     term.giant = (offset - term.baby) / step;
   }
 }
@@ -100,7 +100,7 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
   }
   const TransformShape::Rotations count = shape_.count_rotations();
   Route route = key_route(parameters, shape_.baby_key(parameters, 0, basis), basis);
-  if (count.babies + count.giants == 0) route.specials.clear();
+  if (count.babies + count.giants == 0) route.specials = route.unused = {};
   std::map<BabySteps::Row, Pair> sums =
       BabySteps(evaluator, shape_, inputs, basis, route).sum([this](size_t prime) {
         return residues(prime);
@@ -126,8 +126,8 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
     while (sums.begin()->first.second < 0) move_inwards(sums.begin(), -1);
     while (last()->first.second > 0) move_inwards(last(), 1);
     Pair total = std::move(sums.extract(sums.begin()).mapped());
-    divide_and_round(context_->ring, total, parameters.primes(result),
-                     route.specials + (rescale ? Primes{parameters.top(basis)} : Primes{}));
+    finish_switch(context_->ring, total, route, parameters.primes(result),
+                  rescale ? Primes{parameters.top(basis)} : Primes{});
     outputs.push_back({std::move(total), result, scale});
   }
   return outputs;

@@ -34,8 +34,8 @@ struct TransformShape {
   KeyId baby_key(const Parameters& parameters, i64 baby, Basis basis) const;
 
   // Sets `giant` and `baby` from each term's `baby`, read as its whole offset. With a `step` of 0,
-  // every offset is a baby step.
-  void split_offsets(i64 step);
+  // every offset is a baby step. Otherwise the baby steps start at `least`.
+  void split_offsets(i64 step, i64 least = 0);
 
   struct Rotations {
     size_t decompositions;  // inputs that have a baby step

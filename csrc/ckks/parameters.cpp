@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "rlwe/route.hpp"
+
 namespace fheformer {
 
 Basis Basis::below(size_t primes) const {
@@ -68,6 +70,12 @@ Gadget Parameters::gadget(Basis basis) const {
     }
   }
   while (result.digits.back().empty()) result.digits.pop_back();
+  // No route takes more special primes than cover the whole basis.
+  const double needed = bits(primes(basis)) + kDigitSlackBits;
+  while (recipe_.trims_keys && bits(specials(result.specials.size() - 1)) >= needed) {
+    result.unused.push_back(result.specials.back());
+    result.specials.pop_back();
+  }
   return result;
 }
 

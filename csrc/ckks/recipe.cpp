@@ -104,7 +104,7 @@ double log_series_error(const Recipe& recipe) {
 }
 
 void validate_bootstrap(const Recipe& recipe) {
-  constexpr double kMostLogFailure = -40, kMostLogSeriesError = -14, kLeastStageBits = 23;
+  constexpr double kMostLogFailure = -40, kMostLogSeriesError = -14, kLeastStageBits = 17;
   require_within("sparse_weight", recipe.sparse_weight, 2, 256);
   require_within("message_ratio", recipe.message_ratio, 128, 1 << 16);
   require_within("eval_mod_range", recipe.eval_mod_range, 1, 128);
@@ -124,8 +124,11 @@ void validate_bootstrap(const Recipe& recipe) {
   const auto [least, most] =
       std::ranges::minmax(Chain(recipe.high).first(recipe.eval_mod_primes()));
   require_rule(most - least < least / 8, "EvalMod's primes differ in size");
-  require_rule(chain_bits(Chain(recipe.low).subspan(1, recipe.base_primes - 1)) >=
-                   kLeastStageBits * static_cast<double>(recipe.lowering.size()),
+  // What is left for the diagonals between a level's scale and a message's place on q0.
+  const double spare = chain_bits(Chain(recipe.low).first(recipe.base_primes)) -
+                       chain_bits(Chain(recipe.low).subspan(recipe.base_primes, 1)) -
+                       std::log2(recipe.message_ratio);
+  require_rule(spare >= kLeastStageBits * static_cast<double>(recipe.lowering.size()),
                "the base primes are too few for the lowering stages");
 }
 

@@ -27,6 +27,7 @@ struct Recipe {
   double message_ratio, eval_mod_range;
   size_t eval_mod_degree, doublings;
   std::vector<StageRecipe> lowering, raising;
+  bool trims_keys = false;
 
   // A squaring, the series, and the doublings.
   size_t eval_mod_primes() const;

@@ -73,7 +73,7 @@ struct Check {
     require(transform.diagonals.rows() == transform.shape.terms.size() &&
                 transform.diagonals.period == transform.shape.period,
             "a transform has one diagonal for each term");
-    linear(transform.shape);
+    linear(transform.shape, 1);
     transform.shape.plan_keys(plan, parameters, basis(1));
   }
 
@@ -84,7 +84,7 @@ struct Check {
             "a row of one column is neither cyclic nor folded");
     require(!layer.weights.empty() && layer.weights.size() == layer.outputs * layer.inputs,
             "the weights do not have their stated shape");
-    linear(layer.shape());
+    linear(layer.shape(), layer.copies);
     layer.plan_keys(plan, parameters, basis(1));
   }
 
@@ -180,8 +180,8 @@ struct Check {
     require(!rows.values.empty() && rows.values.size() % rows.row_size() == 0,
             "a table has whole rows");
   }
-  void linear(const TransformShape& shape) const {
-    counts(shape.inputs, shape.outputs);
+  void linear(const TransformShape& shape, size_t copies) const {
+    counts(shape.inputs / copies, shape.outputs);
     reads_at_least(1);
     std::set<size_t> written;
     for (const Term& term : shape.terms) {

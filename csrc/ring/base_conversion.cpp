@@ -81,10 +81,10 @@ void Lifted::convert(std::span<const Target> targets) const {
 }
 
 void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kept,
-                      const Primes& dropped) {
+                      const Primes& dropped, const Primes& divisors) {
   if (dropped.empty()) return;
   std::vector<Lifted::Request> requests;
-  for (const Poly& poly : polys) requests.push_back({&poly, dropped});
+  for (const Poly& poly : polys) requests.push_back({&poly, dropped, divisors});
   const std::vector<Lifted> remainders = Lifted::make(ring, requests);
   for (Poly& poly : polys) {
     for (const size_t prime : dropped) poly.release(prime);
@@ -92,22 +92,24 @@ void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kep
 
   // Both polynomials of a prime follow each other, while its twiddles are in cache.
   ring.for_each_group(kept, [&](const Primes& group) {
-    std::vector<u64> inverses;
-    for (const size_t prime : group)
-      inverses.push_back(ring.modulus(prime).invert(ring.product(dropped, prime)));
+    std::vector<u64> factors;
+    for (const size_t prime : group) {
+      const Modulus& q = ring.modulus(prime);
+      factors.push_back(q.negate(q.invert(ring.product(dropped, prime))));
+    }
     std::vector<Poly> quotients;
     for (const Lifted& remainder : remainders) {
       quotients.push_back(ring.allocate(group));
       std::vector<Lifted::Target> targets;
       targets.reserve(group.size());
       for (size_t i = 0; i < group.size(); ++i)
-        targets.push_back(
-            {quotients.back()[group[i]], group[i], ring.modulus(group[i]).negate(inverses[i])});
+        targets.push_back({quotients.back()[group[i]], group[i], factors[i]});
       remainder.convert(targets);
     }
-    for (size_t i = 0; i < group.size(); ++i) {
-      for (size_t which = 0, prime = group[i]; which < polys.size(); ++which) {
-        ring.ntt(prime).forward_sums(quotients[which][prime], {polys[which][prime], inverses[i]});
+    for (const size_t prime : group) {
+      const u64 inverse = ring.modulus(prime).invert(ring.product(dropped + divisors, prime));
+      for (size_t which = 0; which < polys.size(); ++which) {
+        ring.ntt(prime).forward_sums(quotients[which][prime], {polys[which][prime], inverse});
         polys[which].take(prime, quotients[which]);
       }
     }

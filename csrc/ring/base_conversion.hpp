@@ -37,8 +37,8 @@ class Lifted {
 };
 
 // Divides each polynomial by the product of `dropped`, rounding to nearest, and leaves it
-// with the limbs `kept`.
+// with the limbs `kept`. It is first divided by `divisors` exactly, modulo all of those.
 void divide_and_round(const Ring& ring, std::span<Poly> polys, const Primes& kept,
-                      const Primes& dropped);
+                      const Primes& dropped, const Primes& divisors = {});
 
 }  // namespace fheformer

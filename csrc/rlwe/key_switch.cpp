@@ -20,13 +20,11 @@ std::vector<DigitLimbs> Decomposition::convert(const Primes& group) const {
     for (size_t i = 0; i < group.size(); ++i) {
       const u64* limb = nullptr;
       if (std::ranges::count(route_.lifts[lift], group[i]) == 0) {
-        targets.push_back({result[i].converted.emplace_back(ring_->limb()).get(), group[i]});
+        targets.push_back({result[i].converted.emplace_back(ring_->limb()).get(), group[i],
+                           ring_->product(route_.unused, group[i])});
         limb = targets.back().out;
-      } else if (route_.unused.empty()) {
-        limb = (*poly_)[group[i]];
       } else {
-        result[i].divided = ring_->limb();
-        limb = result[i].divided.get();
+        limb = (*poly_)[group[i]];
       }
       for (size_t digit = 0; digit < route_.lift_of.size(); ++digit) {
         if (route_.lift_of[digit] == lift) result[i].limbs[digit] = limb;
@@ -39,78 +37,54 @@ std::vector<DigitLimbs> Decomposition::convert(const Primes& group) const {
 
 void Decomposition::transform(const DigitLimbs& digits, size_t prime) const {
   for (const Limb& limb : digits.converted) ring_->ntt(prime).forward_sums(limb.get(), {});
-  if (digits.divided == nullptr) return;
-  const Modulus& q = ring_->modulus(prime);
-  const u64 *own = (*poly_)[prime], factor = q.invert(ring_->product(route_.unused, prime));
-  ring_->kernels().combine(digits.divided.get(), {&own, &factor, 1, q.bits}, ring_->degree(), q);
 }
 
 KeyLimb::KeyLimb(const Ring& ring, const SwitchingKey& key, size_t prime)
-    : ring_(&ring),
-      key_(&key),
-      prime_(prime),
-      permutation_(key.galois == 1 ? RunPermutation{} : ring.automorphism(key.galois)) {
+    : ring_(&ring), key_(&key), prime_(prime), permutation_(ring.automorphism(key.galois)) {
   for (size_t digit = 0; digit < key.bodies.size(); ++digit) masks_.emplace_back(key.seed, digit);
 }
 
-void KeyLimb::apply(std::array<u64*, 2> out, size_t start, size_t length, const DigitLimbs& digits,
-                    std::array<const u64*, 2> addends, const u64* factor) const {
+void KeyLimb::apply(const KeyTarget& target, size_t start, const DigitLimbs& digits,
+                    std::array<const u64*, 2> addends, u64 factor) const {
   const Modulus& q = ring_->modulus(prime_);
-  const bool permutes = permutation_.firsts != nullptr;
-  const size_t source = permutes ? permutation_.firsts[start / 8] & ~(length - 1) : start;
-
-  alignas(64) u64 masks[kMaxDigits][kChunk + 8];  // the gap spreads the rows over cache sets
-  const u64 *left[kMaxDigits + 1], *right[2][kMaxDigits + 1];
-  size_t count = 0;
+  const auto source = [&](size_t at) { return permutation_.firsts[at / 8] & ~(kChunk - 1); };
+  const size_t from = source(start), next = source((start + kChunk) % ring_->degree());
+  alignas(64) u64 expanded[kMaxDigits][kChunk + 8];  // the gap spreads the rows over cache sets
+  const u64 *left[kMaxDigits], *bodies[kMaxDigits], *masks[kMaxDigits];
+  KeyTerms terms{left, {bodies, masks}, 0, {}, factor, static_cast<i64>(next - from)};
   for (size_t digit = 0; digit < digits.limbs.size(); ++digit) {
     if (digits.limbs[digit] == nullptr) continue;
-    left[count] = digits.limbs[digit] + source;
-    right[0][count] = key_->bodies[digit][prime_] + source;
-    right[1][count] = masks[count];
-    masks_[digit].fill(masks[count], source, length, prime_, q, {left[count], right[0][count]});
-    ++count;
+    const u64 *own = digits.limbs[digit], *body = key_->bodies[digit][prime_];
+    const size_t i = terms.count++;
+    left[i] = own + from;
+    bodies[i] = body + from;
+    masks[i] = expanded[i];
+    masks_[digit].fill(expanded[i], from, kChunk, prime_, q, {own + from, body + from});
   }
-
-  alignas(64) u64 unpermuted[kChunk];
-  for (size_t half = 0; half < 2; ++half) {
-    size_t terms = count;
-    if (addends[half] != nullptr) {
-      left[terms] = addends[half] + source;
-      right[half][terms++] = factor;
-    }
-    ring_->kernels().dot(permutes ? unpermuted : out[half], {left, right[half], terms}, length, q);
-    if (!permutes) continue;
-    ring_->kernels().permute(out[half], unpermuted,
-                             {permutation_.firsts + start / 8, permutation_.patterns}, length);
-  }
+  for (size_t half = 0; half < 2; ++half)
+    terms.addends[half] = addends[half] == nullptr ? nullptr : addends[half] + from;
+  ring_->kernels().key_products(
+      target, terms, {permutation_.firsts + start / 8, permutation_.patterns}, kChunk, q);
 }
 
 Pair switch_key(const Ring& ring, const Decomposition& decomposition, const SwitchingKey& key,
                 const Addends& addends) {
-  const Primes& specials = decomposition.route().specials;
-  const Primes all = decomposition.route().primes + specials;
+  const Route& route = decomposition.route();
+  const Primes all = route.primes + route.specials;
   Pair result = addends.after != nullptr ? std::move(*addends.after)
                                          : Pair{ring.allocate(all), ring.allocate(all)};
+  const auto form = addends.after != nullptr ? KeyTarget::Form::kAdded : KeyTarget::Form::kResidues;
   const auto multiply = [&](size_t prime, const DigitLimbs& digits) {
-    alignas(64) u64 factor[kChunk];
-    std::ranges::fill(factor, addends.extended ? 1 : ring.product(specials, prime));
+    const u64 factor = addends.extended ? 1 : ring.product(route.specials + route.unused, prime);
     std::array<const u64*, 2> limbs{};
     for (size_t half = 0; half < 2; ++half) {
-      if (addends.polys[half] != nullptr && factor[0] != 0)
+      if (addends.polys[half] != nullptr && factor != 0)
         limbs[half] = (*addends.polys[half])[prime];
     }
     const KeyLimb key_limb(ring, key, prime);
-    for (size_t x = 0; x < ring.degree(); x += kChunk) {
-      const std::array out{result[0][prime] + x, result[1][prime] + x};
-      if (addends.after == nullptr) {
-        key_limb.apply(out, x, kChunk, digits, limbs, factor);
-        continue;
-      }
-      alignas(64) u64 moved[2][kChunk];
-      key_limb.apply({moved[0], moved[1]}, x, kChunk, digits, limbs, factor);
-      for (size_t half = 0; half < 2; ++half)
-        ring.kernels().add(out[half], out[half], moved[half], kChunk, ring.modulus(prime));
-    }
+    for (size_t x = 0; x < ring.degree(); x += kChunk)
+      key_limb.apply({{result[0][prime] + x, result[1][prime] + x}, form}, x, digits, limbs,
+                     factor);
   };
   ring.for_each_group(all, [&](const Primes& group) {
     const std::vector<DigitLimbs> digits = decomposition.convert(group);
@@ -120,6 +94,11 @@ Pair switch_key(const Ring& ring, const Decomposition& decomposition, const Swit
     }
   });
   return result;
+}
+
+void finish_switch(const Ring& ring, std::span<Poly> polys, const Route& route, const Primes& kept,
+                   const Primes& dropped) {
+  divide_and_round(ring, polys, kept, route.specials + dropped, route.unused);
 }
 
 }  // namespace fheformer

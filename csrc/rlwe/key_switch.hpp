@@ -2,7 +2,8 @@
 //
 // A limb's digits are converted, transformed and multiplied by the key while they are in cache;
 // the whole extended decomposition never exists in memory. Results are P times too large and live
-// modulo QP, so that callers can add several up, or rescale too, before dividing once.
+// modulo QP, so that callers can add several up, or rescale too, before dividing once. On a route
+// that leaves special primes unused, those count in the factor but not in the modulus.
 #pragma once
 
 #include <array>
@@ -21,7 +22,6 @@ inline constexpr size_t kMaxDigits = 31;
 struct DigitLimbs {
   std::vector<const u64*> limbs;  // by digit; null for a digit that is empty
   std::vector<Limb> converted;
-  Limb divided;  // the polynomial's own limb, over the unused special primes
 };
 
 class Decomposition {
@@ -47,19 +47,17 @@ class KeyLimb {
  public:
   KeyLimb(const Ring& ring, const SwitchingKey& key, size_t prime);
 
-  // Writes `length` residues from `start` on of each half of
-  //   automorphism(digits * key + factor * addends).
-  // `length` is a power of two up to kChunk that divides `start`. An addend is a whole limb or
-  // null; `factor` points to `length` copies of one residue.
-  void apply(std::array<u64*, 2> out, size_t start, size_t length, const DigitLimbs& digits,
-             std::array<const u64*, 2> addends, const u64* factor) const;
+  // Writes the chunk at `start` of each half of automorphism(digits * key + factor * addends).
+  // An addend is a whole limb or null.
+  void apply(const KeyTarget& target, size_t start, const DigitLimbs& digits,
+             std::array<const u64*, 2> addends, u64 factor) const;
 
  private:
   const Ring* ring_;
   const SwitchingKey* key_;
   size_t prime_;
   std::vector<UniformPoly> masks_;
-  RunPermutation permutation_;  // null for the identity
+  RunPermutation permutation_;
 };
 
 struct Addends {
@@ -71,5 +69,8 @@ struct Addends {
 // automorphism(decomposition * key + P * addends), on the route's primes and special primes.
 Pair switch_key(const Ring& ring, const Decomposition& decomposition, const SwitchingKey& key,
                 const Addends& addends);
+// Brings such results back to `kept`. That also divides them by the route's primes in `dropped`.
+void finish_switch(const Ring& ring, std::span<Poly> polys, const Route& route, const Primes& kept,
+                   const Primes& dropped = {});
 
 }  // namespace fheformer

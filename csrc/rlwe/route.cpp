@@ -36,10 +36,10 @@ bool gather_digits(Route& route, const Gadget& gadget, const std::vector<u64>& v
 
 Route cheapest_route(const Gadget& gadget, const std::vector<u64>& values) {
   const Primes& specials = gadget.specials;
-  Route best{{}, {}, {}, specials};
+  Route best{{}, {}, {}, specials, gadget.unused};
   gather_digits(best, gadget, values);
   for (auto end = specials.end() - 1; end > specials.begin(); --end) {
-    Route route{{}, {}, {}, {specials.begin(), end}, {end, specials.end()}};
+    Route route{{}, {}, {}, {specials.begin(), end}, Primes(end, specials.end()) + gadget.unused};
     if (!gather_digits(route, gadget, values)) break;
     if (SwitchCost(route).total() < SwitchCost(best).total()) best = std::move(route);
   }

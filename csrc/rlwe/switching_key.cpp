@@ -20,7 +20,7 @@ SwitchingKey make_switching_key(const Ring& ring, const Poly& from, const Secret
     ring.for_each_prime(digit, [&](size_t prime) {
       const Modulus& q = ring.modulus(prime);
       const u64* vectors[] = {body[prime], from[prime]};
-      const u64 scalars[] = {1, ring.product(gadget.specials, prime)};
+      const u64 scalars[] = {1, ring.product(gadget.specials + gadget.unused, prime)};
       ring.kernels().combine(body[prime], {vectors, scalars, 2, q.bits}, ring.degree(), q);
     });
     key.bodies.push_back(std::move(body));

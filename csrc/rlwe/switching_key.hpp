@@ -10,8 +10,9 @@ namespace fheformer {
 struct Gadget {
   std::vector<Primes> digits;
   Primes specials;
+  Primes unused = {};  // more factors of P, on which no route reads the key, so it has no limbs
 
-  Primes primes() const;  // all of Q, then P
+  Primes primes() const;  // all of Q, then `specials`
 };
 
 // Digit j holds -a_j * to + e_j + P * from on its own primes, and -a_j * to + e_j on the others.

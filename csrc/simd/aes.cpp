@@ -102,6 +102,7 @@ std::vector<CounterMode> available_counter_modes() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("aes")) {
     unsigned a = 0, b = 0, c = 0, d = 0;  // older Clang cannot ask for "vaes" by name
     if (__get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (c & bit_VAES) != 0) {
+      if (__builtin_cpu_supports("avx512f")) modes.push_back(counter_mode_vaes512);
       modes.push_back(counter_mode_vaes);
     }
     modes.push_back(counter_mode_aesni);

@@ -44,6 +44,8 @@ bool counter_mode_aesni(u64* out, size_t n, const AesKey& key, u64 counter, u64 
                         WordRange range, Upcoming upcoming);
 bool counter_mode_vaes(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
                        WordRange range, Upcoming upcoming);
+bool counter_mode_vaes512(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
+                          WordRange range, Upcoming upcoming);
 bool counter_mode_arm(u64* out, size_t n, const AesKey& key, u64 counter, u64 stream,
                       WordRange range, Upcoming upcoming);
 

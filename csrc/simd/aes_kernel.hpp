@@ -1,4 +1,4 @@
-// Counter mode over hardware AES rounds, written once for one block a register and for two.
+// Counter mode over hardware AES rounds, written once for one, two or four blocks a register.
 #pragma once
 
 #include "simd/aes.hpp"

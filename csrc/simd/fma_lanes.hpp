@@ -55,6 +55,7 @@ struct FmaLanes : Word {
     Vec high, low;
   };
   static constexpr size_t kTwiddleWords = 1, kGrownSums = kIsWide ? 2 : 1;
+  static constexpr bool kOperandsAreResidues = false;
   static constexpr int kPassStages = 2;
 
   explicit FmaLanes(const Modulus& modulus)
@@ -83,6 +84,7 @@ struct FmaLanes : Word {
   }
   static Vec from_residue(Vec bits) { return Vec(Bits(bits) | Bits(all(0x1p52))) - all(0x1p52); }
   static Vec load(const u64* at) { return from_residue(load_lazy(at)); }
+  static Vec load_scalar(u64 residue) { return all(static_cast<double>(residue)); }
   static Vec to_real(Vec x) { return x; }
   static Vec from_real(Vec x) { return x; }
 
@@ -138,7 +140,9 @@ struct FmaLanes : Word {
              lanes_.settle(Word::less_product(high, quotient, lanes_.q) + sum.low)};
     }
     static Vec value(Sum folded) { return folded.low; }
-    void store(u64* at, Sum folded) const { lanes_.store_small(at, folded.low); }
+    void store(u64* at, Sum folded) const { store_value(at, folded.low); }
+    void store_value(u64* at, Vec x) const { lanes_.store_small(at, x); }
+    void add_value(u64* at, Vec x) const { lanes_.store(at, x + load(at)); }
 
    private:
     FmaLanes lanes_;

@@ -15,6 +15,7 @@ struct IntegerLanes : Word {
     Vec value, quotient;
   };
   static constexpr size_t kTwiddleWords = 2, kGrownSums = 0;
+  static constexpr bool kOperandsAreResidues = true;
   static constexpr int kDroppedBits = 64 - Word::kBits;
 
   explicit IntegerLanes(const Modulus& modulus) : q(Vec{} + modulus.value), twice_q(q + q) {}
@@ -39,6 +40,7 @@ struct IntegerLanes : Word {
   }
   static Vec load_lazy(const u64* at) { return load(at); }
   static Vec broadcast_lazy(const u64* at) { return Vec{} + *at; }
+  static Vec load_scalar(u64 residue) { return Vec{} + residue; }
   static Vec from_residue(Vec x) { return x; }
   static void store_lazy(u64* at, Vec x) { __builtin_memcpy(at, &x, sizeof x); }
   void store(u64* at, Vec x) const { store_lazy(at, below(below(x, twice_q), q)); }
@@ -85,7 +87,9 @@ struct IntegerLanes : Word {
     }
     void fold(Sum& sum) const { sum = Word::join(folded(Word::upper(sum), Word::lower(sum))); }
     static Vec value(Sum folded) { return Word::lower(folded); }
-    void store(u64* at, Sum folded) const { lanes_.store(at, Word::lower(folded)); }
+    void store(u64* at, Sum folded) const { store_value(at, value(folded)); }
+    void store_value(u64* at, Vec x) const { lanes_.store(at, x); }
+    void add_value(u64* at, Vec x) const { lanes_.store(at, below(x, lanes_.twice_q) + load(at)); }
 
    private:
     IntegerLanes lanes_;

@@ -59,6 +59,24 @@ struct RunPermutation {
   const u64 (*patterns)[8];
 };
 
+// For each half h, factor * addends[h] plus the sum over i < count of digits[i] * keys[h][i].
+struct KeyTerms {
+  const u64* const* digits;
+  const u64* const* keys[2];
+  size_t count;
+  const u64* addends[2];  // either may be null
+  u64 factor;
+  i64 ahead = 0;  // from these digits, addends and keys of half 0 to those that are read next
+};
+
+// Where both halves of such a sum go, and how.
+struct KeyTarget {
+  enum class Form : std::uint8_t { kResidues, kAdded, kOperands };
+  u64* out[2];
+  Form form = Form::kResidues;  // kAdded adds to the residues that are there
+  size_t stride = kVectorStep;  // from one kVectorStep of the output to the next
+};
+
 struct KernelSet {
   const char* name;
   size_t lanes;
@@ -85,8 +103,10 @@ struct KernelSet {
   void (*sum_each)(const SumTarget* targets, size_t count, ScaledTerms terms, size_t n);
   // The forward NTT of such sums in place, plus the addend.
   void (*forward_sums)(u64* data, Addend addend, size_t n, Twiddles twiddles, const Modulus& q);
-  // Reads the firsts modulo n, a power of two. Here too, out must differ from in.
-  void (*permute)(u64* out, const u64* in, RunPermutation permutation, size_t n);
+  // Permutes the sums as it writes them. It reads the firsts modulo n, a power of two. Here too,
+  // no output may equal an input.
+  void (*key_products)(const KeyTarget& target, const KeyTerms& terms, RunPermutation permutation,
+                       size_t n, const Modulus& q);
   // round(sum of weights[i] * vectors[i][x]), with vectors and result in operand form.
   void (*rounded_sum)(u64* out, const u64* const* vectors, const double* weights, size_t count,
                       size_t n);

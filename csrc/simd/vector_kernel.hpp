@@ -4,7 +4,7 @@
 // and folds a full sum back to about one residue.
 #pragma once
 
-#include "simd/kernels.hpp"
+#include "simd/key_kernel.hpp"
 #include "simd/ntt_kernel.hpp"
 
 namespace fheformer::simd {
@@ -93,19 +93,8 @@ void combine_each(const SumTarget* targets, size_t count, ScaledTerms terms, siz
 }
 
 template <class Lanes>
-void permute(u64* out, const u64* in, RunPermutation permutation, size_t n) {
-  for (size_t x = 0; x < n; x += 8) {
-    const size_t first = permutation.firsts[x / 8];
-    const u64 *run = in + (first & (n - 8)), *pattern = permutation.patterns[first % 8];
-    for (size_t k = 0; k < 8; k += Lanes::kWidth) {
-      const auto source = Lanes::load_lazy(run + (pattern[k] & (8 - Lanes::kWidth)));
-      Lanes::store_lazy(out + x + k, Lanes::shuffle(source, pattern + k));
-    }
-  }
-}
-
-template <class Lanes>
 void to_operands(u64* out, const u64* in, size_t n, size_t stride) {
+  if (Lanes::kOperandsAreResidues && out == in && stride == kVectorStep) return;
   for (size_t x = 0; x < n; x += kVectorStep, out += stride) {
     for (size_t k = 0; k < kVectorStep; k += Lanes::kWidth)
       Lanes::store_lazy(out + k, Lanes::load(in + x + k));
@@ -160,7 +149,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
           combine_each<Lanes, false>,
           combine_each<Lanes, true>,
           forward_sums<Lanes>,
-          permute<Lanes>,
+          key_products<Lanes>,
           rounded_sum<Lanes>};
 }
 

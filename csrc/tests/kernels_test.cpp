@@ -147,6 +147,63 @@ TEST(sums_of_products_are_exact_at_any_length) {
   }
 }
 
+void check_key_products(const Modulus& q, size_t count, Fill fill, std::mt19937_64& random) {
+  constexpr size_t n = 2 * kVectorStep;
+  const auto draw = [&](size_t vectors) {
+    std::vector<Words> drawn(vectors);
+    for (Words& words : drawn) words = residues(n, q.value, fill, random);
+    return drawn;
+  };
+  const std::vector<Words> digits = draw(count), keys[] = {draw(count), draw(count)};
+  const std::vector<Words> addend = draw(1), before = draw(2);
+  const u64 factor = addend[0][0];
+  // Position x comes from x xor 45, which keeps aligned pairs, fours and eights together.
+  alignas(64) u64 patterns[8][8]{};
+  std::uint32_t firsts[n / 8];
+  for (size_t x = 0; x < n; ++x) {
+    firsts[x / 8] = static_cast<std::uint32_t>(x / 8 * 8 ^ 45);
+    patterns[45 % 8][x % 8] = (x ^ 45) % 8;
+  }
+  std::vector<Words> sums(2, Words(n)), added = before;
+  for (size_t half = 0; half < 2; ++half) {
+    for (size_t x = 0; x < n; ++x) {
+      u64& sum = sums[half][x];
+      if (half == 0) sum = q.multiply(addend[0][x ^ 45], factor);
+      for (size_t i = 0; i < count; ++i)
+        sum = q.add(sum, q.multiply(digits[i][x ^ 45], keys[half][i][x ^ 45]));
+      added[half][x] = q.add(added[half][x], sum);
+    }
+  }
+
+  const std::vector<const u64*> left = pointers(digits),
+                                right[] = {pointers(keys[0]), pointers(keys[1])};
+  const KeyTerms terms{
+      left.data(), {right[0].data(), right[1].data()}, count, {addend[0].data(), nullptr}, factor};
+  for (const KernelSet* kernels : kernels_under_test()) {
+    const auto written = [&](KeyTarget::Form form) {
+      std::vector<Words> out = before;
+      kernels->key_products({{out[0].data(), out[1].data()}, form}, terms, {firsts, patterns}, n,
+                            q);
+      return out;
+    };
+    std::vector<Words> operands = sums;
+    for (Words& words : operands) kernels->to_operands(words.data(), words.data(), n, kVectorStep);
+    CHECK(written(KeyTarget::Form::kResidues) == sums, kernels->name, q.bits, count);
+    CHECK(written(KeyTarget::Form::kAdded) == added, kernels->name, q.bits, count);
+    CHECK(written(KeyTarget::Form::kOperands) == operands, kernels->name, q.bits, count);
+  }
+}
+
+TEST(key_products_are_exact_and_permuted_in_every_form) {
+  std::mt19937_64 random(5);
+  for (const int bits : kPrimeBits) {
+    for (const Fill fill : kFills) {
+      for (const size_t count : {0, 1, 2, 3, 7, 14, 15, 16, 31})
+        check_key_products(prime_of(bits), count, fill, random);
+    }
+  }
+}
+
 TEST(sums_and_differences_are_reduced) {
   std::mt19937_64 random(3);
   const Modulus q = prime_of(50);

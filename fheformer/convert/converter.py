@@ -12,6 +12,7 @@ from fheformer.convert.blame import blame
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.decoder import passes as decoder
 from fheformer.convert.options import ConversionOptions
+from fheformer.convert.recipes import COARSE, FINE, MEDIUM, Precision
 from fheformer.convert.state import Conversion, Pass, only, unless
 from fheformer.convert.tolerance import mean_error, share_out
 from fheformer.errors import ConversionError
@@ -51,7 +52,10 @@ FINISH: list[Pass] = [
     only(Feature.SERVER_EMBEDDINGS, passes.drop_client_table),
 ]
 
-_ATTEMPTS, _FIRST_MARGIN, _LEAST_GAIN, _BLAMED_TEXTS = 4, 0.3, 0.8, 4
+_ATTEMPTS, _FIRST_MARGIN, _LEAST_GAIN, _BLAMED_TEXTS = 5, 0.3, 0.8, 4
+_CHEAP_ATTEMPTS, _LEAST_CHEAP_TOLERANCE = 2, 0.02
+# A decoder's pick needs 17 bits from a bootstrap, and TFHE and tables are sized for a 40-bit q0.
+_NEVER_COARSE = {Feature.DECODER, Feature.LABEL, Feature.SERVER_EMBEDDINGS, Feature.TABLES}
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
 
@@ -65,12 +69,17 @@ def convert(
 
 
 def _meet_tolerance(c: Conversion) -> Conversion:
-    """Plan and check, with wider domains while texts are flagged, and then with smaller errors."""
+    """Plan and check, with wider domains while texts are flagged, and then with smaller errors.
+
+    After the first attempts, the recipe is the finest.
+    """
     error, margin, last_error = c.target.typical_error(), _FIRST_MARGIN, math.inf
     passable = None
     for attempt in range(_ATTEMPTS):
+        precision = first_precision(c) if attempt < _CHEAP_ATTEMPTS else FINE
+        budgets = share_out(c.sensitivity, error, margin, precision.noise)
         try:
-            c = c.after(PLAN, budgets=share_out(c.sensitivity, error, margin))
+            c = c.after(PLAN, precision=precision, budgets=budgets)
         except ConversionError:
             if attempt == 0:  # otherwise an earlier attempt has more to say
                 raise
@@ -89,6 +98,13 @@ def _meet_tolerance(c: Conversion) -> Conversion:
     if passable is None:
         raise _failure(c)
     return passable
+
+
+def first_precision(c: Conversion) -> Precision:
+    """Return the cheapest that may pass the check. With no tolerance, nothing would check it."""
+    if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
+        return FINE
+    return COARSE if _NEVER_COARSE.isdisjoint(c.features) else MEDIUM
 
 
 def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:

@@ -65,7 +65,7 @@ def pack_and_schedule(c: Conversion) -> None:
         return c.after(ends, plan=plan).plan
 
     packets = not options.large_requests
-    c.plan = schedule(graph, options.insecure_log_degree, packets, batching, completed)
+    c.plan = schedule(graph, options.insecure_log_degree, packets, batching, completed, c.precision)
 
 
 def look_up_embeddings(c: Conversion) -> None:

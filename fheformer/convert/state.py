@@ -13,6 +13,7 @@ from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.calibration import Calibration
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.options import ConversionOptions
+from fheformer.convert.recipes import FINE
 from fheformer.convert.schedule.planner import Plan
 from fheformer.convert.tolerance import Target
 from fheformer.inputs.columns import Text
@@ -40,6 +41,7 @@ class Conversion:
     head: Node  # a decoder's, which `graph` then lacks
 
     # Of one attempt.
+    precision = FINE
     budgets: dict[Node, Budget]
     polynomial: Graph
     sites: list[Site]

@@ -13,7 +13,7 @@ from fheformer.ir.graph import Node
 
 # The tolerance bounds the worst output of nearly every input, and the budgets a typical one.
 # With an output for each token, a few tokens are far more sensitive than the rest.
-_WORST_OVER_TYPICAL, _WORST_OVER_TYPICAL_TOKEN = 12.0, 30.0
+_WORST_OVER_TYPICAL, _WORST_OVER_TYPICAL_TOKEN = 6.0, 30.0
 # An embedding's error over its length stays under this share of the tolerance. By default, that is
 # a cosine of 0.9999.
 _EMBEDDING_SHARE = 0.25
@@ -66,7 +66,7 @@ def mean_error(errors: list[np.ndarray | None]) -> float:
 
 
 def share_out(
-    sensitivity: Mapping[Node, np.ndarray], error: float, margin: float
+    sensitivity: Mapping[Node, np.ndarray], error: float, margin: float, noise: float
 ) -> dict[Node, Budget]:
     """Give every function an equal part of the output's squared error.
 
@@ -78,5 +78,5 @@ def share_out(
         allowed = min(max(error / math.sqrt(len(sensitivity) * total), _LEAST_ERROR), _MOST_ERROR)
         # A feature that calibration found to matter little may matter more on other texts.
         importance = np.sqrt((effects * len(effects) / total + 0.25) / 1.25)
-        budgets[node] = Budget(allowed, margin, importance)
+        budgets[node] = Budget(allowed, margin, importance, noise)
     return budgets

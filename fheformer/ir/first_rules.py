@@ -1,7 +1,7 @@
 """The rules by which the first release chose a recipe and splits. Never change them.
 
 Format 1 stores neither, so its upgrade needs these rules, and stored keys fit only their results.
-The converter has no better ones yet. When it does, they go beside it.
+The converter starts from some of them, and states where it departs.
 """
 
 from __future__ import annotations

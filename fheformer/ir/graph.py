@@ -62,6 +62,7 @@ class Op(str, Enum):
     SCORES = "scores"
     # (): with the shape and `head_width` of scores; 1 where the key is text, 0 where padding.
     # With the shape of a matrix, the same for each row's token. `causal` is as in ATTENTION.
+    # When it is packed, that of one query may have that of all queries as its input.
     MASK = "mask"
     # (weights, v): weights v per head, with the heads side by side again.
     MIX = "mix"

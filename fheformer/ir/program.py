@@ -49,7 +49,8 @@ class Code(str, Enum):
     TRANSFORM = "transform"
     # Each run of `columns` slots, continued through the inputs, times the transpose of the float32
     # matrix `weights`. `cyclic` promises that all runs are alike. `folded` picks one of two
-    # methods (csrc/ckks/dense.hpp), and `giant_step` is as for TRANSFORM.
+    # methods (csrc/ckks/dense.hpp), and `giant_step` is as for TRANSFORM. `copies` of each input,
+    # if more than one, share the baby steps out.
     DENSE = "dense"
     # (x): the Chebyshev series of the table `coefficients`, and T_(2^`guard_depth`)(x) at level 0.
     POLYNOMIAL = "polynomial"

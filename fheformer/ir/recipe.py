@@ -18,7 +18,7 @@ class DftStage:
     """Layers of a bootstrap's FFT, merged into one linear transform that takes one product."""
 
     butterflies: Count
-    baby_steps: Count  # in each giant step
+    baby_steps: Count  # in each giant step; an odd number of them lies evenly around 0
     # The same where a short period ends the FFT after 1, 2, ... of this stage's butterflies.
     last_baby_steps: tuple[Count, ...]
 
@@ -43,6 +43,7 @@ class Recipe:
     # From slots to coefficients and back, each from its shortest span up.
     lowering: tuple[DftStage, ...]
     raising: tuple[DftStage, ...]
+    trims_keys: bool = False  # a key for a low level leaves out the special primes that it can
 
     @property
     def slots(self) -> int:

@@ -28,6 +28,13 @@ def transform_counts(terms: bytes, inputs: int, outputs: int, giant_step: int) -
 
 @lru_cache(maxsize=4096)
 def dense_counts(
-    outputs: int, inputs: int, columns: int, cyclic: bool, folded: bool, giant_step: int
+    outputs: int,
+    inputs: int,
+    columns: int,
+    cyclic: bool,
+    folded: bool,
+    giant_step: int,
+    copies: int = 1,
 ) -> Counts:
-    return Counts(*_native.dense_counts(outputs, inputs, columns, cyclic, folded, giant_step))
+    layout = columns, cyclic, folded
+    return Counts(*_native.dense_counts(outputs, inputs, *layout, giant_step, copies))

@@ -21,9 +21,9 @@ from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
 
-# EvalMod's measured noise on values in [-1, 1], in rescales' worth at a scale of 2^40. It grows
-# with the message ratio and with the square of the range.
-_BOOTSTRAP_NOISE = 45.0 / (724 * 12.5**2)
+# EvalMod's measured noise on values in [-1, 1], in rescales' worth at the scale of its own primes.
+# It grows with the message ratio and with the square of the range.
+_EVAL_MOD_NOISE = 0.407
 # A folded product's real part doubles its rescale's noise, and the conjugation adds its own.
 _FOLDED_NOISE = math.sqrt(5)
 _BATCH_SLOTS = 1 << 16  # slots of all the inputs that run together
@@ -45,14 +45,17 @@ class Simulator:
         # independent noise in each copy, and decryption averages them.
         coefficient = math.sqrt((1 + 2 * parameters.degree / 3) / 12)
         slot = coefficient * math.sqrt(program.slots) * noise
-        self._pool *= slot / parameters.scale(0)
-        self._bootstrap_noise = _BOOTSTRAP_NOISE * parameters.scale(0) / 2**40
-        self._bootstrap_noise *= recipe.message_ratio * recipe.eval_mod_range**2
+        self._unit = slot / parameters.scale(0)
+        self._pool *= self._unit
+        amplified = _EVAL_MOD_NOISE * recipe.message_ratio * recipe.eval_mod_range**2
+        self._eval_mod_noise = amplified * slot / recipe.high[0] if recipe.high else 0.0
         # As `sine_gain` in csrc/ckks/bootstrap.cpp, for a bound of 1.
         self._angle = 2 * math.pi / recipe.message_ratio
         self._sine_gain = (1 + self._angle**2 / 8) / self._angle
         # In the pool's units, for a period and a bound of 1.
         self._shrink_noise = 2 * parameters.scale(0) / recipe.low[0] / math.sqrt(program.slots)
+        # A key's own noise, of deviation 3.2, counts where q0 is no smaller than the special prime.
+        self._shrink_noise *= math.hypot(1, 3.2 * 1.5**0.5 * recipe.low[0] / recipe.special[0])
         self._table_noise = 0.0  # in turns
         if noise and any(step.op is Code.LOOK_UP for step in program.instructions):
             self._table_noise = _native.TableParameters(parameters).input_noise / _native.TABLE_SIZE
@@ -158,6 +161,8 @@ class Simulator:
                 exact = self._transform(inputs, attrs["terms"], attrs["diagonals"])
             case Code.DENSE:
                 roundings = _FOLDED_NOISE if attrs["folded"] else 1
+                if (copies := attrs.get("copies", 1)) > 1:  # each is rotated from the one before
+                    inputs = [self._add_noise(one.copy(), (copies / 2) ** 0.5) for one in inputs]
                 products = _dense(inputs, attrs["weights"], attrs["columns"])
                 return [self._add_noise(value, roundings) for value in products]
             case Code.POLYNOMIAL:
@@ -213,20 +218,32 @@ class Simulator:
 
     def _bootstrap(self, x: np.ndarray, period: int, bound: float) -> np.ndarray:
         """A value far past its bound wraps around, as the sine in EvalMod makes it."""
-        bent = np.sin(_period_mean(x, period) * (self._angle / bound)) * (self._sine_gain * bound)
-        return self._add_noise(np.tile(bent, x.shape[1] // period), bound * self._bootstrap_noise)
+        lowered = _period_mean(x, period)
+        variance = np.zeros_like(lowered)
+        for span, noise in self._parameters.bootstrap_rounding(period, bound)[1]:
+            squares = np.square(lowered).reshape(len(x), -1, span).mean(axis=2)
+            variance += np.repeat(squares * noise**2, span, axis=1)
+        if self._noisy:
+            lowered += np.sqrt(variance) * self._add_noise(np.zeros_like(lowered), 1 / self._unit)
+        bent = np.sin(lowered * (self._angle / bound)) * (self._sine_gain * bound)
+        return self._raised(bent, bound)
+
+    def _raised(self, x: np.ndarray, bound: float) -> np.ndarray:
+        """Repeat one period, with the noise of a bootstrap's second half."""
+        period = x.shape[1]
+        if not self._noisy:
+            return np.tile(x, self._program.slots // period)
+        rounding = bound * self._parameters.bootstrap_rounding(period, bound)[0]
+        x = np.tile(self._add_noise(x, rounding / self._unit), self._program.slots // period)
+        return self._add_noise(x, math.hypot(bound * self._eval_mod_noise / self._unit, 1))
 
     def _look_up(self, x: np.ndarray, period: int, table: np.ndarray) -> np.ndarray:
         turns = _period_mean(x, period)
         turns += self._random.normal(0, self._table_noise, turns.shape)
-        entries = np.tile(look_up(turns, table), x.shape[1] // period)
-        return self._add_noise(
-            entries, _native.TABLE_AMPLITUDE / self._sine_gain * self._bootstrap_noise
-        )
+        return self._raised(look_up(turns, table), _native.TABLE_AMPLITUDE / self._sine_gain)
 
     def _expand(self, x: np.ndarray, bound: float) -> np.ndarray:
-        clipped = x.clip(-self._sine_gain * bound, self._sine_gain * bound)
-        return self._add_noise(clipped, bound * self._bootstrap_noise)
+        return self._raised(x.clip(-self._sine_gain * bound, self._sine_gain * bound), bound)
 
     def _embeddings(self, attrs: dict[str, Any]) -> list[np.ndarray]:
         """Each bit adds noise, and so does each token whose row shares TFHE's ring."""

@@ -18,6 +18,7 @@ _ALWAYS_HASHED = ("log_degree", "low", "high", "special", "insecure")
 _HASHED_IF_CHANGED = (
     *("base_primes", "base_specials", "digits", "response_degree", "sparse_weight"),
     *("message_ratio", "eval_mod_range", "eval_mod_degree", "doublings", "lowering", "raising"),
+    "trims_keys",
 )
 
 

@@ -27,15 +27,19 @@ class Fit(NamedTuple):
     error: float  # the largest, over the domain and the strip around it
 
 
-def fit(function: Function, low: float, high: float, error: float, relative: bool) -> Fit:
+def fit(
+    function: Function, low: float, high: float, error: float, relative: bool, rough: bool = False
+) -> Fit:
     """Return a series over [low, high]: the shallowest that meets `error`, or the deepest.
 
     The fit also covers the strip outside the domain where the guard may stay silent. A relative
     fit is for a positive domain, and has a guard that is sharp enough to keep clear of zero.
+    A `rough` one is neither fitted nor guarded between zero and `low`, so a later step must check
+    the result. That spares the guard about three levels.
     """
     for depth in range(1, MAX_DEPTH + 1):
         degree = 2**depth - 1
-        guard, start, end = _guarded(low, high, degree, relative)
+        guard, start, end = _guarded(low, high, degree, relative, rough)
         grid = _nodes(_POINTS_PER_DEGREE * (degree + 1))
         target = function(start + (grid + 1) * (end - start) / 2)
         series = _transform(target)[: degree + 1]
@@ -46,7 +50,8 @@ def fit(function: Function, low: float, high: float, error: float, relative: boo
         reached = float(np.max(np.abs(chebyshev_series(grid, series) - target) / scale))
         if reached <= error:
             break
-    return Fit(_narrowed(series, (high - low) / (end - start)), guard, reached)
+    share, centre = (high - low) / (end - start), (high + low - end - start) / (end - start)
+    return Fit(_narrowed(series, share, centre), guard, reached)
 
 
 def fit_each(
@@ -72,33 +77,39 @@ def cut_each(series: np.ndarray, depths: np.ndarray) -> np.ndarray:
     return cut
 
 
-def spare_room(low: float, high: float, degree: int, error: float, most: float) -> float:
-    """Return how far, as a factor up to `most`, each end of a relative fit can move out for free.
+def inverse_error(ratio: float, degree: int, rough: bool = False) -> float:
+    """Bound the relative error of a fit to 1 / x, and so to its root, which converges faster."""
+    _, start, end = _guarded(1, ratio, degree, True, rough)
+    root = math.sqrt(end / start)
+    return float(2.2 * ((root - 1) / (root + 1)) ** (degree + 1))
 
-    This bounds the error of 1 / x, and so of its square root, which converges faster.
-    """
+
+def spare_room(ratio: float, degree: int, error: float, most: float, rough: bool = False) -> float:
+    """Return the factor, up to `most`, by which each end of a relative fit moves out for free."""
     room = most
-    while room > 1:
-        _, start, end = _guarded(low / room, high * room, degree, relative=True)
-        root = math.sqrt(end / start)
-        if 2.2 * ((root - 1) / (root + 1)) ** (degree + 1) <= error:
-            return room
+    while room > 1 and inverse_error(ratio * room**2, degree, rough) > error:
         room /= 1.05
-    return 1.0
+    return max(room, 1.0)
 
 
-def _guarded(low: float, high: float, degree: int, relative: bool) -> tuple[int, float, float]:
-    """Return the guard's depth, and the ends past which it is certain to flag an input."""
-    depth, radius = guard_depth(degree), (high - low) / 2
+def _guarded(
+    low: float, high: float, degree: int, relative: bool, rough: bool
+) -> tuple[int, float, float]:
+    """Return the guard's depth, and the ends of what a series must be fitted over."""
+    depth, radius = guard_depth(degree, wide=True), (high - low) / 2
+    if rough:
+        return depth, low, high + radius * guard_slack(depth)
+    depth = guard_depth(degree)
     while relative and radius * guard_slack(depth) > _STRIP_SHARE * low:
         depth += 1
     strip = radius * guard_slack(depth)
     return depth, low - strip, high + strip
 
 
-def _narrowed(series: np.ndarray, share: float) -> np.ndarray:
-    """Return the same polynomials, as series over the middle `share` of their domain."""
-    return _transform(chebyshev.chebvander(share * _nodes(len(series)), len(series) - 1) @ series)
+def _narrowed(series: np.ndarray, share: float, centre: float = 0.0) -> np.ndarray:
+    """Return the same polynomials, as series over that `share` of their domain around `centre`."""
+    points = centre + share * _nodes(len(series))
+    return _transform(chebyshev.chebvander(points, len(series) - 1) @ series)
 
 
 def _nodes(count: int) -> np.ndarray:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from fheformer.convert.approximate.fit import fit, spare_room
-from fheformer.convert.approximate.tensor import BOOTSTRAP_NOISE, Budget, Tensor
+from fheformer.convert.approximate.tensor import Budget, Tensor
 
 _ROUGH = 0.1
 _MOST_ROOM = 2.0
+_PRODUCT_NOISE = 0.2  # about what is left of the noise where the variance is not bootstrapped
 # Past this ratio of variances, an estimate is built up in several steps. A bootstrap's noise in the
 # worst slot would soon be too much for it, and its guard would take a twelfth level, which a
 # decoder's stream cannot spare.
@@ -20,9 +21,11 @@ def inverse_sqrt(variance: Tensor, budget: Budget) -> Tensor:
     low, high = float(variance.samples.min()), float(variance.samples.max())
     room = (1 + budget.margin) ** 2
     domain = (low / room, high * room)
-    if BOOTSTRAP_NOISE * high / low <= budget.error and domain[1] <= domain[0] * _STEP_RATIO:
+    noise = budget.noise * high / low
+    if _PRODUCT_NOISE * noise <= budget.error and domain[1] <= domain[0] * _STEP_RATIO:
         roomy, reached = _roomy(domain, budget.error)
         if reached <= budget.error:
+            variance = variance if noise <= budget.error else variance.precise()
             return variance.approximate(_inverse_sqrt, roomy, budget.error, relative=True)
 
     # Each later step measures the estimate against a variance that was never bootstrapped.
@@ -38,9 +41,9 @@ def _estimate(x: Tensor, domain: tuple[float, float]) -> tuple[Tensor, tuple[flo
     """Return a rough 1 / sqrt(x), and the range of x times its square."""
     floor = max(domain[1] / _STEP_RATIO - domain[0], 0.0)
     if not floor:
-        domain, _ = _roomy(domain, _ROUGH)
+        domain, _ = _roomy(domain, _ROUGH, rough=True)
     lifted = (domain[0] + floor, domain[1] + floor)
-    estimate = (x + floor).approximate(_inverse_sqrt, lifted, _ROUGH, relative=True)
+    estimate = (x + floor).approximate(_inverse_sqrt, lifted, _ROUGH, relative=True, rough=True)
     least = (1 - 1.5 * _ROUGH) ** 2 * domain[0] / lifted[0]
     return estimate, (least, (1 + 1.5 * _ROUGH) ** 2)
 
@@ -49,11 +52,13 @@ def _residual(variance: Tensor, estimate: Tensor) -> Tensor:
     return (variance * estimate).precise() * estimate
 
 
-def _roomy(domain: tuple[float, float], error: float) -> tuple[tuple[float, float], float]:
+def _roomy(
+    domain: tuple[float, float], error: float, rough: bool = False
+) -> tuple[tuple[float, float], float]:
     """Return the domain as wide as its degree allows, and the error that the degree reaches."""
-    fitted = fit(_inverse_sqrt, *domain, error, relative=True)
+    fitted = fit(_inverse_sqrt, *domain, error, relative=True, rough=rough)
     most = min(_MOST_ROOM, (_STEP_RATIO * domain[0] / domain[1]) ** 0.5)
-    room = spare_room(*domain, len(fitted.series) - 1, error, most)
+    room = spare_room(domain[1] / domain[0], len(fitted.series) - 1, error, most, rough)
     return (domain[0] / room, domain[1] * room), fitted.error
 
 

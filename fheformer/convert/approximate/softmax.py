@@ -1,7 +1,8 @@
 """True softmax by normalising and squaring (Cho, Hanrot, Kim, Park and Stehle, CCS 2024).
 
 exp(x / 2^k) has a range that a polynomial inverse can cover. Each squaring restores one factor of
-two. A row's normaliser cancels in the end, so every inverse but the last may be rough.
+two. A row's normaliser cancels in the end, so every inverse but the last may be rough. A row
+whose first sum is under its domain stays too small, so the next inverse's guard flags it.
 """
 
 from __future__ import annotations
@@ -10,13 +11,14 @@ import math
 
 import numpy as np
 
-from fheformer.convert.approximate.fit import Function, fit, spare_room
-from fheformer.convert.approximate.tensor import BOOTSTRAP_NOISE, Budget, Tensor
+from fheformer.convert.approximate.fit import MAX_DEPTH, Function, fit, inverse_error, spare_room
+from fheformer.convert.approximate.tensor import Budget, Tensor
 
 _ROUGH = 0.15
+# A smaller error of the first inverse leaves the next a narrower domain, and so less depth.
+_FIRST_ERRORS = (_ROUGH, 0.08, 0.3, 0.03)
 _MAX_SQUARINGS = 8
-# The widest ratio of row sums that a rough inverse covers in eight levels and through a bootstrap.
-_ROUGH_RATIO = 15_000
+_ROUGH_RATIO = 15_000  # the widest ratio of row sums that a rough inverse covers in eight levels
 _MOST_ROOM = 3.0
 # In margins: how far an unseen row's largest score may drift, besides a share of their spread.
 _DRIFT = 5.0
@@ -34,27 +36,49 @@ def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
         lowest, highest = float(sums.min()), float(sums.max())
         drift = budget.margin * ((highest - lowest) / 3 + _DRIFT)
         log_ratio = (highest - lowest + 2 * drift) / root
-        precise_ratio = min(budget.error / BOOTSTRAP_NOISE / 4, _ROUGH_RATIO / 4)
+        precise_ratio = min(budget.error / budget.noise / 4, _ROUGH_RATIO / 4)
         if log_ratio <= math.log(_ROUGH_RATIO if squarings else precise_ratio):
             break
 
     ratio = min(math.exp(min(log_ratio, 50)), _ROUGH_RATIO)
-    first_error = _ROUGH if squarings else budget.error
-    degree = len(fit(np.reciprocal, 1, ratio, first_error, relative=True).series) - 1
+    errors = [*[_ROUGH] * squarings, budget.error]
+    if squarings:
+        errors[0] = min(
+            _FIRST_ERRORS,
+            key=lambda error: (
+                _depth(ratio, error, rough=True)
+                + _depth(
+                    _ratio(_squares_domain(error, ratio, tokens, budget)), errors[1], rough=False
+                )
+            ),
+        )
+    degree = 2 ** _depth(ratio, errors[0], rough=squarings > 0) - 1
     most = min(_MOST_ROOM, math.sqrt(_ROUGH_RATIO / ratio))
-    room = spare_room(1, ratio, degree, first_error, most)
+    room = spare_room(ratio, degree, errors[0], most, rough=squarings > 0)
     domain = (_TOP / (ratio * room**2), _TOP)
     top = highest + drift + root * math.log(room)
 
     weights = (_powers(scores, top, root, domain[0] / tokens, budget).precise() * mask).precise()
-    for _ in range(squarings):
-        # A bootstrap before or after the inverse adds this much in its worst slot.
-        slip = _ROUGH + 5 * BOOTSTRAP_NOISE * domain[1] / domain[0]
-        weights = _normalise(weights, domain, _ROUGH)
-        weights = weights * weights
-        # Numbers that add up to about 1 have squares that add up to between 1 / n and 1.
-        domain = ((1 - slip) ** 2 / tokens, (1 + slip) ** 2)
-    return _normalise(weights, domain, budget.error)
+    for done, error in enumerate(errors[:-1]):
+        weights = _normalise(weights, domain, error, rough=not done)
+        weights, domain = weights * weights, _squares_domain(error, _ratio(domain), tokens, budget)
+    return _normalise(weights, domain, budget.error, rough=False)
+
+
+def _squares_domain(error: float, ratio: float, tokens: int, budget: Budget) -> tuple[float, float]:
+    """Numbers that add up to about 1 have squares that add up to between 1 / n and 1."""
+    # A bootstrap before or after the inverse adds this much in its worst slot.
+    slip = error + 5 * budget.noise * ratio
+    return (1 - slip) ** 2 / tokens, (1 + slip) ** 2
+
+
+def _ratio(domain: tuple[float, float]) -> float:
+    return domain[1] / domain[0]
+
+
+def _depth(ratio: float, error: float, rough: bool) -> int:
+    depths = range(1, MAX_DEPTH)
+    return next((d for d in depths if inverse_error(ratio, 2**d - 1, rough) <= error), MAX_DEPTH)
 
 
 def log_sum_exp(visible: np.ndarray, root: int) -> np.ndarray:
@@ -87,5 +111,5 @@ def _powers(scores: Tensor, top: float, root: int, least: float, budget: Budget)
     return result
 
 
-def _normalise(weights: Tensor, domain: tuple[float, float], error: float) -> Tensor:
-    return weights * weights.sum().approximate(np.reciprocal, domain, error, relative=True)
+def _normalise(weights: Tensor, domain: tuple[float, float], error: float, rough: bool) -> Tensor:
+    return weights * weights.sum().approximate(np.reciprocal, domain, error, True, rough)

@@ -14,12 +14,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fheformer.convert.approximate.fit import MAX_DEPTH, Function, fit
+from fheformer.convert.recipes import FINE
 from fheformer.errors import ConversionError
 from fheformer.ir.evaluate import apply
 from fheformer.ir.graph import Node, Op
-
-# The deviation of a bootstrap's noise over the tensor's peak, in the ring of 2^16.
-BOOTSTRAP_NOISE = 4.5e-7
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,7 @@ class Budget:
     margin: float  # the share by which unseen inputs may pass a calibrated range
     # For an activation, each feature's effect on the output. Their mean square is 1.
     importance: np.ndarray = field(default_factory=lambda: np.ones(1), compare=False, repr=False)
+    noise: float = FINE.noise  # the deviation that a bootstrap adds, over the tensor's peak
 
 
 class Tensor:
@@ -67,13 +66,22 @@ class Tensor:
         return self.series(self._constant(coefficients, check_shape=False), domain)
 
     def approximate(
-        self, function: Function, domain: tuple[float, float], error: float, relative: bool = False
+        self,
+        function: Function,
+        domain: tuple[float, float],
+        error: float,
+        relative: bool = False,
+        rough: bool = False,
     ) -> Tensor:
-        """Apply the shallowest polynomial that is within `error` of `function` over `domain`."""
+        """Apply the shallowest polynomial that is within `error` of `function` over `domain`.
+
+        A `rough` fit may leave an input between zero and the domain unflagged, and its result far
+        off. It is only for an estimate that a later polynomial corrects.
+        """
         if not domain[0] < domain[1] or (relative and domain[0] <= 0):
             raise self._error(f"the domain {domain} is empty, or not positive for a relative fit")
-        fitted = fit(function, *domain, error, relative)
-        result = self.series(fitted.series, domain, guard_depth=fitted.guard_depth)
+        fitted = fit(function, *domain, error, relative, rough)
+        result = self.series(fitted.series, domain, guard_depth=fitted.guard_depth, wide=rough)
         # Once shifted, the smallest values lie at -1, which a bootstrap bends the most.
         result.node.inputs[0].refreshable = not (relative and self.node.refreshable)
         return result
@@ -104,7 +112,7 @@ class Tensor:
         return self._made(node, apply(node, [inputs], self._keep).astype(np.float32))
 
     def precise(self) -> Tensor:
-        """Never bootstrap this tensor: that adds noise of about a millionth of its peak."""
+        """Never bootstrap this tensor: that adds noise of a few millionths of its peak."""
         node = self.node
         while node.op is Op.AFFINE:  # which would pass its input's noise on
             node.refreshable, node = False, node.inputs[0]

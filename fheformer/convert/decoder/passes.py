@@ -6,6 +6,7 @@ from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_head
 from fheformer.convert.decoder.stream import centre_stream, scale_first_token
 from fheformer.convert.fold import fold_constants
+from fheformer.convert.schedule.planner import chains
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.state import Conversion
 from fheformer.runtime.generation.positions import logits_at_every_position
@@ -34,8 +35,8 @@ def separate_head(c: Conversion) -> None:
 
 def schedule_stages(c: Conversion) -> None:
     body, options = fold_constants(c.polynomial), c.options
-    log_degree, packets = options.insecure_log_degree, not options.large_requests
-    c.plan = schedule_decoder(body, c.head, c.embedder.words, c.logit_spread, log_degree, packets)
+    offered, packets = chains(options.insecure_log_degree, c.precision), not options.large_requests
+    c.plan = schedule_decoder(body, c.head, c.embedder.words, c.logit_spread, offered, packets)
 
 
 def simulate_positions(c: Conversion) -> None:

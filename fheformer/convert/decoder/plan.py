@@ -11,8 +11,9 @@ import numpy as np
 
 from fheformer.convert.decoder.argmax import picking_graph
 from fheformer.convert.decoder.stages import head_graph, prefill_graph, step_graph
+from fheformer.convert.schedule.cost import CostModel
 from fheformer.convert.schedule.forecast import combined
-from fheformer.convert.schedule.planner import TOO_DEEP, Plan, candidates, chains, plan_on
+from fheformer.convert.schedule.planner import TOO_DEEP, Plan, candidates, plan_on
 from fheformer.errors import ConversionError
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node
@@ -37,7 +38,7 @@ def schedule_decoder(
     head: Node,
     words: np.ndarray,
     spread: float,
-    insecure_log_degree: int | None,
+    offered: list[CostModel],
     packets: bool,
 ) -> Plan:
     """Return the plan of a prompt and its logits, with the other stages beside it.
@@ -46,7 +47,7 @@ def schedule_decoder(
     `spread` bounds the distance between two logits, and `words` is the embedding table.
     """
     stepping = step_graph(body)
-    ways = candidates(stepping, 1, chains(insecure_log_degree))
+    ways = candidates(stepping, 1, offered)
     for packed, _, costs in sorted(ways, key=lambda way: way[1].time):
         plan = partial(plan_on, columns=packed.grid.columns, costs=costs, packets=packets)
         step = plan(stepping)

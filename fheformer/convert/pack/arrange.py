@@ -1,4 +1,4 @@
-"""Rewrites that fit a polynomial graph to a batch's narrow rows."""
+"""Rewrites that fit a polynomial graph to a batch's narrow rows, or to a single input."""
 
 from __future__ import annotations
 
@@ -54,6 +54,21 @@ def _reordered(x: Node, matrix: np.ndarray) -> Node:
     if x.op is Op.MULTIPLY and x.inputs[1].op is Op.MASK:  # which is alike in every feature
         return replace(x, inputs=(_reordered(x.inputs[0], matrix), x.inputs[1]), peak=peak)
     return replace(linear(x, matrix, x.path), peak=peak)
+
+
+def share_masks(graph: Graph) -> Graph:
+    """Take one query's mask from that of all queries, for far less than an input's bootstrap."""
+    whole: dict[tuple[int, int], Node] = {}
+
+    def rule(node: Node, _: bool) -> Node:
+        if node.op is not Op.MASK or len(node.shape) != 3 or node.attrs.get("causal"):
+            return node
+        heads = node.shape[0], node.attrs["head_width"]
+        if node.shape[1] > 1:
+            return whole.setdefault(heads, node)
+        return replace(node, inputs=(whole[heads],), refreshable=False) if heads in whole else node
+
+    return graph if graph.shown else rewrite(graph, rule)
 
 
 def regroup_single_rows(graph: Graph) -> Graph:

@@ -63,6 +63,17 @@ def mix(builder: Builder, p: list[int], v: list[int], layout: Layout, width: int
     return [heads.mix(weights, values) for weights, (values,) in groups]
 
 
+def first_query(builder: Builder, masks: list[int], whole: Layout, own: Layout) -> list[int]:
+    """From the mask of all queries, whose first column has each row's own key, to that of one."""
+    filled, width = own.constant(np.array(1.0)), own.span
+    starts = filled * (np.arange(filled.shape[1]) % width == 0)
+    made: dict[int, int] = {}  # groups that are alike share their registers
+    for block, kept in zip(masks[:: whole.blocks], starts, strict=True):
+        if block not in made:
+            made[block] = builder.window_sum(builder.multiply_plain(block, kept), width, -1)
+    return [made[block] for block in masks[:: whole.blocks]]
+
+
 def _runs(registers: list[int], count: int) -> list[list[int]]:
     size = len(registers) // count
     return [registers[start : start + size] for start in range(0, len(registers), size)]

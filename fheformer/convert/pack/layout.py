@@ -72,10 +72,17 @@ class Layout:
         """The groups whose sums are gathered in one ciphertext, and so must be alive together."""
         return 1 if self.grid.batch > 1 and self.blocks >= STREAMED_BLOCKS else self.span
 
+    @property
+    def is_lone(self) -> bool:
+        """It is one ciphertext that gathers the sums of one group, each at its segment's start."""
+        if self.axis is not Axis.GATHERED or len(self.index) > 1 or self.span == 1:
+            return False
+        return bool((self.index.reshape(-1, self.span)[:, 1:] < 0).all())
+
     def summed(self) -> Layout:
         """Return the layout of the sum over the last axis."""
         first = self.index[:, :1]
-        if self.axis is Axis.ALONG_ROWS:
+        if self.axis is Axis.ALONG_ROWS or self.is_lone:
             first = np.repeat(first[..., :: self.span], self.span, axis=-1)
         index = np.where(first < 0, -1, first // self.shape[-1])
         return Layout(self.grid, (*self.shape[:-1], 1), index, Axis.REPEATED, self.span)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fheformer.convert.pack import attention, layout, rows
-from fheformer.convert.pack.arrange import regroup_single_rows
+from fheformer.convert.pack.arrange import regroup_single_rows, share_masks
 from fheformer.convert.pack.builder import Builder
 from fheformer.convert.pack.layout import STREAMED_BLOCKS, Axis, Grid, Layout
 from fheformer.convert.pack.regroup import Regrouping
@@ -35,6 +35,7 @@ class PackedNode:
     period: int
     instructions: list[Instruction]
     run: int  # two ciphertexts share a bootstrap only within a run of this many
+    refreshable: bool
 
     def pairs(self) -> list[slice]:
         """Return the registers of each bootstrap."""
@@ -71,7 +72,7 @@ def pack(graph: Graph, columns: int, batch: int = 1, regroup: bool = False) -> P
 
     `regroup` gives a batch's single rows a grid of their own.
     """
-    grid = Grid(graph.tokens, columns, batch)
+    grid, graph = Grid(graph.tokens, columns, batch), share_masks(graph) if batch == 1 else graph
     widest = max((node.shape[-1] for node in graph.nodes() if node.shape[0] == 1), default=1)
     wide = min(power_of_two(widest), graph.tokens * columns)
     if not regroup or wide <= columns:
@@ -102,9 +103,12 @@ class _Packer:
             self.layouts[node] = own = self._layout(node)
             registers, steps = self._emit(node), self.builder.take()
             run = own.blocks if grid.batch > 1 else len(registers)
-            self.packed[node] = PackedNode(node, registers, own.period, steps, run)
+            # Softmax needs the very same factor along a row, and each slot's noise would differ.
+            refreshable = node.refreshable and not (self._repeats(node) and len(node.shape) == 3)
+            self.packed[node] = PackedNode(node, registers, own.period, steps, run, refreshable)
             if node.op is Op.POLYNOMIAL:
-                self.guards.setdefault(own.grid, []).extend(step.outputs[1] for step in steps)
+                guards = (step.outputs[1] for step in steps if step.op is Code.POLYNOMIAL)
+                self.guards.setdefault(own.grid, []).extend(guards)
 
     def finish(self) -> PackedGraph:
         builder, sources = self.builder, self.sources
@@ -170,7 +174,14 @@ class _Packer:
         source = self.layouts[node.inputs[0]]
         if node.op is Op.LINEAR:
             return layout.features(source.grid, node.shape)
-        return rows.summed_layout(source) if node.op is Op.SUM else source
+        if node.op is Op.SUM:
+            squares = node.inputs[0].op is Op.MULTIPLY and len(set(node.inputs[0].inputs)) == 1
+            return rows.summed_layout(source, squares)
+        return source.summed() if self._repeats(node) else source
+
+    def _repeats(self, node: Node) -> bool:
+        """A series leaves empty slots at zero, so lone sums spread with no mask and no level."""
+        return node.op is Op.POLYNOMIAL and self.layouts[node.inputs[0]].is_lone
 
     def _pieces(self, node: Node, inputs: int) -> tuple[int, int]:
         """Return how many ciphertexts one piece of a weight matrix may make and read."""
@@ -187,6 +198,8 @@ class _Packer:
         inputs = [self.packed[source].registers for source in node.inputs]
         one = np.array(1.0)
         match node.op:
+            case Op.MASK if inputs:
+                return attention.first_query(builder, inputs[0], self.layouts[node.inputs[0]], own)
             case Op.INPUT | Op.MASK | Op.POSITIONS | Op.NEWEST | Op.STATE:
                 return self.sources.emit(node, own)
             case Op.KEEP:
@@ -215,12 +228,15 @@ class _Packer:
                 return rows.weighted_rows(builder, inputs[0], self.sources.shares())
             case Op.SUM:
                 terms = self.layouts[node.inputs[0]]
-                return rows.last_axis_sum(builder, inputs[0], terms, attrs["scale"])
+                return rows.last_axis_sum(builder, inputs[0], terms, own, attrs["scale"])
             case Op.POLYNOMIAL:
-                tables = np.stack([own.constant(term) for term in attrs["coefficients"]], axis=1)
+                read = self.layouts[node.inputs[0]]
+                tables = np.stack([read.constant(term) for term in attrs["coefficients"]], axis=1)
                 guard = attrs.get("guard_depth", 0), attrs.get("wide", False)
                 blocks = zip(inputs[0], tables, strict=True)
-                return [builder.polynomial(x, table, *guard) for x, table in blocks]
+                results = (builder.polynomial(x, table, *guard) for x, table in blocks)
+                span = own.span if self._repeats(node) else 1
+                return [builder.window_sum(result, span, -1) for result in results]
             case Op.LOOK_UP:
                 pairs = (inputs[0][pair] for pair in _pairs(len(inputs[0]), own.blocks))
                 return [r for x in pairs for r in builder.look_up(x, own.period, attrs["table"])]

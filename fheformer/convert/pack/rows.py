@@ -14,8 +14,7 @@ def dense(
 ) -> list[int]:
     """In pieces of at most `most` ciphertexts out and in, so that neither side is whole at once."""
     grid, results = layout.grid, []
-    cyclic = layout.shape[0] == grid.batch == 1
-    attrs = {"columns": grid.columns, "cyclic": cyclic}
+    attrs = {"columns": grid.columns, "cyclic": _is_cyclic(layout)}
     height, width = (blocks * grid.columns for blocks in most)
     for rows in np.split(weight, range(height, len(weight), height)):
         sums: list[int] = []
@@ -51,22 +50,36 @@ def segment_sum(builder: Builder, x: int, span: int, factor: np.ndarray) -> int:
     return builder.window_sum(total, span, -1)
 
 
-def summed_layout(layout: Layout) -> Layout:
-    """Return where `last_axis_sum` leaves its result."""
-    by_head = len(layout.shape) == 3 and layout.axis is Axis.ALONG_ROWS
+def summed_layout(layout: Layout, squares: bool) -> Layout:
+    """Return the layout for a sum over the last axis.
+
+    A sum of `squares` is a variance. Spreading it adds the noise of a whole row, which its inverse
+    would amplify, so that waits until after the series.
+    """
     if layout.axis is Axis.GATHERED:
         return layout
-    return layout.gathered() if by_head else layout.summed()
+    waits = len(layout.shape) == 3 or (squares and not _is_cyclic(layout))
+    return layout.gathered() if waits and layout.axis is Axis.ALONG_ROWS else layout.summed()
 
 
-def last_axis_sum(builder: Builder, x: list[int], layout: Layout, scale: np.ndarray) -> list[int]:
-    summed, span = summed_layout(layout), layout.span
+def _is_cyclic(layout: Layout) -> bool:
+    """All rows are alike, so a rotation that runs on into the next one is harmless."""
+    return len(layout.shape) == 2 and layout.shape[0] == layout.grid.batch == 1
+
+
+def last_axis_sum(
+    builder: Builder, x: list[int], layout: Layout, summed: Layout, scale: np.ndarray
+) -> list[int]:
+    span = layout.span
     groups = [builder.add(*x[i : i + layout.blocks]) for i in range(0, len(x), layout.blocks)]
     if layout.axis is Axis.DOWN_COLUMNS:
         groups = [column_sum(builder, group) for group in groups]
     if layout.axis is not Axis.ALONG_ROWS:
         return affine(builder, groups, summed, scale, np.array(0.0))
     factors = layout.summed().constant(scale)
+    if _is_cyclic(layout):
+        totals = (builder.window_sum(group, layout.grid.columns, 1) for group in groups)
+        return list(map(builder.multiply_plain, totals, factors))
     if summed.axis is Axis.REPEATED:
         return [segment_sum(builder, g, span, f) for g, f in zip(groups, factors, strict=True)]
     column, shared, gathered = np.arange(factors.shape[1]) % span, layout.shared, []

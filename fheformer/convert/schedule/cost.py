@@ -7,13 +7,12 @@ The parts of a key switch are priced in csrc/rlwe/cost.hpp, since the runtime pi
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from fheformer import _native
 from fheformer.ir.chebyshev import series_depth
 from fheformer.ir.embeddings import entry_count
-from fheformer.ir.first_rules import first_giant_step
 from fheformer.ir.native import native_parameters
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.recipe import Recipe
@@ -30,6 +29,7 @@ _SELECTION, _TFHE_BOOTSTRAP = 0.11, 130.0  # measured: one step of a look-up; a 
 _SELECTOR, _NORMALISING = 6.0, 0.1
 _MATCH_BOOTSTRAPS = 8  # for each label after the first, and for each health value
 _SCALAR_RUN = 32  # from this run length on, a plaintext is a scalar along each run
+_DENSE_KEYS = 16  # of baby steps; twice as many would save about 3% of a matrix's time
 _DenseShape = tuple[int, int, int, bool]  # outputs, inputs, columns, and whether it is cyclic
 
 
@@ -108,7 +108,8 @@ class CostModel:
                 return basis.twice_real()
             case Code.DENSE:
                 way = attrs if "giant_step" in attrs else self.dense_method(instruction, level)
-                return self._dense(_dense_shape(instruction), low, way["folded"], way["giant_step"])
+                split = way["folded"], way["giant_step"], way.get("copies", 1)
+                return self._dense(_dense_shape(instruction), low, *split)
             case Code.LOWER:
                 return basis.combination(1)
             case Code.MULTIPLY:
@@ -148,12 +149,15 @@ class CostModel:
     def dense_method(self, dense: Instruction, level: int) -> dict[str, Any]:
         """Return the attributes of the cheapest way, with the result at `level`."""
         shape, low = _dense_shape(dense), self.recipe.base_primes + dense.input_level(level)
+        columns = dense.attrs["columns"]
+        steps = [1 << doublings for doublings in range(min(columns.bit_length(), 9))]
         ways = [
-            (folded, first_giant_step(partial(dense_counts, *shape, folded)))
-            for folded in (False, True)[: dense.attrs["columns"]]
+            (folded, step, max(step // _DENSE_KEYS, 1))
+            for folded in (False, True)[:columns]
+            for step in [0] * (columns < _DENSE_KEYS) + steps
         ]
-        folded, giant_step = min(ways, key=lambda way: self._dense(shape, low, *way).time)
-        return {"folded": folded, "giant_step": giant_step}
+        best = min(ways, key=lambda way: self._dense(shape, low, *way).time)
+        return dict(zip(("folded", "giant_step", "copies"), best, strict=True))
 
     def division(self) -> float:
         """Return the cost of what `Context.division_seconds` times."""
@@ -161,7 +165,7 @@ class CostModel:
 
     def kept_limbs(self, period: int) -> float:
         """Return the memory of the tables that bootstraps of one period keep between calls."""
-        lowering, head, _, raising = _native.bootstrap_counts(self.parameters, period)
+        lowering, head, _, raising, _ = _native.bootstrap_counts(self.parameters, period)
         primes = len(self.recipe.primes)
         tables = sum(self._size(Counts(*counts)) for counts in (head, *raising)) * (primes + 1)
         sizes = [self._size(Counts(*counts)) for counts in lowering]
@@ -193,14 +197,18 @@ class CostModel:
         scratch -= 2 * outputs * (basis.limbs - 1)  # the sums become the outputs
         return Cost(time, rotations, scratch)
 
-    def _dense_cost(self, shape: _DenseShape, low: int, folded: bool, giant_step: int) -> Cost:
+    def _dense_cost(
+        self, shape: _DenseShape, low: int, folded: bool, step: int, copies: int
+    ) -> Cost:
         outputs, inputs, columns, _ = shape
         basis, sources, results = self._basis(low), -(-inputs // columns), -(-outputs // columns)
-        counts = dense_counts(*shape, folded, giant_step)
+        counts = dense_counts(*shape, folded, step, copies)
         product = self._transform(counts, results, basis, encodes=True)
+        made = 2 * low * sources * (copies - 1 + folded)
+        product = replace(product, scratch=product.scratch + made)
+        product += basis.switch(False) * (sources * (copies - 1))
         if not folded:
             return product
-        product = replace(product, scratch=product.scratch + 2 * low * sources)
         before, after = basis.switch(False) + basis.join, self._basis(low - 1).twice_real()
         return before * sources + product + after * results
 
@@ -240,15 +248,15 @@ class CostModel:
 
     def _expansion(self, period: int, level: int, inputs: int) -> Cost:
         """A bootstrap from its coefficients on."""
-        _, head, trace, raising = _native.bootstrap_counts(self.parameters, period)
+        _, head, trace, raising, spare = _native.bootstrap_counts(self.parameters, period)
         low, high = self.recipe.base_primes + level, self.recipe.eval_mod_primes
-        raised, steps = self._basis(low, high + len(raising)), Counts(*head).babies
+        raised, steps = self._basis(low, high + spare + len(raising)), Counts(*head).babies
         limbs = raised.limbs + 1
         each = _native.key_product_cost(limbs, 1) + 2 * limbs * _VECTOR_TERM
         total = Cost(4 * _native.conversion_cost(1, limbs) + steps * each, 1 + steps)
         total += raised.switch(False) * trace
         for used, counts in enumerate(raising):
-            basis = self._basis(low, high + len(raising) - used)
+            basis = self._basis(low, high + spare + len(raising) - used)
             total += self._transform(Counts(*counts), 1, basis, False)
 
         eval_mod = self._basis(low, high).products(1)

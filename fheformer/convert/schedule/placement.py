@@ -116,7 +116,7 @@ def _search(
         if not _has_a_price(node):
             continue
         sources, step = _computed_inputs(node), cache(partial(outlines[node].at, costs))
-        cuts = _cuts([source for source in sources if source.refreshable])
+        cuts = _cuts([source for source in sources if by_node[source].refreshable])
         after, live = live, list(dict.fromkeys(n for n in live + sources if n is not node))
 
         found: dict[tuple[int, ...], Placement] = {}

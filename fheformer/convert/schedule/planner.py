@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from fheformer.convert.pack.arrange import slice_heads
 from fheformer.convert.pack.packer import PackedGraph, head_width, pack
-from fheformer.convert.recipes import choose_recipe
+from fheformer.convert.recipes import FINE, Precision, choose_recipe
 from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
@@ -22,8 +22,7 @@ from fheformer.ir.wiring import Wiring
 from fheformer.storage.model_info import Forecast
 
 LOG_DEGREE = 16  # the smallest ring in which a bootstrap fits within 128-bit security
-_SCALE_BITS = 40
-_LEVELS = (10, 12, 14, 16, 18)
+_LEVELS = (11, 13, 15, 18)  # keys have two digits up to 13 if medium, and 15 if coarse
 # What a limb of key costs to make and hold, in NTTs of one evaluation.
 _KEY_LIMB_PRICE = 3.0
 TOO_DEEP = (
@@ -57,12 +56,13 @@ def schedule(
     packets: bool = True,
     batching: Batching | None = None,
     completed: Callable[[Plan], Plan] = lambda plan: plan,
+    precision: Precision = FINE,
 ) -> Plan:
     """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps.
 
     A batch size is judged by its plan as it will be once `completed` by the later passes.
     """
-    batching, offered = batching or Batching(), chains(insecure_log_degree)
+    batching, offered = batching or Batching(), chains(insecure_log_degree, precision)
     found: list[tuple[float, Plan]] = []
     for batch in batching.sizes(offered[0].recipe.slots, graph.tokens):
         plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
@@ -74,10 +74,11 @@ def schedule(
     return min(found, key=lambda each: each[0])[1]
 
 
-def chains(insecure_log_degree: int | None) -> list[CostModel]:
+def chains(insecure_log_degree: int | None, precision: Precision = FINE) -> list[CostModel]:
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
-    return [CostModel(choose_recipe(log_degree, n, _SCALE_BITS, True, insecure)) for n in _LEVELS]
+    rest = precision.scale, True, insecure, precision
+    return [CostModel(choose_recipe(log_degree, levels, *rest)) for levels in _LEVELS]
 
 
 def candidates(graph: Graph, batch: int, offered: list[CostModel]) -> list[_Way]:
