@@ -155,8 +155,8 @@ class Executor:
     ) -> None: ...
     def run(
         self, request: Sequence[bytes], progress: Callable[[int], object] | None = None
-    ) -> tuple[list[bytes], list[float], int, dict[int, float]]:
-        """The outputs, and the rest of a `Measurement`: seconds, key switches and loops."""
+    ) -> tuple[list[bytes], list[float], int, float, list[float]]:
+        """The outputs, and the rest of a `Measurement`: seconds, key switches, work and spans."""
 
 class Evaluation:
     """One batch, step by step. With a `start`, its live registers await `restore`."""
@@ -168,8 +168,13 @@ class Evaluation:
         start: int = 0,
         carried: Sequence[bytes] = (),
     ) -> None: ...
-    def run(self, end: int, progress: Callable[[int], object] | None = None) -> None:
-        """Run the instructions before `end`. What they read must be in memory."""
+    def run(
+        self, end: int, progress: Callable[[int], object] | None = None, spare_limbs: int = 0
+    ) -> None:
+        """Run the instructions before `end`. What they read must be in memory.
+
+        Independent ones run side by side, as far as `spare_limbs` more of memory allow.
+        """
 
     def live(self) -> list[int]:
         """The registers that are written and still needed. Inputs stay in the request."""
@@ -179,7 +184,7 @@ class Evaluation:
     def drop(self, register: int) -> None: ...
     def restore(self, register: int, data: bytes) -> None: ...
     def output(self, index: int) -> bytes: ...
-    def measurement(self) -> tuple[list[float], int, dict[int, float]]: ...
+    def measurement(self) -> tuple[list[float], int, float, list[float]]: ...
 
 class TableParameters:
     """csrc/bfv/parameters.hpp: of a ring, or of the one that goes with CKKS parameters."""

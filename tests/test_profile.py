@@ -1,11 +1,13 @@
 """`run --profile`."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from support import TOY_LOG_DEGREE
 
 from fheformer.cli.main import main
+from fheformer.ir.program import Code, Instruction
 from fheformer.runtime.execution.profile import Measurement
 
 
@@ -52,6 +54,8 @@ def test_a_profile_that_cannot_be_made_is_refused_at_once(toy_folder, tmp_path, 
     assert "one of the inputs" in capsys.readouterr().err
 
 
-def test_the_prediction_counts_rounds_of_tasks():
-    measured = Measurement([10.0], 0, threads=2, loop_seconds={3: 4.0, 32: 4.0})
-    assert [measured.seconds_on(cores) for cores in (1, 2, 16)] == [16, 10, 4.5]
+def test_the_prediction_shares_out_all_but_the_longest_chain():
+    steps = [Instruction(Code.ROTATE, [0], [1]), Instruction(Code.ROTATE, [0], [2])]
+    program = SimpleNamespace(instructions=[*steps, Instruction(Code.ADD, [1, 2], [3])])
+    measured = Measurement([4.0, 4.0, 2.0], 0, threads=2, work=18.0, spans=[1.5, 0.5, 0.5])
+    assert measured.seconds_on(program, (1, 2, 16)) == {"1": 18, "2": 10, "16": 3}

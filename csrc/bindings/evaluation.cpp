@@ -29,9 +29,9 @@ struct OwnedEvaluation {
   Evaluation evaluation;
 };
 
-void run(OwnedEvaluation& owned, size_t end, const py::object& progress) {
+void run(OwnedEvaluation& owned, size_t end, const py::object& progress, size_t spare_limbs) {
   const auto report = reporter(progress);
-  interruptibly([&] { owned.evaluation.run(end, report); });
+  interruptibly([&] { owned.evaluation.run(end, report, spare_limbs); });
 }
 
 py::bytes save(const OwnedEvaluation& owned, size_t id) {
@@ -51,13 +51,19 @@ py::bytes output(const OwnedEvaluation& owned, size_t index) {
 
 py::tuple measurement(const OwnedEvaluation& owned) {
   const auto measured = interruptibly([&] { return owned.evaluation.measurement(); });
-  return py::make_tuple(measured.seconds, measured.key_switches, measured.loop_seconds);
+  double work = 0;
+  std::vector<double> spans;
+  for (const Effort& effort : measured.efforts) {
+    work += effort.work;
+    spans.push_back(effort.span);
+  }
+  return py::make_tuple(measured.seconds, measured.key_switches, work, spans);
 }
 
 py::object run_whole(Executor& executor, std::vector<py::bytes> request,
                      const py::object& progress) {
   OwnedEvaluation owned(executor, std::move(request), 0);
-  run(owned, executor.program().instructions().size(), progress);
+  run(owned, executor.program().instructions().size(), progress, 0);
   py::list response;
   for (size_t i = 0; i < executor.program().outputs().size(); ++i)
     response.append(output(owned, i));
@@ -82,7 +88,7 @@ void bind_evaluation(py::module_& module) {
       .def(py::init<Executor&, std::vector<py::bytes>, size_t, std::vector<py::bytes>>(),
            "executor"_a, "request"_a, "start"_a = 0, "carried"_a = std::vector<py::bytes>(),
            py::keep_alive<1, 2>())
-      .def("run", &run, "end"_a, "progress"_a = py::none())
+      .def("run", &run, "end"_a, "progress"_a = py::none(), "spare_limbs"_a = 0)
       .def(
           "live", [](const OwnedEvaluation& owned) { return owned.evaluation.live(); }, Released())
       .def(

@@ -79,6 +79,8 @@ Instruction read_instruction(const py::handle& source, std::vector<py::object>& 
                      source.attr("inputs").cast<std::vector<size_t>>(),
                      source.attr("outputs").cast<std::vector<size_t>>(),
                      source.attr("level").cast<size_t>()};
+  const auto scratch = source.attr("scratch").cast<double>();
+  if (scratch > 0) result.scratch = static_cast<size_t>(std::min(scratch, 0x1p32));
   const auto name = source.attr("op").attr("value").cast<std::string>();
   const auto attrs = source.attr("attrs").cast<py::dict>();
   const auto table = [&](const char* key) {

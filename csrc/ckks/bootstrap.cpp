@@ -155,6 +155,7 @@ Ciphertext Bootstrapper::to_coefficients(const Evaluator& evaluator, Ciphertext 
     const double bits = std::round(std::log2(scales[last]));
     scales = share_scale(std::span(plan_.lowering).first(last), product / std::exp2(bits));
     scales.push_back(std::exp2(bits));
+    const std::scoped_lock lock(encoding_);
     if (!last_lowering_.contains(bits)) last_lowering_.emplace(bits, encode(last, true));
     kept = &last_lowering_.at(bits);
   }

@@ -74,6 +74,7 @@ class Bootstrapper {
   size_t period_;
   BootstrapPlan plan_;
   std::vector<std::vector<Slots>> lowering_;  // encoded per call, since the bound sets their scale
+  mutable std::mutex encoding_;
   mutable std::map<double, LinearTransform> last_lowering_;  // by the bits of its scale
   std::vector<LinearTransform> raising_;                     // the head first
 };

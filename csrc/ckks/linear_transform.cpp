@@ -80,13 +80,17 @@ LinearTransform::LinearTransform(const Context& context, TransformShape shape,
 }
 
 const u64* LinearTransform::residues(size_t prime) const {
+  const auto write = [&](AlignedWords& words) {
+    const size_t stride = BabySteps::stride(shape_);
+    u64* out = words.reserve(plaintexts_.size() * stride);
+    for (size_t i = 0; i < plaintexts_.size(); ++i)
+      plaintexts_[i].to_runs(out + i * stride, context_->ring, prime);
+    return out;
+  };
   thread_local AlignedWords scratch;
-  if (!kept_.empty() && kept_[prime].data() != nullptr) return kept_[prime].data();
-  const size_t stride = BabySteps::stride(shape_);
-  u64* out = (kept_.empty() ? scratch : kept_[prime]).reserve(plaintexts_.size() * stride);
-  for (size_t i = 0; i < plaintexts_.size(); ++i)
-    plaintexts_[i].to_runs(out + i * stride, context_->ring, prime);
-  return out;
+  if (kept_.empty()) return write(scratch);
+  std::call_once(kept_[prime].made, [&] { write(kept_[prime].words); });
+  return kept_[prime].words.data();
 }
 
 std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,

@@ -64,13 +64,17 @@ class LinearTransform {
                    bool rescale) const;
 
  private:
+  struct Kept {
+    std::once_flag made;
+    AlignedWords words;
+  };
   const u64* residues(size_t prime) const;
 
   const Context* context_;
   TransformShape shape_;
   double scale_;
   std::vector<Plaintext> plaintexts_;
-  mutable std::vector<AlignedWords> kept_;  // by prime; empty unless residues are kept
+  mutable std::vector<Kept> kept_;  // by prime; empty unless residues are kept
 };
 
 }  // namespace fheformer

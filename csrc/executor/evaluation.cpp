@@ -1,6 +1,5 @@
 #include "executor/evaluation.hpp"
 
-#include <chrono>
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
@@ -43,42 +42,64 @@ Evaluation::Evaluation(Executor& executor, std::vector<ConstBytes> request, size
   // Damage must show now, and not hours later.
   for (size_t id = 0; id < inputs; id += inputs_per_blob_) read_input(id);
   measured_.seconds.resize(program_->instructions().size());
+  measured_.efforts.resize(program_->instructions().size());
 }
 
-void Evaluation::run(size_t end, const std::function<void(size_t)>& progress) {
+void Evaluation::run(size_t end, const std::function<void(size_t)>& progress, size_t spare_limbs) {
   const std::scoped_lock lock(executor_->running());
   if (end < done_ || end > program_->instructions().size())
     throw std::invalid_argument("the end is not among the instructions that are left");
-  ThreadPool& threads = context_->ring.threads();
-  threads.take_loop_seconds();
-  while (done_ < end) {
-    step();
-    if (progress) progress(done_);
+  Window window(*program_, done_, end, spare_limbs, measured_.seconds);
+  const auto take = [&]() -> ThreadPool::Job {
+    const std::scoped_lock changing(*changing_);
+    const std::optional<size_t> index = window.start();
+    if (!index) return {};
+    return [this, &window, index = *index] { step(index, window); };
+  };
+  const auto done = [&] {
+    const std::scoped_lock changing(*changing_);
+    return done_;
+  };
+  size_t reported = done_;
+  try {
+    context_->ring.threads().run_jobs(take, [&] {
+      while (progress && reported < done()) progress(++reported);
+    });
+  } catch (...) {
+    std::erase_if(registers_, [this](const auto& entry) { return !is_live(entry.first); });
+    throw;
   }
-  for (const auto& [tasks, seconds] : threads.take_loop_seconds())
-    measured_.loop_seconds[tasks] += seconds;
 }
 
-void Evaluation::step() {
-  const auto start = std::chrono::steady_clock::now();
-  const Instruction& instruction = program_->instructions()[done_];
-  std::map<size_t, Ciphertext> sent;
-  std::vector<const Ciphertext*> inputs;
-  for (const size_t id : instruction.inputs) {
-    if (is_input(id) && !sent.contains(id)) sent.emplace(id, read_input(id));
-    inputs.push_back(is_input(id) ? &sent.at(id) : &held(id));
-  }
-  std::vector<Ciphertext> outputs =
-      executor_->execute(evaluator_, instruction, std::move(inputs), selectors_);
+void Evaluation::step(size_t index, Window& window) {
+  const Instruction& instruction = program_->instructions()[index];
+  std::vector<Ciphertext> outputs;
+  const Effort effort = ThreadPool::measure([&] {
+    std::map<size_t, Ciphertext> sent;
+    std::vector<const Ciphertext*> inputs;
+    for (const size_t id : instruction.inputs) {
+      if (is_input(id) && !sent.contains(id)) sent.emplace(id, read_input(id));
+      const std::scoped_lock changing(*changing_);
+      inputs.push_back(is_input(id) ? &sent.at(id) : &held(id));
+    }
+    outputs = executor_->execute(evaluator_, instruction, std::move(inputs), selectors_);
+  });
+
+  // Freeing waits for the pool of limbs, which the holder of a BriefMutex must not.
+  std::vector<decltype(registers_)::node_type> dead;
+  const std::scoped_lock changing(*changing_);
+  measured_.efforts[index] = effort;
   for (size_t i = 0; i < outputs.size(); ++i)
-    registers_[instruction.outputs[i]] = std::move(outputs[i]);
-  for (const auto* ids : {&instruction.inputs, &instruction.outputs}) {
-    for (const size_t id : *ids) {
-      if (program_->registers()[id].last_use == done_) registers_.erase(id);
+    registers_.emplace(instruction.outputs[i], std::move(outputs[i]));
+  window.finish(index);
+  for (; window.retire(); ++done_) {
+    const Instruction& retired = program_->instructions()[done_];
+    for (const auto* ids : {&retired.inputs, &retired.outputs}) {
+      for (const size_t id : *ids) {
+        if (program_->registers()[id].last_use == done_) dead.push_back(registers_.extract(id));
+      }
     }
   }
-  measured_.seconds[done_++] =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 std::vector<size_t> Evaluation::live() const {
@@ -153,7 +174,7 @@ void Evaluation::write_output(size_t index, Bytes out) const {
 
 Evaluation::Measurement Evaluation::measurement() const {
   const std::scoped_lock lock(executor_->running());
-  return {measured_.seconds, evaluator_.key_switches(), measured_.loop_seconds};
+  return {measured_.seconds, evaluator_.key_switches(), measured_.efforts};
 }
 
 bool Evaluation::is_live(size_t id) const {

@@ -4,6 +4,7 @@
 
 #include "ckks/serialization.hpp"
 #include "executor/executor.hpp"
+#include "executor/window.hpp"
 
 namespace fheformer {
 
@@ -12,9 +13,9 @@ namespace fheformer {
 class Evaluation {
  public:
   struct Measurement {
-    std::vector<double> seconds;  // by instruction
+    std::vector<double> seconds;  // by instruction; those that ran together share their time
     size_t key_switches = 0;
-    std::map<size_t, double> loop_seconds;  // as ThreadPool counts them
+    std::vector<Effort> efforts;  // by instruction
   };
 
   // The executor and the request's bytes must outlive this. Throws if the request is malformed.
@@ -24,7 +25,8 @@ class Evaluation {
              std::vector<ConstBytes> carried = {});
 
   // Runs the instructions before `end`, and calls `progress` with the number done.
-  void run(size_t end, const std::function<void(size_t)>& progress = {});
+  // Independent ones run side by side, as far as `spare_limbs` more of memory allow.
+  void run(size_t end, const std::function<void(size_t)>& progress = {}, size_t spare_limbs = 0);
 
   // The registers that are written and still needed, whether or not they are in memory.
   std::vector<size_t> live() const;
@@ -47,7 +49,7 @@ class Evaluation {
   Ciphertext read_input(size_t id) const;
   Ciphertext read_saved(size_t id, ConstBytes in) const;
   const Ciphertext& held(size_t id) const;
-  void step();
+  void step(size_t index, Window& window);
 
   Executor* executor_;
   const Context* context_;
@@ -56,6 +58,7 @@ class Evaluation {
   ConstBytes selectors_;
   size_t inputs_per_blob_ = 1;
   Evaluator evaluator_;
+  std::unique_ptr<BriefMutex> changing_ = std::make_unique<BriefMutex>();  // what follows
   size_t done_;
   std::map<size_t, Ciphertext> registers_;
   Measurement measured_;

@@ -130,6 +130,7 @@ struct Executor::Step {
 
  private:
   const Bootstrapper& bootstrapper(size_t period) const {
+    const std::scoped_lock lock(shared.building);
     return shared.bootstrappers.try_emplace(period, evaluator.context(), period).first->second;
   }
   Basis basis(size_t depth) const {

@@ -23,6 +23,7 @@ class Executor {
 
   struct Shared {
     std::mutex mutex;
+    std::mutex building;  // of bootstrappers; the rest serve instructions that never overlap
     std::map<size_t, Bootstrapper> bootstrappers;  // by period, built on first use
     std::optional<bfv::LookUp> tables;             // likewise, as are the rest
     std::optional<tfhe::TraceKey> trace;
@@ -30,7 +31,7 @@ class Executor {
   };
 
   std::mutex& running() const { return shared_->here().mutex; }
-  // Call this while holding `running`.
+  // Call this, from any number of threads, while one of them holds `running`.
   std::vector<Ciphertext> execute(const Evaluator& evaluator, const Instruction& instruction,
                                   std::vector<const Ciphertext*> inputs, ConstBytes selectors);
 

@@ -85,7 +85,8 @@ struct Instruction {
       operation;
   std::vector<size_t> inputs;
   std::vector<size_t> outputs;
-  size_t level;  // of the first output
+  size_t level;        // of the first output
+  size_t scratch = 0;  // predicted, in limbs, besides the inputs and outputs
 };
 
 struct Register {

@@ -1,11 +1,11 @@
-// Fork-join parallelism over limbs, and the hook that lets a long computation be interrupted.
+// Fork-join parallelism over limbs, jobs that run such loops side by side, and the hook that lets a
+// long computation be interrupted.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
 #include <exception>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -16,8 +16,15 @@
 
 namespace fheformer {
 
+// Seconds that something took on all threads together, and would take with threads to spare.
+struct Effort {
+  double work = 0, span = 0;
+};
+
 class ThreadPool {
  public:
+  using Job = std::function<void()>;
+
   // `threads` counts the caller, which works too.
   explicit ThreadPool(size_t threads);
   ~ThreadPool();
@@ -34,25 +41,37 @@ class ThreadPool {
   // `shares` is how many tasks the loop would have with threads to spare, if that is more.
   void for_each(size_t count, const std::function<void(size_t)>& task, size_t shares = 0);
 
-  // The time in loops since the last call, by their number of shares.
-  std::map<size_t, double> take_loop_seconds();
+  // Runs the jobs that `take` gives, until none is running and it gives an empty one. A thread
+  // with no job helps in the others' loops. `take` must be brief, and `between` runs on the caller
+  // whenever that is free. The first exception ends the other jobs too, and is rethrown.
+  void run_jobs(const std::function<Job()>& take, const std::function<void()>& between);
+
+  static Effort measure(const Job& job);
 
  private:
+  struct Loop;
+  struct Jobs;
+  using Lock = std::unique_lock<std::mutex>;
+
   bool inherited() const { return fork_depth() != depth_; }
   void serve();
-  void drain();
+  bool work_once(Lock& lock);
+  void run_job(Lock& lock, const Job& job);
+  void fail_jobs();
+  void drain(Loop& loop);
+  void poll() const;
+  void announce();
   void stop();
 
   size_t depth_ = fork_depth();
   std::vector<std::thread> workers_;
-  std::mutex caller_;  // one loop at a time
+  std::mutex caller_;  // one loop or one set of jobs at a time
   std::mutex state_;
   std::condition_variable wake_, idle_;
-  const std::function<void(size_t)>* task_ = nullptr;  // null between loops
-  size_t count_ = 0;
-  std::atomic<size_t> next_ = 0, generation_ = 0, helping_ = 0;
-  std::map<size_t, double> loop_seconds_;
-  std::exception_ptr error_;
+  std::vector<Loop*> loops_;
+  Jobs* jobs_ = nullptr;
+  std::atomic<size_t> generation_ = 0;  // grows whenever there may be new work
+  std::atomic<bool> failed_ = false;    // one of the jobs has
   bool stopping_ = false;
 };
 

@@ -110,6 +110,57 @@ TEST(every_kernel_set_and_thread_count_gives_the_same_bits) {
   }
 }
 
+// Three chains that each rotate, square and bootstrap, and then their sum.
+Program wide_program(const Parameters& parameters) {
+  std::vector<Instruction> steps;
+  for (size_t chain = 0, id = 1; chain < 3; ++chain, id += 3) {
+    steps.push_back({op::Rotate{static_cast<i64>(chain) + 1}, {0}, {id}, 1, 10});
+    steps.push_back({op::Multiply{}, {id, id}, {id + 1}, 0, 10});
+    steps.push_back({op::Bootstrap{64, 1}, {id + 1}, {id + 2}, 1, 100});
+  }
+  steps.push_back({op::Add{}, {3, 6}, {10}, 1});
+  steps.push_back({op::Add{}, {10, 9}, {11}, 1});
+  return {parameters, {1}, steps, {11}};
+}
+
+TEST(only_ready_instructions_run_ahead_and_only_within_the_spare_memory) {
+  const InsecureRing toy(1, true);
+  const Program program = wide_program(toy.parameters);
+  std::vector<double> seconds(11);
+  // A rotation holds its input, its output and its scratch: 8 + 8 + 10 limbs.
+  for (const auto& [spare, count] : {std::pair(0U, 1U), {25, 1}, {26, 2}, {52, 3}, {9999, 3}}) {
+    Window window(program, 0, 11, spare, seconds);
+    for (size_t chain = 0; chain < count; ++chain) CHECK(window.start() == 3 * chain, spare);
+    CHECK(!window.start(), spare);
+    window.finish(3 * (count - 1));
+    CHECK(window.retire() == (count == 1), spare);
+    CHECK(window.start() == 3 * count - 2, spare);
+  }
+}
+
+TEST(side_by_side_gives_the_same_bits_even_after_an_interrupt) {
+  InsecureRing toy(1, true);
+  const Program program = wide_program(toy.parameters);
+  const EvaluationKeys keys = toy.secret.make_keys(program.key_plan());
+  const Buffer request = sample_request(toy, toy.random_slots(64));
+  Executor executor(toy.context, program, keys);
+  Evaluation in_order(executor, {request});
+  in_order.run(11);
+  for (size_t stop = 1; stop <= 11; stop += 2) {
+    const Context context(toy.parameters, select_kernels(""), 2 + stop % 3);
+    Executor fresh(context, program, keys);
+    Evaluation evaluation(fresh, {request});
+    size_t reported = 0;
+    const auto interrupt = [&](size_t done) {
+      CHECK(done == ++reported);
+      if (done == stop) throw std::invalid_argument("stop");
+    };
+    CHECK(rejects([&] { evaluation.run(11, interrupt, 9999); }), stop);
+    evaluation.run(11, {}, 9999);
+    CHECK(saved(evaluation, 11) == saved(in_order, 11), stop);
+  }
+}
+
 TEST(an_evaluation_goes_on_from_saved_registers_and_refuses_wrong_ones) {
   InsecureRing toy(7, true);
   const Program program = sample_program(toy.parameters);

@@ -43,11 +43,13 @@ TEST(every_kernel_set_permutes_as_an_automorphism_does) {
   for (const KernelSet* kernels : kernels_under_test()) {
     const Ring ring(n, {next_ntt_prime(40, n, {})}, *kernels, 1);
     for (const u64 galois : {3, 5, 25, 1031, 2047}) {
-      std::vector<u64> x(n), expected(n), found(n);
+      std::vector<u64> x(n), expected(n), found(n), unused(n);
       x[1] = 1;
       expected[galois % n] = galois < n ? 1 : ring.modulus(0).value - 1;
       for (u64* poly : {x.data(), expected.data()}) ring.ntt(0).forward(poly, poly);
-      kernels->permute(found.data(), x.data(), ring.automorphism(galois), n);
+      kernels->key_products({{found.data(), unused.data()}},
+                            {nullptr, {}, 0, {x.data(), nullptr}, 1}, ring.automorphism(galois), n,
+                            ring.modulus(0));
       CHECK(found == expected, kernels->name, galois);
     }
   }
@@ -149,6 +151,23 @@ TEST(the_pool_runs_each_task_once_and_survives_an_interrupt) {
   }
   pool.for_each(10, [&](size_t /*i*/) { ++done; });
   CHECK(done == 10);
+}
+
+TEST(jobs_overlap_and_one_that_fails_ends_the_others) {
+  ThreadPool pool(3);
+  for (const bool fails : {false, true, false}) {
+    std::atomic<size_t> arrived = 0, tasks = 0;
+    size_t taken = 0;
+    const auto job = [&] {
+      const size_t place = ++arrived;
+      while (arrived < 3) std::this_thread::yield();  // which needs three at once
+      if (fails && place == 2) throw std::invalid_argument("stop");
+      pool.for_each(fails ? SIZE_MAX / 2 : 100, [&](size_t /*i*/) { ++tasks; });
+    };
+    const auto take = [&] { return taken++ < 7 ? ThreadPool::Job(job) : ThreadPool::Job(); };
+    CHECK(rejects([&] { pool.run_jobs(take, [] {}); }) == fails);
+    CHECK(fails ? arrived == 3 : tasks == 700);
+  }
 }
 
 }  // namespace

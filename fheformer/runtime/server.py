@@ -145,7 +145,7 @@ class Server:
         whole, steps_before = rounds * sum(work) or 1, 0
         with (
             self._lock.here(),
-            self._budget.spending(coming, max(route.plan.peak for route in routes)) as room,
+            self._budget.spending(coming, max(route.plan.most for route in routes)) as room,
             progress_bar("Evaluating", work, progress, rounds) as advance,
         ):
             self.last_resumed, self.last_spilled = 0.0, 0
@@ -199,14 +199,14 @@ class Server:
         try:
             with closing(Stepper(self._executors[route], route, inputs, room, folder)) as stepper:
                 answer, kept = stepper.run(batch, taps, report)
-                seconds, key_switches, loops = stepper.evaluation.measurement()
+                seconds, key_switches, *effort = stepper.evaluation.measurement()
         except FHEFormerError:
             raise
         except ValueError as error:
             raise FormatError(f"the request is damaged ({error}): encrypt again") from error
         if folder:
             folder.save_answer(batch, answer)
-        self.last_measurement = Measurement(seconds, key_switches, self._context.threads, loops)
+        self.last_measurement = Measurement(seconds, key_switches, self._context.threads, *effort)
         self.last_program = route.program
         self.last_spilled += stepper.spill.written
         return answer, kept, stepper.start

@@ -21,16 +21,18 @@ _CORES = (1, 2, 4, 16, 64)
 class Measurement:
     """Of one batch's evaluation. Instructions that an earlier process ran count nothing."""
 
-    seconds: list[float]  # by instruction
+    seconds: list[float]  # by instruction; those that ran together share their time
     key_switches: int
     threads: int
-    loop_seconds: dict[int, float]  # in parallel loops, by their number of tasks
+    work: float  # the seconds of all threads together
+    spans: list[float]  # by instruction, its seconds if every task of its loops had a core
 
-    def seconds_on(self, cores: int) -> float:
-        """Predict the time, if a loop's tasks are alike and the memory keeps up."""
-        loops = self.loop_seconds
-        rounds = (-(tasks // -cores) / -(tasks // -self.threads) * loops[tasks] for tasks in loops)
-        return sum(self.seconds) - sum(loops.values()) + sum(rounds)
+    def seconds_on(self, program: Program, cores: Iterable[int]) -> dict[str, float]:
+        """Predict by Brent's bound, scaled to the measured time. The memory must keep up."""
+        span = _critical_path(program, self.spans)
+        rest = max(self.work - span, 0)
+        scale = sum(self.seconds) / (span + rest / self.threads or 1)
+        return {str(count): scale * (span + rest / count) for count in cores}
 
 
 def summarise(program: Program, measured: Measurement) -> dict[str, Any]:
@@ -41,12 +43,15 @@ def summarise(program: Program, measured: Measurement) -> dict[str, Any]:
         "by_layer": _totals((layer_of(step.path) for step in steps), seconds),
         "by_operation": dict(sorted(by_operation.items(), key=lambda entry: -entry[1])),
         "critical_path_seconds": _critical_path(program, seconds),
-        "predicted_seconds_by_cores": {str(cores): measured.seconds_on(cores) for cores in _CORES},
+        "predicted_seconds_by_cores": measured.seconds_on(program, _CORES),
     }
 
 
 def write_trace(path: PathLike, program: Program, measured: Measurement) -> None:
-    """In the Trace Event Format, which Perfetto opens: layers above their instructions."""
+    """In the Trace Event Format, which Perfetto opens: layers above their instructions.
+
+    Those that ran together are drawn one after another, each with its share of the time.
+    """
     ends = [round(1e6 * end) for end in accumulate(measured.seconds)]
     events: list[dict[str, Any]] = []
     layer: dict[str, Any] = {"name": None}

@@ -14,6 +14,7 @@ from fheformer.ir.splits import dense_counts
 _NEVER = -1
 _GAP_WORDS = 136  # after each limb, as in csrc/ring/limb_pool.cpp
 _REGISTER_COPIES = 3  # of one on its way to or from the disk
+_AHEAD_LIMBS, _MOST_AHEAD = 640, 12  # for each thread after the first: about one bootstrap
 _TERM_WORDS = 24  # of bookkeeping, beside each diagonal
 
 
@@ -30,10 +31,16 @@ def limb_bytes(log_degree: int) -> int:
     return 8 * ((1 << log_degree) + _GAP_WORDS)
 
 
+def ahead_bytes(log_degree: int, threads: int) -> int:
+    """Return the most memory for instructions that run ahead of the program's order."""
+    return _AHEAD_LIMBS * min(threads - 1, _MOST_AHEAD) * limb_bytes(log_degree)
+
+
 class SpillPlan:
     """`peak` is the working memory with nothing on disk, and `least` with all that can be.
 
     `buffers` comes on top of either, since it lies outside the pool of limbs, which never shrinks.
+    `most` also lets instructions run side by side.
     """
 
     def __init__(self, program: Program, table_bytes: int, threads: int) -> None:
@@ -64,6 +71,7 @@ class SpillPlan:
         self.buffers += _REGISTER_COPIES * int(sizes.max(initial=0))
         self.usage = needed + waiting  # during each instruction, with nothing on disk
         self.least, self.peak = int(needed.max(initial=0)), int(self.usage.max(initial=0))
+        self.most = self.peak + ahead_bytes(program.recipe.log_degree, threads)
 
     def moves(self, room: int, start: int, on_disk: Iterable[int]) -> Iterator[Move]:
         """Keep the working memory within `room`, from a `start` with no register in memory."""

@@ -36,6 +36,7 @@ class Stepper:
         self._evaluation_from = partial(_native.Evaluation, executor, request, carried=carried)
         self._route, self._room, self._folder = route, room, folder
         self._spills, page = room < route.plan.peak, limb_bytes(route.program.recipe.log_degree)
+        self._spare_limbs = max(min(room, route.plan.most) - route.plan.peak, 0) // page
         self.spill = SpillFile(folder.path if folder else None, page)
         self.evaluation, self.start = self._evaluation_from(0), 0
 
@@ -49,7 +50,7 @@ class Stepper:
         moves = route.plan.moves(self._room, self.start, self.evaluation.live())
         pauses = ((move.before, move) for move in (moves if self._spills else ()))
         for done, move in heapq.merge(ahead, pauses, key=lambda pause: pause[0]):
-            self.evaluation.run(done, report)
+            self.evaluation.run(done, report, self._spare_limbs)
             if move is not None:
                 self._move(move)
                 continue
