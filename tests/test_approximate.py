@@ -11,12 +11,13 @@ from fheformer.convert.approximate.rebuild import approximate, with_built_in
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.recipes import COARSE, FINE
-from fheformer.convert.rewrite import linear
+from fheformer.convert.rewrite import linear, narrow_to_first_token
 from fheformer.convert.schedule.planner import schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.ir.chebyshev import chebyshev_series, guard_slack
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.simulator import Simulator
 
 TOKENS, WIDTH = 16, 8
@@ -97,6 +98,27 @@ def test_a_variance_under_its_rough_estimate_is_right_or_flagged(precision):
     found, exact, flagged = answered_and_exact(node, calibration, sinking, precision)
     assert 0.3 < flagged < 0.67
     np.testing.assert_allclose(found, exact, rtol=3e-3)
+
+
+@pytest.mark.parametrize("ending", ["rows", "first", "causal"])
+def test_leaving_out_the_paddings_copies_changes_no_range(ending):
+    random = np.random.default_rng(0)
+    mask = (np.arange(TOKENS) < random.integers(1, TOKENS + 1, (40, 1))).astype(int)
+    hidden, mask = pad_tokens(random.normal(size=(40, TOKENS, WIDTH)), mask, TOKENS)
+    attrs = {"heads": 2, "scale": 0.7, "bias": None, "causal": ending == "causal"}
+    mixed = Node(Op.ATTENTION, (INPUT,) * 3, INPUT.shape, attrs)
+    last = Node(Op.NORMALIZE, (mixed,), INPUT.shape, {"centred": False, "epsilon": 1e-3})
+    last = Node(Op.FIRST_TOKEN, (last,), (1, WIDTH)) if ending == "first" else last
+    graph = narrow_to_first_token(Graph(last, TOKENS))
+    budgets = {n: Budget(1e-3, 0.3) for n in graph.nodes() if n.op in (Op.ATTENTION, Op.NORMALIZE)}
+    # Beside a function of the user's, used or not, every row is computed.
+    few, every = (
+        approximate(graph, hidden, mask, with_built_in(custom), budgets)[0].nodes()
+        for custom in (None, {"relu": lambda x, _: x})
+    )
+    for ours, theirs in zip(few, every, strict=True):
+        assert (ours.op, ours.peak) == (theirs.op, pytest.approx(theirs.peak, rel=1e-3))
+        assert ours.attrs.get("ranges", []) == pytest.approx(theirs.attrs.get("ranges", []), 1e-3)
 
 
 def test_an_outlier_feature_leaves_the_others_precise():

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from fheformer import FHEModel, _native, commands
 from fheformer.cli.main import main
+from fheformer.convert.approximate.rows import AllRows
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
 from fheformer.convert.checkpoint.in_memory import copy_module
@@ -136,7 +137,9 @@ def tabulated(function, samples):
     """Return the graph of a table that was calibrated on `samples`, and its guarded input."""
     x = Node(Op.INPUT, (), samples.shape[1:])
     keep = np.ones(samples.shape[:2], bool)
-    result = by_table(function, Tensor(x, samples.astype(np.float32), keep, ""), Budget(1e-3, 0.3))
+    result = by_table(
+        function, Tensor(x, samples.astype(np.float32), AllRows(keep), ""), Budget(1e-3, 0.3)
+    )
     graph = Graph(result.node, samples.shape[1])
     return graph, Graph(graph.nodes()[1], graph.tokens), keep
 

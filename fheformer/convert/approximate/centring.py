@@ -17,14 +17,14 @@ _RIDGE = 1e-3
 
 
 def centre_rows(
-    queries: np.ndarray, scores: np.ndarray, visible: np.ndarray, keep: np.ndarray
+    queries: np.ndarray, scores: np.ndarray, visible: np.ndarray, text: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return slopes [heads, head width] and offsets [heads]: a row's height is about their sum.
 
     `queries` is [texts, rows, features], and `scores` and `visible` [texts, heads, rows, tokens].
+    `text` says which rows are not padding.
     """
-    _, heads, rows, _ = scores.shape
-    text = keep[:, :rows]
+    heads = scores.shape[1]
     heights = log_sum_exp(np.where(visible, scores, -np.inf), _ROOT)
     y = heights.swapaxes(1, 2)[text].T[..., None].astype(float)  # [heads, samples, 1]
     x = queries[text].reshape(y.shape[1], heads, -1).swapaxes(0, 1).astype(float)

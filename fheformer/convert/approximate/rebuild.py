@@ -17,12 +17,12 @@ from fheformer.convert.approximate.bpmax import bpmax
 from fheformer.convert.approximate.centring import centre_rows
 from fheformer.convert.approximate.normalize import inverse_sqrt
 from fheformer.convert.approximate.overflow import OverflowGuard
+from fheformer.convert.approximate.rows import AllRows, DistinctRows
 from fheformer.convert.approximate.softmax import softmax
 from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
 from fheformer.convert.probes import probe_names
 from fheformer.errors import ConversionError, InputError
-from fheformer.ir.evaluate import apply
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -36,6 +36,7 @@ BUILT_IN: dict[str, Approximation] = {
 }
 _SWAMPING = 32.0
 _NAMED = {("gelu", "pseudo-sign"): pseudo_sign.gelu, ("tanh", "pseudo-sign"): pseudo_sign.tanh}
+_OWN = (softmax, inverse_sqrt, activation, by_table, *_NAMED.values())  # they treat all rows alike
 
 
 def with_built_in(
@@ -85,28 +86,30 @@ def approximate(
     """
     if embedding_limits is None:
         embedding_limits = np.abs(hidden).max(axis=(0, 1))
-    keep, nodes = mask != 0, graph.nodes()
+    custom = any(getattr(f, "func", f) not in _OWN for f in approximations.values())
+    rows = (DistinctRows if DistinctRows.suit(graph) and not custom else AllRows)(mask != 0)
+    nodes = graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
     generates = any(node.attrs.get("causal") for node in nodes)
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
     probes, overflow = probe_names(graph), OverflowGuard(graph, budgets, embedding_limits)
     for node in nodes:
-        inputs = [Tensor(built[s].node, built[s].samples, keep, node.path) for s in node.inputs]
+        inputs = [Tensor(built[s].node, built[s].samples, rows, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
             measured = replace(node, peak=float(np.abs(hidden).max()))
-            built[node] = Tensor(measured, hidden.astype(np.float32), keep, node.path)
+            built[node] = Tensor(measured, rows.inputs(hidden), rows, node.path)
         elif node.op is Op.POSITIONS:
             measured = replace(node, peak=float(np.abs(node.attrs["table"]).max()))
-            built[node] = Tensor(measured, apply(node, [], keep), keep, node.path)
+            built[node] = Tensor(measured, rows.apply(node, []), rows, node.path)
         elif node in budgets:
             built[node] = _Layer(node, approximations, budgets[node], len(sites)).build(
-                inputs, keep
+                inputs, rows
             )
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
-        if generates and _is_swamped(built[node], keep):
+        if generates and _is_swamped(built[node], rows):
             built[node].precise()
         margin = budgets[node].margin if node in budgets else 0.0
         built[node] = overflow.protect(node, built[node], inputs, margin)
@@ -122,12 +125,13 @@ def approximate(
     return Graph(output, graph.tokens), sites
 
 
-def _is_swamped(x: Tensor, keep: np.ndarray) -> bool:
+def _is_swamped(x: Tensor, rows: AllRows) -> bool:
     """A decoder makes a few tokens huge: the first, and later ones in texts such as "not not not".
 
     A bootstrap's noise follows the peak, and would drown the others.
     """
-    return bool(x.node.peak > _SWAMPING * np.median(np.abs(x.samples[:32][keep[:32]]).max(axis=-1)))
+    typical = np.median(np.abs(x.samples).max(axis=-1)[rows.is_text(x.node)])
+    return bool(x.node.peak > _SWAMPING * typical)
 
 
 @dataclass
@@ -137,7 +141,7 @@ class _Layer:
     budget: Budget
     number: int
 
-    def build(self, inputs: list[Tensor], keep: np.ndarray) -> Tensor:
+    def build(self, inputs: list[Tensor], rows: AllRows) -> Tensor:
         x, attrs = inputs[0], self.node.attrs
         if "curve" in attrs:
             return by_table(attrs["curve"], x, self.budget)
@@ -146,9 +150,9 @@ class _Layer:
         if self.node.op is Op.NORMALIZE:
             variance = (x * x).precise().sum() / x.shape[-1] + attrs["epsilon"]
             return x * self._call("inverse_sqrt", variance)
-        return self._attend(x, inputs[1], inputs[2], keep)
+        return self._attend(x, inputs[1], inputs[2], rows)
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, keep: np.ndarray) -> Tensor:
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, rows: AllRows) -> Tensor:
         node, attrs = self.node, self.node.attrs
         shape = (attrs["heads"], q.shape[0], k.shape[0])
         heads = {"head_width": q.shape[1] // attrs["heads"]}
@@ -160,25 +164,27 @@ class _Layer:
         scores = products(k) + offset
         if "denominators" in attrs:
             # The values have levels to spare, and one mask for them serves every layer.
-            values = v * _mask(v.shape, {}, keep, node.path)
+            values = v * _mask(v.shape, {}, rows, node.path)
             powers = partial(bpmax, attrs=attrs, budget=self.budget)
             weights = scores.with_extremes(attrs.get("seen"), powers)
             return weights.derive(Op.MIX, (values,), node.shape)
         causal = {"causal": True} if attrs.get("causal") else {}
-        visible = _mask(shape, heads | causal, keep, node.path)
+        visible = _mask(shape, heads | causal, rows, node.path)
         # A user's function need not ignore a shift of its rows.
         if self.approximations["softmax"] is softmax and attrs["scale"]:
-            slopes, heights = centre_rows(q.samples, scores.samples, visible.samples > 0, keep)
+            slopes, heights = centre_rows(
+                q.samples, scores.samples, visible.samples > 0, rows.is_text(q.node)
+            )
             k, offset = k - slopes.ravel() / attrs["scale"], offset - heights[:, None, None]
         if causal:
-            k, v = self._cached(k, "keys", keep), self._cached(v, "values", keep)
+            k, v = self._cached(k, "keys", rows), self._cached(v, "values", rows)
         scores = products(k) + offset
         if causal:  # training has left the scores for later keys free to take any size
             scores = scores * visible
         return self._call("softmax", scores, visible).derive(Op.MIX, (v,), node.shape)
 
-    def _cached(self, x: Tensor, kind: str, keep: np.ndarray) -> Tensor:
-        text = x * _mask(x.shape, {}, keep, self.node.path)
+    def _cached(self, x: Tensor, kind: str, rows: AllRows) -> Tensor:
+        text = x * _mask(x.shape, {}, rows, self.node.path)
         return text.derive(Op.KEEP, (), x.shape, name=f"{kind} {self.number}")
 
     def _call(self, name: str, x: Tensor, *others: Tensor) -> Tensor:
@@ -190,6 +196,6 @@ class _Layer:
         return result
 
 
-def _mask(shape: tuple[int, ...], attrs: dict[str, Any], keep: np.ndarray, path: str) -> Tensor:
+def _mask(shape: tuple[int, ...], attrs: dict[str, Any], rows: AllRows, path: str) -> Tensor:
     node = Node(Op.MASK, (), shape, attrs, path)
-    return Tensor(node, apply(node, [], keep), keep, path)
+    return Tensor(node, rows.apply(node, []), rows, path)

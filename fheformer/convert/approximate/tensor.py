@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fheformer.convert.approximate.fit import MAX_DEPTH, Function, fit
+from fheformer.convert.approximate.rows import AllRows
 from fheformer.convert.recipes import FINE
 from fheformer.errors import ConversionError
-from fheformer.ir.evaluate import apply
 from fheformer.ir.graph import Node, Op
 
 
@@ -36,10 +36,10 @@ class Tensor:
 
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
-    def __init__(self, node: Node, samples: np.ndarray, keep: np.ndarray, path: str) -> None:
+    def __init__(self, node: Node, samples: np.ndarray, rows: AllRows, path: str) -> None:
         self.node = node
-        self.samples = samples  # float32 [calibration texts, *shape]
-        self._keep = keep
+        self.samples = samples  # float32, as `rows` lays the calibration texts out
+        self._rows = rows
         self._path = path
 
     @property
@@ -108,8 +108,8 @@ class Tensor:
         if exact is not None:
             return self._made(node, exact(self.samples))
         # In float32, the shift would round away the small end of a wide domain.
-        inputs = apply(unit, [self.samples.astype(np.float64)], self._keep)
-        return self._made(node, apply(node, [inputs], self._keep).astype(np.float32))
+        inputs = self._rows.apply(unit, [self.samples.astype(np.float64)])
+        return self._made(node, self._rows.apply(node, [inputs]).astype(np.float32))
 
     def precise(self) -> Tensor:
         """Never bootstrap this tensor: that adds noise of a few millionths of its peak."""
@@ -150,7 +150,7 @@ class Tensor:
         """Apply any graph operation, with this tensor as its first input."""
         inputs = (self, *others)
         node = Node(op, tuple(tensor.node for tensor in inputs), shape, attrs, self._path)
-        return self._made(node, apply(node, [tensor.samples for tensor in inputs], self._keep))
+        return self._made(node, self._rows.apply(node, [tensor.samples for tensor in inputs]))
 
     def with_extremes(
         self, seen: np.ndarray | None, function: Callable[[Tensor], Tensor]
@@ -158,11 +158,12 @@ class Tensor:
         """Apply an element-wise `function` as if calibration had also reached the two in `seen`."""
         if seen is None:
             return function(self)
-        extremes = np.stack([np.broadcast_to(end, self.shape) for end in seen])
-        samples = np.vstack([self.samples, extremes], dtype=np.float32)
+        row = self.samples[..., :1, :]
+        extremes = [np.broadcast_to(end, row.shape) for end in seen]
+        samples = np.concatenate([self.samples, *extremes], axis=-2, dtype=np.float32)
         self.node.peak = max(self.node.peak, float(np.abs(seen).max()))
-        result = function(Tensor(self.node, samples, self._keep, self._path))
-        return Tensor(result.node, result.samples[:-2], self._keep, self._path)
+        result = function(Tensor(self.node, samples, self._rows, self._path))
+        return Tensor(result.node, result.samples[..., :-2, :], self._rows, self._path)
 
     def _fullest(self, low: np.ndarray, high: np.ndarray) -> list[float]:
         """Return the domain and the calibrated extremes, where those come closest to its ends."""
@@ -176,7 +177,7 @@ class Tensor:
 
     def _made(self, node: Node, samples: np.ndarray) -> Tensor:
         node.peak = float(np.maximum(samples.max(), -samples.min()))
-        return Tensor(node, samples, self._keep, self._path)
+        return Tensor(node, samples, self._rows, self._path)
 
     def _affine(self, scale: ArrayLike, shift: ArrayLike) -> Tensor:
         scale, shift = self._constant(scale), self._constant(shift)
