@@ -53,7 +53,7 @@ FINISH: list[Pass] = [
 ]
 
 _ATTEMPTS, _FIRST_MARGIN, _LEAST_GAIN, _BLAMED_TEXTS = 5, 0.3, 0.8, 4
-_CHEAP_ATTEMPTS, _LEAST_CHEAP_TOLERANCE = 2, 0.02
+_LEAST_CHEAP_TOLERANCE = 0.02
 # A decoder's pick needs 17 bits from a bootstrap, and TFHE and tables are sized for a 40-bit q0.
 _NEVER_COARSE = {Feature.DECODER, Feature.LABEL, Feature.SERVER_EMBEDDINGS, Feature.TABLES}
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
@@ -69,14 +69,10 @@ def convert(
 
 
 def _meet_tolerance(c: Conversion) -> Conversion:
-    """Plan and check, with wider domains while texts are flagged, and then with smaller errors.
-
-    After the first attempts, the recipe is the finest.
-    """
+    """Plan and check, with wider domains while texts are flagged, and then with less error."""
     error, margin, last_error = c.target.typical_error(), _FIRST_MARGIN, math.inf
-    passable = None
+    passable, (precision, *finer) = None, precisions(c)
     for attempt in range(_ATTEMPTS):
-        precision = first_precision(c) if attempt < _CHEAP_ATTEMPTS else FINE
         budgets = share_out(c.sensitivity, error, margin, precision.noise)
         try:
             c = c.after(PLAN, precision=precision, budgets=budgets)
@@ -94,17 +90,19 @@ def _meet_tolerance(c: Conversion) -> Conversion:
         elif Feature.TABLES in c.features and mean_error(c.errors) > _LEAST_GAIN * last_error:
             break  # what is left is the tables' noise, which no depth lessens
         else:
-            error, last_error = error / 4, mean_error(c.errors)
+            worst = np.quantile(c.target.shares(c.errors), 0.99, method="higher")
+            error, last_error = error / np.clip(_SAFETY * worst, 4, 16), mean_error(c.errors)
+            precision, *finer = finer or [precision]
     if passable is None:
         raise _failure(c)
     return passable
 
 
-def first_precision(c: Conversion) -> Precision:
-    """Return the cheapest that may pass the check. With no tolerance, nothing would check it."""
+def precisions(c: Conversion) -> list[Precision]:
+    """Return those to try in turn. With no tolerance, nothing would check a cheap one."""
     if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
-        return FINE
-    return COARSE if _NEVER_COARSE.isdisjoint(c.features) else MEDIUM
+        return [FINE]
+    return [*[COARSE] * _NEVER_COARSE.isdisjoint(c.features), MEDIUM, MEDIUM, FINE]
 
 
 def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.checkpoint.stand_in import StandIn
-from fheformer.convert.converter import PLAN, TRACE, first_precision
+from fheformer.convert.converter import PLAN, TRACE, precisions
 from fheformer.convert.decoder.passes import separate_head
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.cost import CostModel
@@ -90,7 +90,7 @@ def _invent_ranges(c: Conversion) -> None:
 
 
 def _share_errors_evenly(c: Conversion) -> None:
-    c.precision = first_precision(c)
+    c.precision = precisions(c)[0]
     budget = Budget(_ERROR, _MARGIN, noise=c.precision.noise)
     c.budgets = {node: budget for node in c.graph.nodes() if node.op in _FUNCTIONS}
 
