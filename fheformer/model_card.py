@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fheformer.errors import printable
 from fheformer.ir.tasks import EMBEDDING, GENERATION
+from fheformer.runtime.execution.footprints import server_bytes
 from fheformer.storage.container import atomic_file
 from fheformer.storage.model_info import ModelInfo
 from fheformer.system.memory import format_size
@@ -53,7 +54,9 @@ def _card(info: ModelInfo) -> str:
         "Evaluation keys, sent once": format_size(forecast.key_bytes),
         "Request": format_size(forecast.request_bytes),
         "Response": format_size(forecast.response_bytes),
-        "The server's memory, predicted": format_size(forecast.memory_bytes),
+        "The server's memory on two threads, predicted": format_size(
+            server_bytes(forecast, info.recipe, 2)
+        ),
         "Error against float32": info.self_check.summary,
     }
     ask = 'generate URL --prompt "..."' if info.task == GENERATION else 'query URL --text "..."'

@@ -1,5 +1,6 @@
 """`inspect --html`, and a model's view in Jupyter."""
 
+import re
 import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -38,6 +39,14 @@ def test_the_page_stands_alone_and_marks_every_bootstrap(toy_model, toy_folder, 
     assert page.tags.count("circle") == toy_model.info.forecast.bootstraps
     assert page.tags.count("h2") == 4
     assert "bert.encoder.layer.1.intermediate" in page.text
+
+
+@pytest.mark.parametrize("threads", ["1", "8"])
+def test_the_text_and_the_page_predict_the_same_memory(threads, toy_folder, tmp_path, capsys):
+    arguments = ["inspect", str(toy_folder), "--threads", threads, "--html", str(tmp_path / "a")]
+    assert main(arguments) == 0
+    (memory,) = re.findall(r"[\d.]+ \w+ of memory", capsys.readouterr().out)
+    assert f" {memory}" in Page((tmp_path / "a").read_text()).text
 
 
 def test_the_figures_agree_with_the_forecast(toy_model):

@@ -1,4 +1,4 @@
-"""Whole models. Each is timed by `fheformer run` in a process of its own, for its peak memory."""
+"""Whole models. Each is timed by the command in a process of its own, for its peak memory."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from fheformer.bench.peer import NotTimedError
+from fheformer.ir.tasks import GENERATION
 from fheformer.model import FHEModel
 from fheformer.sources import load_plain
 from fheformer.storage.model_files import load_info
@@ -25,6 +27,7 @@ _POOLED = {"task": "feature-extraction", "pooling": "pooler"}
 _TWO_LAYER = "cross-encoder/ms-marco-TinyBERT-L2-v2"
 _BATCHED = {"batch_size": "auto"}
 _STUDENT_TEXTS = 160
+_CONTINUATION = ("--prompt", "Programming is", "--max-new-tokens", "3")  # timed after the first
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ MODELS = {
     "bert-base-bpmax": Model(_BERT_BASE, 128, _POOLED, student=True),
     "bert-base-layer": Model(_BERT_BASE, 128, {"task": _POOLED["task"], **_BATCHED}, layers=1),
     "distilbert": Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 32, {}),
+    "distilgpt2": Model("distilbert/distilgpt2", 32, {"task": GENERATION}),
     "two-layer": Model(_TWO_LAYER, 32, {}),
     "two-layer-batch": Model(_TWO_LAYER, 32, _BATCHED),
 }
@@ -83,38 +87,55 @@ class Runs:
     def close(self) -> None:
         self._temporary.cleanup()
 
+    def convert(self, name: str) -> dict[str, Any]:
+        """Time a conversion of a checkpoint that is downloaded already, and keep its result."""
+        load_plain(MODELS[name].source, **MODELS[name].options)
+        start = time.perf_counter()
+        MODELS[name].convert(self._folder / name)
+        seconds = time.perf_counter() - start
+        return {"seconds": seconds, "self_check": load_info(self._folder / name).self_check.summary}
+
     def _measure(self, name: str, threads: int, backend: str = "native") -> dict[str, Any]:
         if not is_converted(folder := self._folder / name):
             print(f"Converting {name}", file=sys.stderr)
             MODELS[name].convert(folder)
-        size, inputs = load_info(folder).batch_size, Path(self._temporary.name, "inputs.tsv")
-        # A full batch, of mixed lengths.
-        rows = (f"{_PAIR[0]}\t{_PAIR[1].rsplit(' ', row % 8)[0]}\n" for row in range(size))
-        inputs.write_text("".join(["text\ttext_pair\n", *rows]))
-        options = ["--input", str(inputs), "--backend", backend]
-        options += ["--threads", str(threads), "--json"]
+        info = load_info(folder)
+        options = [str(folder), "--backend", backend, "--threads", str(threads), "--json"]
         options += ["--profile", f"{folder}-{threads}.json"] * (backend == "native")
-        command = [sys.executable, "-m", "fheformer", "run", str(folder), *options]
-        # Python looks for the package in the working folder first, and a checkout's is not built.
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=self._temporary.name)
-        if done.returncode != 0:
-            raise NotTimedError(
-                f"{name} was not timed on the {backend} back end: `run` ended with code "
-                f"{done.returncode}"
-            )
-        report = json.loads(done.stdout)
-        errors = [
-            float(np.abs(np.subtract(result["logits"], plain)).max())
-            for result in report["results"]
-            if (plain := result["reference_logits"]) is not None
-        ]
+        if info.task == GENERATION:
+            report = self._report(name, ["generate", *options, *_CONTINUATION])
+            seconds, errors = np.mean(report["round_seconds"][1:]), []
+        else:
+            # A full batch, of mixed lengths.
+            size, inputs = info.batch_size, Path(self._temporary.name, "inputs.tsv")
+            rows = (f"{_PAIR[0]}\t{_PAIR[1].rsplit(' ', row % 8)[0]}\n" for row in range(size))
+            inputs.write_text("".join(["text\ttext_pair\n", *rows]))
+            report = self._report(name, ["run", *options, "--input", str(inputs)])
+            seconds = report["seconds"]["evaluate"] / size
+            errors = [
+                float(np.abs(np.subtract(result["logits"], plain)).max())
+                for result in report["results"]
+                if (plain := result["reference_logits"]) is not None
+            ]
         profile = report.get("profile", {})
         return {
-            "seconds": report["seconds"]["evaluate"] / size,
-            "batch_size": size,
+            "seconds": float(seconds),
+            "batch_size": info.batch_size,
             "keygen_seconds": report["seconds"]["keygen"],
             "error": max(errors, default=None),
             "key_bytes": report["bytes"]["evaluation_keys"],
             **{key: report[key] for key in ("log_qp", "bootstraps", "peak_memory_bytes")},
             "profile": {key: value for key, value in profile.items() if key != "trace"},
         }
+
+    def _report(self, name: str, arguments: list[str]) -> Any:
+        command = [sys.executable, "-m", "fheformer", *arguments]
+        # Python looks for the package in the working folder first, and a checkout's is not built.
+        done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=self._temporary.name)
+        if done.returncode != 0:
+            backend = arguments[arguments.index("--backend") + 1]
+            raise NotTimedError(
+                f"{name} was not timed on the {backend} back end: `{arguments[0]}` ended with code "
+                f"{done.returncode}"
+            )
+        return json.loads(done.stdout)

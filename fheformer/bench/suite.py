@@ -24,7 +24,7 @@ from fheformer.system.paths import PathLike, user_path
 Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
-BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends")
+BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends", "convert")
 _GROUPS: dict[str, Iterable[str]] = {"argmax": ARGMAXES, "tfhe": INTEGERS}
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
@@ -87,6 +87,8 @@ def _ours(name: str, threads: int, runs: Runs) -> Row:
         return {**TABLES, **INTEGERS}[name](threads)
     if name in ARGMAXES:
         return argmax(ARGMAXES[name], threads)
+    if name == "convert":
+        return runs.convert("bert-base")
     return runs.measure({"threads": "bert-base", "backends": "two-layer"}.get(name, name), threads)
 
 

@@ -9,13 +9,13 @@ from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
 from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.runtime.execution.footprints import run_bytes
 from fheformer.storage.container import atomic_file, check_writable
 from fheformer.storage.hub import HUB_OPTIONS, hub_options
 from fheformer.storage.model_files import ServerModel, load_info
 from fheformer.storage.model_folders import find_half, is_converted
 from fheformer.system.paths import PathLike
 
-_INTERPRETER_BYTES = 1 << 28  # Python with NumPy, the tokenizer and the client's tables
 _FROM_CONFIGURATION = (
     "All of this is a prediction from the configuration alone, for ranges like other checkpoints'. "
     "Only `fheformer convert`, with the weights, finds the real plan and its error."
@@ -31,7 +31,7 @@ def inspect(
     takes `max_length`, `task` and the hub's options.
     `html` is a file for a page of pictures, which needs the server's half.
     """
-    choose_threads(threads)
+    threads = choose_threads(threads)
     options = ConversionOptions.of(planning, ("task", "max_length", *HUB_OPTIONS))
     if not is_converted(folder, **planning):
         if html is not None:
@@ -50,7 +50,7 @@ def inspect(
         works["token"] = stages["step"] + stages["head"]
         works["picked_token"] = stages["step"] + stages["pick"]
     unit = seconds_per_work(info.recipe, threads)
-    cost = _on_this_machine(unit, works, forecast.memory_bytes, threads)
+    cost = _on_this_machine(unit, works, run_bytes(forecast, info.recipe, threads), threads)
     report = {**describe(info), "from_configuration": False, **cost}
     if html is not None and model is not None:
         from fheformer.pictures.views import render  # which loads a template engine
@@ -63,12 +63,14 @@ def inspect(
 
 
 def _from_configuration(
-    source: PathLike, threads: int | None, options: ConversionOptions
+    source: PathLike, threads: int, options: ConversionOptions
 ) -> dict[str, Any]:
     from fheformer.convert.checkpoint.stand_in import stand_in  # these import torch
     from fheformer.convert.prediction import predict
 
-    found = predict(stand_in(source, options.task, options.revision, **options.hub), options)
+    found = predict(
+        stand_in(source, options.task, options.revision, **options.hub), options, threads
+    )
     works = {"evaluate": found.work, **({"token": found.token_work} if found.token_work else {})}
     unit = seconds_per_work(found.recipe, threads)
     return {
@@ -84,11 +86,11 @@ def _from_configuration(
 
 
 def _on_this_machine(
-    unit: float, works: dict[str, float], memory: int, threads: int | None
+    unit: float, works: dict[str, float], memory: int, threads: int
 ) -> dict[str, Any]:
     seconds = {f"{name}_seconds": work * unit for name, work in works.items()}
     return {
         "kernel": choose_kernel(),
-        "threads": choose_threads(threads),
-        "predicted": {**seconds, "memory_bytes": memory + _INTERPRETER_BYTES},
+        "threads": threads,
+        "predicted": {**seconds, "memory_bytes": memory},
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -111,7 +112,7 @@ def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:
         model_id=model_id(c.embedder, plan.wiring, plan.wirings, plan.stages),
         max_length=c.embedder.max_length,
         recipe=plan.program.recipe,
-        forecast=plan.forecast,
+        forecast=replace(plan.forecast, embedding_bytes=c.embedder.words.nbytes),
         self_check=_self_check(c),
         batch_size=plan.wiring.batch,
         activation=options.activation or "poly",

@@ -23,6 +23,7 @@ from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import REFRESHES, Instruction, Program
 from fheformer.ir.recipe import Recipe
 from fheformer.ir.wiring import pad_tokens
+from fheformer.runtime.execution.footprints import run_bytes
 from fheformer.runtime.execution.profile import numbered_layer
 
 # Near those of GPT-2's and SmolLM2's layers at the default tolerance.
@@ -49,7 +50,7 @@ class Prediction:
     memory_bytes: int
 
 
-def predict(model: StandIn, options: ConversionOptions) -> Prediction:
+def predict(model: StandIn, options: ConversionOptions, threads: int) -> Prediction:
     invent = [_invent_ranges, only(Feature.DECODER, separate_head), _share_errors_evenly]
     state = Conversion(model.checkpoint, options).after([*TRACE, *invent, *PLAN])
     plan = state.plan
@@ -65,6 +66,7 @@ def predict(model: StandIn, options: ConversionOptions) -> Prediction:
         response *= factor
         cache = 3 * model.missing_layers * step.carried_bytes  # as `combined` counts it
     work, bootstraps, key_switches, weights = added
+    whole = replace(forecast, weight_bytes=forecast.weight_bytes + int(weights))
     return Prediction(
         task=model.checkpoint.task,
         max_length=state.embedder.max_length,
@@ -76,7 +78,7 @@ def predict(model: StandIn, options: ConversionOptions) -> Prediction:
         key_bytes=forecast.key_bytes,
         request_bytes=forecast.request_bytes,
         response_bytes=int(response),
-        memory_bytes=forecast.memory_bytes + int(weights) + cache,
+        memory_bytes=run_bytes(whole, plan.program.recipe, threads) + cache,
     )
 
 

@@ -8,6 +8,7 @@ from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.ir.native import choose_threads
 from fheformer.ir.tasks import GENERATION
 from fheformer.pictures import charts
+from fheformer.runtime.execution.footprints import run_bytes
 from fheformer.storage.model_files import ServerModel
 from fheformer.storage.record import format_share
 from fheformer.system.memory import format_size
@@ -30,11 +31,13 @@ def render(
 
     `unit` is the seconds for one unit of work on so many threads, if it is measured already.
     """
+    threads = choose_threads(threads)
     unit = unit or seconds_per_work(model.info.recipe, threads)
     return _TEMPLATES.get_template(template).render(
         info=model.info,
         decoder=model.info.task == GENERATION,
-        threads=choose_threads(threads),
+        threads=threads,
+        memory=run_bytes(model.info.forecast, model.info.recipe, threads),
         seconds=model.info.forecast.work * unit,
         levels=charts.levels(model.stages.start),
         layers=charts.layer_costs(model, unit),

@@ -199,14 +199,16 @@ class Server:
         try:
             with closing(Stepper(self._executors[route], route, inputs, room, folder)) as stepper:
                 answer, kept = stepper.run(batch, taps, report)
-                seconds, key_switches, *effort = stepper.evaluation.measurement()
+                seconds, key_switches, work, spans = stepper.evaluation.measurement()
         except FHEFormerError:
             raise
         except ValueError as error:
             raise FormatError(f"the request is damaged ({error}): encrypt again") from error
         if folder:
             folder.save_answer(batch, answer)
-        self.last_measurement = Measurement(seconds, key_switches, self._context.threads, *effort)
+        self.last_measurement = Measurement(
+            seconds, key_switches, self._context.threads, work, spans
+        )
         self.last_program = route.program
         self.last_spilled += stepper.spill.written
         return answer, kept, stepper.start

@@ -33,6 +33,8 @@ class Forecast:
     table_bytes: Count = 0  # the part of either that stays between instructions
     look_ups: Count = 0  # batches of a table, each inside one of the bootstraps
     selector_bytes: Count = 0  # the part of a request that picks the server's embeddings
+    diagonal_bytes: Count = 0  # of the largest transform, which each thread encodes for its prime
+    embedding_bytes: Count = 0  # of the client's tables
     # Of a decoder, whose other figures are for a prompt and its logits.
     step_request_bytes: Count = 0
     stage_work: dict[str, Real] = field(default_factory=dict)

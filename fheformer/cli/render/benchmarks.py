@@ -18,6 +18,8 @@ def _details(row: Report, side: str = "") -> str:
         return f"{row['worst_slot_bits']} bits in the worst slot, {levels}"
     if "exact_results" in row:
         return f"the median of {row['exact_results']} runs, all exact"
+    if "self_check" in row:
+        return f"BERT-base at 128 tokens, off by {row['self_check']}"
     if "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
         costs = [
@@ -35,7 +37,8 @@ def _details(row: Report, side: str = "") -> str:
         costs = [f"the largest of {row['values']:,} logits", f"{row['bootstraps']} bootstraps"]
     else:
         memory = format_size(row[side + "peak_memory_bytes"])
-        costs = [f"keys in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
+        keys = f"{format_size(row[side + 'key_bytes'])} of keys"
+        costs = [f"{keys} in {row[side + 'keygen_seconds']:.0f} s", f"{memory} at the peak"]
         costs += [f"per input of {row['batch_size']}"] * (row["batch_size"] > 1)
     error = row[side + "error"]
     return ", ".join(costs if error is None else [*costs, f"off by {error:.2g}"])

@@ -55,10 +55,11 @@ class DistinctRows(AllRows):
     def suit(graph: Graph) -> bool:
         """Rows of padding differ where a constant has one for each position."""
         constants = (
-            node.attrs.get(name)
+            node.attrs[name]
             for node in graph.nodes()
             if node.op in (Op.AFFINE, Op.ATTENTION)
             for name in ("scale", "shift", "bias")
+            if name in node.attrs
         )
         return graph.tokens > 1 and all(np.ndim(value) < 2 for value in constants)
 

@@ -60,6 +60,7 @@ def forecast(program: Program, costs: CostModel) -> Forecast:
         table_bytes=int(limb * tables),
         look_ups=batches,
         selector_bytes=compiled.selector_bytes,
+        diagonal_bytes=plan.diagonals,
     )
 
 
@@ -93,6 +94,7 @@ def combined(stages: Mapping[str, Forecast], step: Program) -> Forecast:
         working_memory_bytes=cache + max(each.working_memory_bytes for each in stages.values()),
         least_memory_bytes=cache + max(each.least_memory_bytes for each in stages.values()),
         table_bytes=tables,
+        diagonal_bytes=max(stage.diagonal_bytes for stage in stages.values()),
         weight_bytes=sum(stages[name].weight_bytes for name in ("prefill", "head", "pick")),
         step_request_bytes=stages["step"].request_bytes,
         stage_work={name: stage.work for name, stage in stages.items()},

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fheformer.ir.program import Code, Instruction, Program
+from fheformer.ir.recipe import Recipe
 from fheformer.ir.splits import dense_counts
 
 _NEVER = -1
@@ -34,6 +35,11 @@ def limb_bytes(log_degree: int) -> int:
 def ahead_bytes(log_degree: int, threads: int) -> int:
     """Return the most memory for instructions that run ahead of the program's order."""
     return _AHEAD_LIMBS * min(threads - 1, _MOST_AHEAD) * limb_bytes(log_degree)
+
+
+def diagonal_copies(recipe: Recipe, threads: int) -> int:
+    """A transform's diagonals are encoded once, and again by each thread that has a prime."""
+    return 1 + min(threads, len(recipe.low + recipe.special))
 
 
 class SpillPlan:
@@ -65,9 +71,8 @@ class SpillPlan:
         kept = following != _NEVER
         waiting = np.cumsum(totals(at[kept] + 1, ids[kept]) - totals(following[kept], ids[kept]))
         needed = self._fixed + totals(at, ids)
-        # A transform's diagonals are encoded once, and again by each thread that has a prime.
-        copies = 1 + min(threads, len(program.recipe.low + program.recipe.special))
-        self.buffers = copies * max(map(_diagonal_bytes, steps), default=0)
+        self.diagonals = max(map(_diagonal_bytes, steps), default=0)
+        self.buffers = diagonal_copies(program.recipe, threads) * self.diagonals
         self.buffers += _REGISTER_COPIES * int(sizes.max(initial=0))
         self.usage = needed + waiting  # during each instruction, with nothing on disk
         self.least, self.peak = int(needed.max(initial=0)), int(self.usage.max(initial=0))
