@@ -1,9 +1,12 @@
 """`fheformer bench` where peers or models cannot run. test_openfhe.py has it beside a peer."""
 
 import json
+from unittest import mock
 
 import pytest
+from tiny_models import make_decoder
 
+from fheformer.bench.models import MODELS, Model
 from fheformer.cli.main import main
 
 
@@ -41,3 +44,16 @@ def test_a_kept_model_is_timed_on_one_thread_and_on_two(secure_folder, tmp_path,
     assert max(row["error"], row["peer_error"]) < 0.05
     assert row["bootstraps"] == row["peer_bootstraps"] > 0
     assert row["profile"]["predicted_seconds_by_cores"]["2"] <= row["seconds"]
+
+
+@pytest.mark.slow
+def test_a_conversion_and_a_decoders_later_tokens_are_timed(toy_checkpoint, tmp_path, capsys):
+    decoder = make_decoder(tmp_path / "plain", "gpt2")
+    small = {
+        "bert-base": Model(str(toy_checkpoint), 8, {}),
+        "distilgpt2": Model(str(decoder), 8, {"task": "text-generation"}),
+    }
+    with mock.patch.dict(MODELS, small):
+        converted, token = bench(capsys, "convert", "distilgpt2", "--peers")["rows"]
+    assert converted["seconds"] > 0 and "held-out" in converted["self_check"]
+    assert token["seconds"] == pytest.approx(token["profile"]["seconds"], rel=0.9)

@@ -25,7 +25,7 @@ class Precision:
 
 
 FINE = Precision(base=(40, 47, 47), scale=40, eval_mod=50, raising=39, noise=7e-7)
-MEDIUM = Precision(base=(40, 42, 42), scale=36, eval_mod=50, raising=38, noise=8e-7)
+MEDIUM = Precision(base=(40, 38, 38), scale=35, eval_mod=50, raising=38, noise=8e-7)
 COARSE = Precision(base=(48, 48), scale=33, eval_mod=48, raising=38, noise=3e-6)
 
 

@@ -13,7 +13,7 @@ from fheformer.ir.graph import Node
 
 # The tolerance bounds the worst output of nearly every input, and the budgets a typical one.
 # With an output for each token, a few tokens are far more sensitive than the rest.
-_WORST_OVER_TYPICAL, _WORST_OVER_TYPICAL_TOKEN = 6.0, 30.0
+_WORST_OVER_TYPICAL, _WORST_OVER_TYPICAL_TOKEN = 12.0, 30.0
 # An embedding's error over its length stays under this share of the tolerance. By default, that is
 # a cosine of 0.9999.
 _EMBEDDING_SHARE = 0.25

@@ -20,6 +20,8 @@ _FIRST_ERRORS = (_ROUGH, 0.08, 0.3, 0.03)
 _MAX_SQUARINGS = 8
 _ROUGH_RATIO = 15_000  # the widest ratio of row sums that a rough inverse covers in eight levels
 _MOST_ROOM = 3.0
+# Above a rough inverse's domain. A token that repeats gives a row many of its highest score.
+_HEADROOM = 2.0
 # In margins: how far an unseen row's largest score may drift, besides a share of their spread.
 _DRIFT = 5.0
 # The largest row sum. It balances the rounding noise of the powers against that of the inverse.
@@ -41,6 +43,8 @@ def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
             break
 
     ratio = min(math.exp(min(log_ratio, 50)), _ROUGH_RATIO)
+    headroom = min(_HEADROOM, _ROUGH_RATIO / ratio) if squarings else 1
+    ratio *= headroom
     errors = [*[_ROUGH] * squarings, budget.error]
     if squarings:
         errors[0] = min(
@@ -56,7 +60,7 @@ def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
     most = min(_MOST_ROOM, math.sqrt(_ROUGH_RATIO / ratio))
     room = spare_room(ratio, degree, errors[0], most, rough=squarings > 0)
     domain = (_TOP / (ratio * room**2), _TOP)
-    top = highest + drift + root * math.log(room)
+    top = highest + drift + root * math.log(room * headroom)
 
     weights = (_powers(scores, top, root, domain[0] / tokens, budget).precise() * mask).precise()
     for done, error in enumerate(errors[:-1]):
