@@ -137,7 +137,7 @@ TEST(packed_limbs_come_back_and_bad_ones_are_refused) {
 TEST(the_pool_runs_each_task_once_and_survives_an_interrupt) {
   ThreadPool pool(4);
   for (size_t count = 0; count < 200; ++count) {
-    std::vector<int> runs(count);
+    std::vector<std::atomic<int>> runs(count);
     pool.for_each(count, [&](size_t i) { pool.for_each(2, [&](size_t /*inner*/) { ++runs[i]; }); });
     CHECK(std::ranges::count(runs, 2) == static_cast<std::ptrdiff_t>(count));
   }

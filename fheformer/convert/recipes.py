@@ -8,8 +8,9 @@ from fheformer import _native
 from fheformer.ir.first_rules import first_digits, first_recipe
 from fheformer.ir.recipe import DftStage, Recipe
 
+MOST_LEVELS = 18
 _SPECIAL_BITS, _MOST_SPECIALS = 48, 12
-_EVAL_MOD_PRIMES, _RAISING_PRIMES = 8, 5
+_EVAL_MOD_PRIMES, _RAISING_PRIMES, _RAISING_BITS = 8, 5, 38
 _EVAL_MOD_RANGE = 15.5  # exceeded once in 2^132 bootstraps
 
 
@@ -20,13 +21,16 @@ class Precision:
     base: tuple[int, ...]
     scale: int
     eval_mod: int
-    raising: int
     noise: float  # the deviation that a bootstrap then adds, over its bound, in the ring of 2^16
+    levels: tuple[int, ...] = (10, 12, 14, 16, MOST_LEVELS)  # that the scheduler is offered
 
 
-FINE = Precision(base=(40, 47, 47), scale=40, eval_mod=50, raising=39, noise=7e-7)
-MEDIUM = Precision(base=(40, 38, 38), scale=35, eval_mod=50, raising=38, noise=8e-7)
-COARSE = Precision(base=(48, 48), scale=33, eval_mod=48, raising=38, noise=3e-6)
+FINE = Precision(base=(40, 44, 44), scale=40, eval_mod=50, noise=8e-7)
+MEDIUM = Precision(base=(40, 38, 38), scale=36, eval_mod=50, noise=8e-7)
+# Up to 15 levels, its keys have two digits.
+COARSE = Precision(
+    base=(48, 48), scale=33, eval_mod=48, noise=3e-6, levels=(11, 13, 15, MOST_LEVELS)
+)
 
 
 def choose_recipe(
@@ -40,7 +44,7 @@ def choose_recipe(
     """Spend what security leaves on special primes. The runtime refuses too long a chain."""
     raising = _raising_stages(log_degree)
     high = [precision.eval_mod] * _EVAL_MOD_PRIMES
-    high += [precision.raising] * max(len(raising), _RAISING_PRIMES)
+    high += [_RAISING_BITS] * max(len(raising), _RAISING_PRIMES)
     sizes = [*precision.base, *[scale_bits] * levels, *high * bootstraps]
     # Toy rings get the chain of the real one, so that tests exercise the same digits.
     spare = _native.modulus_limit(1 << (16 if insecure else log_degree)) - sum(sizes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from fheformer.convert.pack.arrange import slice_heads
 from fheformer.convert.pack.packer import PackedGraph, head_width, pack
-from fheformer.convert.recipes import FINE, Precision, choose_recipe
+from fheformer.convert.recipes import FINE, MOST_LEVELS, Precision, choose_recipe
 from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.schedule.batching import Batching
 from fheformer.convert.schedule.cost import CostModel
@@ -22,11 +22,10 @@ from fheformer.ir.wiring import Wiring
 from fheformer.storage.model_info import Forecast
 
 LOG_DEGREE = 16  # the smallest ring in which a bootstrap fits within 128-bit security
-_LEVELS = (11, 13, 15, 18)  # keys have two digits up to 13 if medium, and 15 if coarse
 # What a limb of key costs to make and hold, in NTTs of one evaluation.
 _KEY_LIMB_PRICE = 3.0
 TOO_DEEP = (
-    f"no placement of bootstraps fits {_LEVELS[-1]} levels: raise `tolerance`, or mark fewer "
+    f"no placement of bootstraps fits {MOST_LEVELS} levels: raise `tolerance`, or mark fewer "
     "tensors of a custom approximation as precise"
 )
 _Way = tuple[PackedGraph, Placement, CostModel]
@@ -78,7 +77,7 @@ def chains(insecure_log_degree: int | None, precision: Precision = FINE) -> list
     insecure = insecure_log_degree is not None
     log_degree = LOG_DEGREE if insecure_log_degree is None else insecure_log_degree
     rest = precision.scale, True, insecure, precision
-    return [CostModel(choose_recipe(log_degree, levels, *rest)) for levels in _LEVELS]
+    return [CostModel(choose_recipe(log_degree, levels, *rest)) for levels in precision.levels]
 
 
 def candidates(graph: Graph, batch: int, offered: list[CostModel]) -> list[_Way]:
