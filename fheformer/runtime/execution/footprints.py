@@ -14,7 +14,7 @@ _CLIENT_LIMBS_PER_PRIME = 6
 _CLIENT_BYTES = 16 << 20  # its threads, and the rounding of its pools to huge pages
 _ENCRYPTION_COPIES = 8  # a batch's embeddings and slots, over the size of its request
 _INTERPRETER_BYTES = 192 << 20  # Python with NumPy and a tokenizer
-_TORCH_BYTES = 448 << 20  # with Transformers
+_TORCH_BYTES = 704 << 20  # with Transformers, and what loading a checkpoint leaves behind
 
 
 def server_bytes(forecast: Forecast, recipe: Recipe, threads: int) -> int:
