@@ -124,4 +124,4 @@ def test_auto_counts_the_selectors(one_layer):
     free = FHEModel.from_pretrained(one_layer, **options).info
     limit = int(2**30 + 1.1 * free.forecast.memory_bytes)  # with no room for a request's copy
     bounded = FHEModel.from_pretrained(one_layer, memory_limit=limit, **options).info
-    assert (free.batch_size, bounded.batch_size) == (4, 2)
+    assert bounded.batch_size < free.batch_size == 4

@@ -139,7 +139,7 @@ TEST(the_pool_runs_each_task_once_and_survives_an_interrupt) {
   for (size_t count = 0; count < 200; ++count) {
     std::vector<std::atomic<int>> runs(count);
     pool.for_each(count, [&](size_t i) { pool.for_each(2, [&](size_t /*inner*/) { ++runs[i]; }); });
-    CHECK(std::ranges::count(runs, 2) == static_cast<std::ptrdiff_t>(count));
+    CHECK(std::ranges::all_of(runs, [](const std::atomic<int>& times) { return times == 2; }));
   }
   std::atomic<size_t> done = 0;
   {

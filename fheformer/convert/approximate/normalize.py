@@ -25,8 +25,10 @@ def inverse_sqrt(variance: Tensor, budget: Budget) -> Tensor:
     if _PRODUCT_NOISE * noise <= budget.error and domain[1] <= domain[0] * _STEP_RATIO:
         roomy, reached = _roomy(domain, budget.error)
         if reached <= budget.error:
-            variance = variance if noise <= budget.error else variance.precise()
-            return variance.approximate(_inverse_sqrt, roomy, budget.error, relative=True)
+            result = variance.approximate(_inverse_sqrt, roomy, budget.error, relative=True)
+            if noise > budget.error:  # only now, or its shifted copy would be open to a bootstrap
+                variance.precise()
+            return result
 
     # Each later step measures the estimate against a variance that was never bootstrapped.
     estimate, domain = _estimate(variance.precise(), domain)
