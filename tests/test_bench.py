@@ -55,5 +55,6 @@ def test_a_conversion_and_a_decoders_later_tokens_are_timed(toy_checkpoint, tmp_
     }
     with mock.patch.dict(MODELS, small):
         converted, token = bench(capsys, "convert", "distilgpt2", "--peers")["rows"]
-    assert converted["seconds"] > 0 and "held-out" in converted["self_check"]
+    assert converted["seconds"] > 0
+    assert "held-out" in converted["self_check"]
     assert token["seconds"] == pytest.approx(token["profile"]["seconds"], rel=0.9)
