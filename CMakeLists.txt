@@ -30,14 +30,23 @@ function(add_folder target folder)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endfunction()
 
-add_library(core STATIC
+# The GPU's kernels are compiled on first use, from a text that the library holds.
+set(kernel_source "")
+foreach(file dialect.cl jobs.h arithmetic.cl ntt.cl key_switch.cl sums.cl encode.cl)
+  file(READ csrc/gpu/kernels/${file} text)
+  string(APPEND kernel_source "${text}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS csrc/gpu/kernels/${file})
+endforeach()
+configure_file(csrc/gpu/source.cpp.in kernel_source.cpp @ONLY)
+
+add_library(core STATIC ${CMAKE_CURRENT_BINARY_DIR}/kernel_source.cpp
   csrc/simd/aes.cpp csrc/simd/dispatch.cpp csrc/simd/modulus.cpp csrc/simd/portable.cpp)
-foreach(folder ckks executor bfv tfhe rlwe ring)
+foreach(folder ckks gpu executor bfv tfhe rlwe ring)
   add_folder(core ${folder})
 endforeach()
 target_include_directories(core PUBLIC csrc)
 find_package(Threads REQUIRED)
-target_link_libraries(core PUBLIC Threads::Threads)
+target_link_libraries(core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 # Only these files may use wider instructions, and only after a check at run time.
 function(add_kernel file)

@@ -13,7 +13,7 @@ PYTHON = (
     " > storage > inputs > ir > system > errors _native"
 )
 WITHOUT_TORCH = ["serve", "runtime", "storage", "inputs", "ir", "system", "lut", "tfhe", "pictures"]
-NATIVE = "tests > bindings > executor > ckks > bfv tfhe > rlwe > ring > simd"
+NATIVE = "tests > bindings > executor gpu > ckks > bfv tfhe > rlwe > ring > simd"
 
 
 def against_the_order(order, edges):

@@ -54,6 +54,7 @@ py::bytes make_bytes(size_t size, const Write& write) {
 std::function<void(size_t)> reporter(const py::object& callback);
 
 void bind_parameters(py::module_& module);
+void bind_gpu(py::module_& module);
 void bind_keys(py::module_& module);
 void bind_program(py::module_& module);
 void bind_evaluation(py::module_& module);

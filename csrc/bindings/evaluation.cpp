@@ -76,7 +76,8 @@ void bind_evaluation(py::module_& module) {
   py::class_<Executor>(module, "Executor")
       .def(py::init([](const Context& context, const OwnedProgram& owned,
                        const EvaluationKeys& keys, const Executor* sibling) {
-             return std::make_unique<Executor>(context, owned.program, keys, sibling);
+             return interruptibly(
+                 [&] { return std::make_unique<Executor>(context, owned.program, keys, sibling); });
            }),
            "context"_a, "program"_a, "keys"_a, "sibling"_a = nullptr, py::keep_alive<1, 2>(),
            py::keep_alive<1, 3>(), py::keep_alive<1, 4>())

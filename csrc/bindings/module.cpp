@@ -21,6 +21,7 @@ PYBIND11_MODULE(_native, module) {
   module.doc() = "The runtime: RNS-CKKS, BFV for look-up tables, and TFHE.";
   // A fork while another thread initialised its static would leave the child waiting.
   fheformer::fork_depth();
+  fheformer::bindings::bind_gpu(module);
   fheformer::bindings::bind_parameters(module);
   fheformer::bindings::bind_keys(module);
   fheformer::bindings::bind_program(module);

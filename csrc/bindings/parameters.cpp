@@ -6,6 +6,7 @@
 #include "ckks/bootstrap.hpp"
 #include "ckks/compression.hpp"
 #include "ckks/label.hpp"
+#include "gpu/device.hpp"
 #include "ring/primes.hpp"
 #include "rlwe/cost.hpp"
 
@@ -61,8 +62,9 @@ u64 ntt_prime(int bits, int log_degree, const std::vector<u64>& taken) {
 }
 
 std::unique_ptr<Context> make_context(const Parameters& parameters, const std::string& kernel,
-                                      size_t threads) {
-  return std::make_unique<Context>(parameters, select_kernels(kernel), threads);
+                                      size_t threads, const std::shared_ptr<gpu::Queue>& gpu) {
+  return std::make_unique<Context>(parameters, select_kernels(kernel), threads,
+                                   gpu ? gpu::device_on(gpu) : make_cpu_device);
 }
 
 // Of a pair on the low primes, by all special ones. Its mix of work is much like a whole program's.
@@ -167,7 +169,7 @@ void bind_parameters(py::module_& module) {
           "spec"_a);
 
   py::class_<Context>(module, "Context")
-      .def(py::init(&make_context), "parameters"_a, "kernel"_a, "threads"_a)
+      .def(py::init(&make_context), "parameters"_a, "kernel"_a, "threads"_a, "gpu"_a = py::none())
       .def("division_seconds",
            [](const Context& context) {
              return interruptibly([&] { return division_seconds(context); });

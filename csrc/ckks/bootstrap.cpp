@@ -34,14 +34,7 @@ double message_scale(const Parameters& parameters, double bound) {
 // Reads a ciphertext modulo q0 on `basis`, where it holds q0 * I more. The mask stays on q0, which
 // is all that a switch from the sparse secret reads.
 Ciphertext raise(const Context& context, Ciphertext x, Basis basis) {
-  const Ring& ring = context.ring;
-  const Primes primes = context.parameters.primes(basis);
-  const std::vector<Lifted> lifted = Lifted::make(ring, {{x.polys.data(), {0}}});
-  Poly body = ring.allocate(primes);
-  ring.for_each_prime(primes, [&](size_t prime) {
-    lifted[0].convert({{{body[prime], prime}}});
-    ring.ntt(prime).forward_sums(body[prime], {});
-  });
+  Poly body = context.device().raise(x.polys[0], context.parameters.primes(basis));
   return {{std::move(body), std::move(x.polys[1])}, basis, x.scale};
 }
 

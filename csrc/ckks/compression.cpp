@@ -96,8 +96,9 @@ void write_shrunk(const Context& context, const Ciphertext& x, const OutputShape
   const Ring& ring = context.ring;
   const size_t width = residue_bytes(context.parameters);
   const Limb coefficients = ring.limb();
+  const auto host = context.on_host(x);
   for (size_t half = 0; half < 2; ++half) {
-    ring.ntt(0).inverse(coefficients.get(), x.polys[half][0]);
+    ring.ntt(0).inverse(coefficients.get(), host->polys[half][0]);
     const size_t stride = ring.degree() / kept(context.parameters, shape)[half];
     for (size_t k = 0; k < ring.degree(); k += stride, out = out.subspan(width))
       std::memcpy(out.data(), coefficients.get() + k, width);

@@ -1,12 +1,11 @@
-// What both sides share: parameters, the ring and the encoder, and the ciphertext type.
+// What both sides share: parameters, the ring, the encoder and the device, and the ciphertext type.
 #pragma once
 
 #include <optional>
 
 #include "bfv/context.hpp"
-#include "ckks/encoder.hpp"
+#include "ckks/cpu_device.hpp"
 #include "ckks/parameters.hpp"
-#include "rlwe/key_switch.hpp"
 #include "tfhe/context.hpp"
 
 namespace fheformer {
@@ -20,13 +19,29 @@ inline tfhe::Parameters tfhe_parameters(const Parameters& parameters) {
   return tfhe::Parameters(parameters.insecure());
 }
 
+struct Ciphertext {
+  Pair polys;
+  Basis basis;
+  double scale = 1;
+  // Set on a fresh encryption, whose mask it stands for in a file.
+  std::optional<Seed> seed = std::nullopt;
+};
+
 class Context {
  public:
-  Context(Parameters chosen, const KernelSet& kernels, size_t threads)
+  Context(Parameters chosen, const KernelSet& kernels, size_t threads,
+          const DeviceMaker& make_device = make_cpu_device)
       : parameters(std::move(chosen)),
         ring(parameters.degree(), parameters.all_primes(), kernels, threads),
         encoder(parameters.slots()),
-        tfhe_(tfhe_parameters(parameters), kernels, ring.shared_threads()) {}
+        tfhe_(tfhe_parameters(parameters), kernels, ring.shared_threads()),
+        device_(make_device(ring, encoder)) {}
+
+  // An Evaluator takes and makes ciphertexts on the device. All else works on the host.
+  const Device& device() const { return *device_; }
+  Ciphertext to_device(Ciphertext x) const;
+  // `x` itself if it is there already, and then only as long as that lives.
+  std::shared_ptr<const Ciphertext> on_host(const Ciphertext& x) const;
 
   const tfhe::Context& tfhe() const { return tfhe_; }
   // Built on first use.
@@ -49,14 +64,7 @@ class Context {
 
   tfhe::Context tfhe_;
   mutable Rebuildable<Tables> tables_;
-};
-
-struct Ciphertext {
-  Pair polys;
-  Basis basis;
-  double scale = 1;
-  // Set on a fresh encryption, whose mask it stands for in a file.
-  std::optional<Seed> seed = std::nullopt;
+  std::unique_ptr<Device> device_;
 };
 
 }  // namespace fheformer

@@ -66,28 +66,16 @@ void DenseLayer::plan_keys(KeyPlan& plan, const Parameters& parameters, Basis ba
 }
 
 LinearTransform DenseLayer::encode(const Context& context, double scale) const {
-  const TransformShape planned = shape();
-  const auto twin = static_cast<size_t>(offsets().twin);
-  const auto diagonal = [&](size_t index) {
-    const Term& term = planned.terms[index];
-    const auto weight = [&](size_t f, size_t offset) -> double {
-      // A source before the row's start wraps to a huge unsigned number, and so is skipped too.
-      const size_t source = cyclic ? (f + offset) & (columns - 1) : f + offset;
-      const size_t row = term.output * columns + f;
-      const size_t column = term.input / copies * columns + source;
-      const bool exists = source < columns && row < outputs && column < inputs;
-      return exists ? weights[row * inputs + column] : 0;
-    };
-    const auto offset = static_cast<size_t>(term.giant * planned.giant_step + term.baby) +
-                        term.input % copies * copy_step();
-    Slots values(columns);
-    for (size_t f = 0; f < columns; ++f) {
-      values[f] = folded ? Complex(weight(f, offset) / 2, -weight(f, offset + twin) / 2)
-                         : weight(f, offset);
-    }
-    return values;
-  };
-  return {context, planned, diagonal, scale};
+  TransformShape planned = shape();
+  const auto twin = static_cast<u64>(offsets().twin);
+  WeightDiagonals diagonals{weights, outputs, inputs, columns, cyclic, folded, twin, {}, resident};
+  for (const Term& term : planned.terms) {
+    const auto offset = static_cast<u64>(term.giant * planned.giant_step + term.baby);
+    diagonals.places.push_back({term.output * columns, term.input / copies * columns,
+                                offset + term.input % copies * copy_step(),
+                                planned.moved_back(term)});
+  }
+  return {context, std::move(planned), context.device().encode(diagonals, scale), scale};
 }
 
 std::vector<Ciphertext> DenseLayer::apply(const Evaluator& evaluator,

@@ -27,7 +27,8 @@ struct DenseLayer {
   bool cyclic;
   bool folded;
   i64 giant_step;
-  size_t copies = 1;  // of each input; it divides the giant step
+  size_t copies = 1;           // of each input; it divides the giant step
+  DeviceCopies resident = {};  // of the weights
 
   // Its inputs are the copies, block by block.
   TransformShape shape() const;

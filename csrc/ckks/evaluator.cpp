@@ -12,86 +12,6 @@ void require_primes(const Ciphertext& x, Basis basis) {
     throw std::invalid_argument("a ciphertext is below the level asked for");
 }
 
-Ciphertext elementwise(const Context& context, decltype(KernelSet::add) kernel, const Ciphertext& a,
-                       const Ciphertext& b) {
-  if (std::abs(a.scale / b.scale - 1) > 1e-9)
-    throw std::invalid_argument("the scales of a sum differ");
-  const Basis basis{std::min(a.basis.low, b.basis.low), std::min(a.basis.high, b.basis.high)};
-  const Ring& ring = context.ring;
-  const Primes primes = context.parameters.primes(basis);
-  Pair polys{ring.allocate(primes), ring.allocate(primes)};
-  ring.for_each_prime(primes, [&](size_t prime) {
-    for (size_t half = 0; half < 2; ++half) {
-      kernel(polys[half][prime], a.polys[half][prime], b.polys[half][prime], ring.degree(),
-             ring.modulus(prime));
-    }
-  });
-  return {std::move(polys), basis, a.scale};
-}
-
-// One limb of an Expression, chunk by chunk.
-class ExpressionLimb {
- public:
-  // `plaintexts` are the weights in order, then the constant if there is one.
-  ExpressionLimb(const Ring& ring, const Expression& expression,
-                 const std::vector<Plaintext>& plaintexts, size_t prime)
-      : ring_(ring), expression_(expression), plaintexts_(plaintexts), prime_(prime) {
-    for (const Plaintext& plain : plaintexts) {
-      runs_.push_back(ring.limb());
-      plain.to_runs(runs_.back().get(), ring, prime);
-    }
-  }
-
-  void write(std::vector<Poly>& out) {
-    const KernelSet& kernels = ring_.kernels();
-    const Modulus& q = ring_.modulus(prime_);
-    thread_local AlignedWords scratch;
-    chunks_ = scratch.reserve(plaintexts_.size() * kStride);
-    for (size_t x = 0; x < ring_.degree(); x += kChunk) {
-      for (size_t i = 0; i < plaintexts_.size(); ++i) {
-        const size_t run = ring_.degree() / plaintexts_[i].coefficients.size();
-        if (x % run == 0) expand_runs(chunks_ + i * kStride, runs_[i].get(), run, x, kChunk);
-      }
-      for (size_t power = 0; power < out.size(); ++power) {
-        gather_terms(power, x);
-        kernels.dot(out[power][prime_] + x, {left_.data(), right_.data(), left_.size()}, kChunk, q);
-      }
-      if (!expression_.constant.empty()) {
-        u64* body = out[0][prime_] + x;
-        kernels.add(body, body, chunks_ + expression_.weighted.size() * kStride, kChunk, q);
-      }
-    }
-  }
-
- private:
-  static constexpr size_t kStride = kChunk + 8;
-
-  // The factors of the coefficient of s^power, at position x.
-  void gather_terms(size_t power, size_t x) {
-    left_.clear();
-    right_.clear();
-    for (const Expression::Product& product : expression_.products) {
-      for (size_t i = power / 2; i <= std::min<size_t>(power, 1); ++i) {
-        left_.insert(left_.end(), expression_.multiplier, product.left->polys[i][prime_] + x);
-        right_.insert(right_.end(), expression_.multiplier,
-                      product.right->polys[power - i][prime_] + x);
-      }
-    }
-    for (size_t i = 0; power < 2 && i < expression_.weighted.size(); ++i) {
-      left_.push_back(expression_.weighted[i].ciphertext->polys[power][prime_] + x);
-      right_.push_back(chunks_ + i * kStride);
-    }
-  }
-
-  const Ring& ring_;
-  const Expression& expression_;
-  const std::vector<Plaintext>& plaintexts_;
-  size_t prime_;
-  std::vector<Limb> runs_;
-  u64* chunks_ = nullptr;
-  std::vector<const u64*> left_, right_;
-};
-
 }  // namespace
 
 Evaluator::Evaluator(const Context& context, const EvaluationKeys& keys)
@@ -107,33 +27,28 @@ const SwitchingKey& Evaluator::key(KeyId id, Basis basis, size_t uses) const {
 }
 
 Ciphertext Evaluator::add(const Ciphertext& a, const Ciphertext& b) const {
-  return elementwise(*context_, ring().kernels().add, a, b);
-}
-
-Ciphertext Evaluator::subtract(const Ciphertext& a, const Ciphertext& b) const {
-  return elementwise(*context_, ring().kernels().subtract, a, b);
+  if (std::abs(a.scale / b.scale - 1) > 1e-9)
+    throw std::invalid_argument("the scales of a sum differ");
+  const Basis basis{std::min(a.basis.low, b.basis.low), std::min(a.basis.high, b.basis.high)};
+  return {device().add(a.polys, b.polys, parameters().primes(basis)), basis, a.scale};
 }
 
 std::vector<Poly> Evaluator::expand(const Expression& expression, Basis basis, double scale) const {
-  for (const Expression::Product& product : expression.products) {
-    require_primes(*product.left, basis);
-    require_primes(*product.right, basis);
+  const Encoder& encoder = context_->encoder;
+  Combination sum{.multiplier = expression.multiplier};
+  for (const auto& [left, right] : expression.products) {
+    require_primes(*left, basis);
+    require_primes(*right, basis);
+    sum.products.push_back({&left->polys, &right->polys});
   }
-  std::vector<Plaintext> plaintexts;
-  for (const Expression::Weighted& term : expression.weighted) {
-    require_primes(*term.ciphertext, basis);
-    plaintexts.push_back(context_->encoder.encode(term.weights, scale / term.ciphertext->scale));
+  for (const auto& [ciphertext, weights] : expression.weighted) {
+    require_primes(*ciphertext, basis);
+    sum.weighted.push_back(&ciphertext->polys);
+    sum.plaintexts.push_back(encoder.encode(weights, scale / ciphertext->scale));
   }
   if (!expression.constant.empty())
-    plaintexts.push_back(context_->encoder.encode(expression.constant, scale));
-
-  const Primes primes = parameters().primes(basis);
-  std::vector<Poly> polys(expression.products.empty() ? 2 : 3);
-  for (Poly& poly : polys) poly = ring().allocate(primes);
-  ring().for_each_prime(primes, [&](size_t prime) {
-    ExpressionLimb(ring(), expression, plaintexts, prime).write(polys);
-  });
-  return polys;
+    sum.plaintexts.push_back(encoder.encode(expression.constant, scale));
+  return device().combine(sum, parameters().primes(basis));
 }
 
 Ciphertext Evaluator::evaluate_linear(const Expression& expression, Basis basis,
@@ -153,12 +68,11 @@ Ciphertext Evaluator::evaluate(const Expression& expression, Basis basis, double
   const SwitchingKey& relinearize = key(id, basis);
   const Route route = key_route(parameters(), id, basis);
   std::vector<Poly> polys = expand(expression, basis, scale);
-  Pair result = switch_key(ring(), Decomposition(ring(), polys[2], route), relinearize,
-                           {{polys.data(), &polys[1]}});
+  Pair result = device().switch_key(polys[2], route, relinearize, {{polys.data(), &polys[1]}});
   polys.clear();
   // Dividing by P and by the top prime together saves a pass of NTTs.
-  finish_switch(ring(), result, route, parameters().primes(basis.below()),
-                {parameters().top(basis)});
+  device().finish_switch(result, route, parameters().primes(basis.below()),
+                         {parameters().top(basis)});
   return {std::move(result), basis.below(), scale / parameters().top_value(basis)};
 }
 
@@ -170,8 +84,8 @@ Ciphertext Evaluator::lower(const Ciphertext& x, size_t level) const {
 }
 
 void Evaluator::rescale(Ciphertext& x) const {
-  divide_and_round(ring(), x.polys, parameters().primes(x.basis.below()),
-                   {parameters().top(x.basis)});
+  device().divide_and_round(x.polys, parameters().primes(x.basis.below()),
+                            {parameters().top(x.basis)}, {});
   x.scale /= parameters().top_value(x.basis);
   x.basis = x.basis.below();
   x.seed.reset();
@@ -199,9 +113,8 @@ Ciphertext Evaluator::twice_imaginary(const Ciphertext& x) const {
 Ciphertext Evaluator::switch_with(KeyId id, const Ciphertext& x, Basis basis) const {
   require_primes(x, basis);
   const Route route = key_route(parameters(), id, basis);
-  Pair result = switch_key(ring(), Decomposition(ring(), x.polys[1], route), key(id, basis),
-                           {{x.polys.data(), nullptr}});
-  finish_switch(ring(), result, route, route.primes);
+  Pair result = device().switch_key(x.polys[1], route, key(id, basis), {{x.polys.data(), nullptr}});
+  device().finish_switch(result, route, route.primes);
   return {std::move(result), basis, x.scale};
 }
 

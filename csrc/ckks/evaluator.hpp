@@ -32,6 +32,7 @@ class Evaluator {
   const Context& context() const { return *context_; }
   const Parameters& parameters() const { return context_->parameters; }
   const Ring& ring() const { return context_->ring; }
+  const Device& device() const { return context_->device(); }
 
   // Looks a key up and counts `uses` key switches.
   const SwitchingKey& key(KeyId id, Basis basis, size_t uses = 1) const;
@@ -39,7 +40,6 @@ class Evaluator {
 
   // On the smaller basis; the scales must agree.
   Ciphertext add(const Ciphertext& a, const Ciphertext& b) const;
-  Ciphertext subtract(const Ciphertext& a, const Ciphertext& b) const;
 
   // Evaluates on `basis` at `scale`, then divides by the top prime of `basis`. Products come out
   // at their own scale, so a `scale` of half that doubles them for free.

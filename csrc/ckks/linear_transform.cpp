@@ -5,18 +5,15 @@
 #include <set>
 #include <stdexcept>
 
-#include "ckks/baby_steps.hpp"
-
 namespace fheformer {
 namespace {
 
 // Rotates a pair that lives modulo QP. Only its mask has to come down to Q. The result takes
 // over `sum`, if there is one, and adds to it.
-Pair rotate_extended(const Ring& ring, Pair pair, const SwitchingKey& key, const Route& route,
+Pair rotate_extended(const Device& device, Pair pair, const SwitchingKey& key, const Route& route,
                      Pair* sum) {
-  finish_switch(ring, {&pair[1], 1}, route, route.primes);
-  return switch_key(ring, Decomposition(ring, pair[1], route), key,
-                    {{pair.data(), nullptr}, true, sum});
+  device.finish_switch({&pair[1], 1}, route, route.primes);
+  return device.switch_key(pair[1], route, key, {{pair.data(), nullptr}, true, sum});
 }
 
 }  // namespace
@@ -62,35 +59,40 @@ void TransformShape::plan_keys(KeyPlan& plan, const Parameters& parameters, Basi
 }
 
 LinearTransform::LinearTransform(const Context& context, TransformShape shape,
-                                 const Diagonals& diagonals, double scale, bool keep_residues)
-    : context_(&context),
-      shape_(std::move(shape)),
-      scale_(scale),
-      plaintexts_(shape_.terms.size()),
-      kept_(keep_residues ? context.parameters.all_primes().size() : 0) {
-  context.ring.threads().for_each(plaintexts_.size(), [&](size_t i) {
+                                 const Values& diagonals, double scale, bool keep_residues)
+    : context_(&context), shape_(std::move(shape)), scale_(scale) {
+  std::vector<Plaintext> plaintexts(shape_.terms.size());
+  context.ring.threads().for_each(plaintexts.size(), [&](size_t i) {
     Slots diagonal = diagonals(i);
     if (diagonal.size() != shape_.period) throw std::logic_error("a diagonal has the wrong period");
-    // The giant rotation comes after the product, so the diagonal moves back by as much.
-    const u64 back = static_cast<u64>(-shape_.terms[i].giant * shape_.giant_step) % shape_.period;
-    std::rotate(diagonal.begin(), diagonal.begin() + static_cast<std::ptrdiff_t>(back),
-                diagonal.end());
-    plaintexts_[i] = context.encoder.encode(diagonal, scale);
+    const auto back = static_cast<std::ptrdiff_t>(shape_.moved_back(shape_.terms[i]));
+    std::rotate(diagonal.begin(), diagonal.begin() + back, diagonal.end());
+    plaintexts[i] = context.encoder.encode(diagonal, scale);
   });
+  diagonals_ = context.device().hold(std::move(plaintexts), keep_residues);
 }
 
-const u64* LinearTransform::residues(size_t prime) const {
-  const auto write = [&](AlignedWords& words) {
-    const size_t stride = BabySteps::stride(shape_);
-    u64* out = words.reserve(plaintexts_.size() * stride);
-    for (size_t i = 0; i < plaintexts_.size(); ++i)
-      plaintexts_[i].to_runs(out + i * stride, context_->ring, prime);
-    return out;
-  };
-  thread_local AlignedWords scratch;
-  if (kept_.empty()) return write(scratch);
-  std::call_once(kept_[prime].made, [&] { write(kept_[prime].words); });
-  return kept_[prime].words.data();
+std::map<LinearTransform::Row, Pair> LinearTransform::inner_sums(
+    const Evaluator& evaluator, std::span<const Ciphertext* const> inputs, Basis basis,
+    const Route& route) const {
+  BabySteps steps{route};
+  for (const Ciphertext* input : inputs) steps.inputs.push_back(&input->polys);
+  std::map<std::pair<size_t, i64>, size_t> known;
+  std::map<Row, std::vector<size_t>> rows;
+  for (const Term& term : shape_.terms) {
+    const auto [entry, is_new] = known.try_emplace({term.input, term.baby}, steps.operands.size());
+    rows[{term.output, term.giant}].push_back(steps.operand_of_term.size());
+    steps.operand_of_term.push_back(entry->second);
+    if (!is_new) continue;
+    const KeyId id = shape_.baby_key(evaluator.parameters(), term.baby, basis);
+    steps.operands.push_back(
+        {term.input, shape_.switches(term.baby) ? &evaluator.key(id, basis) : nullptr});
+  }
+  for (auto& row : rows) steps.rows.push_back(std::move(row.second));
+  std::vector<Pair> results = evaluator.device().sum(steps, *diagonals_);
+  std::map<Row, Pair> sums;
+  for (const auto& row : rows) sums.emplace(row.first, std::move(results[sums.size()]));
+  return sums;
 }
 
 std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
@@ -105,18 +107,16 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
   const TransformShape::Rotations count = shape_.count_rotations();
   Route route = key_route(parameters, shape_.baby_key(parameters, 0, basis), basis);
   if (count.babies + count.giants == 0) route.specials = route.unused = {};
-  std::map<BabySteps::Row, Pair> sums =
-      BabySteps(evaluator, shape_, inputs, basis, route).sum([this](size_t prime) {
-        return residues(prime);
-      });
+  std::map<Row, Pair> sums = inner_sums(evaluator, inputs, basis, route);
 
   // Horner's rule: each sum moves one step towards giant 0 and joins the sum that is there.
   const auto move_inwards = [&](auto entry, i64 direction) {
     const auto [output, giant] = entry->first;
-    const BabySteps::Row next{output, giant - direction};
+    const Row next{output, giant - direction};
     const KeyId id = rotation_key(parameters, direction * shape_.giant_step, basis);
-    Pair moved = rotate_extended(context_->ring, std::move(entry->second), evaluator.key(id, basis),
-                                 route, sums.contains(next) ? &sums[next] : nullptr);
+    Pair moved =
+        rotate_extended(evaluator.device(), std::move(entry->second), evaluator.key(id, basis),
+                        route, sums.contains(next) ? &sums[next] : nullptr);
     sums.erase(entry);
     sums[next] = std::move(moved);
   };
@@ -130,8 +130,8 @@ std::vector<Ciphertext> LinearTransform::apply(const Evaluator& evaluator,
     while (sums.begin()->first.second < 0) move_inwards(sums.begin(), -1);
     while (last()->first.second > 0) move_inwards(last(), 1);
     Pair total = std::move(sums.extract(sums.begin()).mapped());
-    finish_switch(context_->ring, total, route, parameters.primes(result),
-                  rescale ? Primes{parameters.top(basis)} : Primes{});
+    evaluator.device().finish_switch(total, route, parameters.primes(result),
+                                     rescale ? Primes{parameters.top(basis)} : Primes{});
     outputs.push_back({std::move(total), result, scale});
   }
   return outputs;

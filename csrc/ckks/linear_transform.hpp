@@ -1,8 +1,8 @@
 // Sums of rotated ciphertexts times plaintexts, by double-hoisted baby steps and giant steps
 // (Bossuat, Mouchet, Troncoso-Pastoriza and Hubaux, Eurocrypt 2021).
 //
-// Baby rotations share one decomposition, stay modulo QP, and exist only a chunk at a time. Giant
-// rotations follow Horner's rule, so they need one key for each direction.
+// Baby rotations share one decomposition and stay modulo QP. Giant rotations follow Horner's
+// rule, so they need one key for each direction.
 #pragma once
 
 #include <functional>
@@ -31,6 +31,10 @@ struct TransformShape {
   bool from_sparse = false;
 
   bool switches(i64 baby) const { return from_sparse || baby != 0; }
+  // The giant rotation comes after the product, so a diagonal moves back by as much.
+  size_t moved_back(const Term& term) const {
+    return static_cast<u64>(-term.giant * giant_step) % period;
+  }
   KeyId baby_key(const Parameters& parameters, i64 baby, Basis basis) const;
 
   // Sets `giant` and `baby` from each term's `baby`, read as its whole offset. With a `step` of 0,
@@ -49,11 +53,18 @@ struct TransformShape {
 class LinearTransform {
  public:
   // Returns one period of the diagonal of a term, by its index. Called from several threads.
-  using Diagonals = std::function<Slots(size_t)>;
+  using Values = std::function<Slots(size_t)>;
 
   // With `keep_residues`, each prime's residues are computed once, for a transform applied often.
-  LinearTransform(const Context& context, TransformShape shape, const Diagonals& diagonals,
+  LinearTransform(const Context& context, TransformShape shape, const Values& diagonals,
                   double scale, bool keep_residues = false);
+  // Each of these has been moved back as its term needs.
+  LinearTransform(const Context& context, TransformShape shape,
+                  std::unique_ptr<Diagonals> diagonals, double scale)
+      : context_(&context),
+        shape_(std::move(shape)),
+        scale_(scale),
+        diagonals_(std::move(diagonals)) {}
 
   // The inputs share one scale, and the outputs have that times this transform's. With `rescale`
   // they are then divided by the top prime.
@@ -64,17 +75,15 @@ class LinearTransform {
                    bool rescale) const;
 
  private:
-  struct Kept {
-    std::once_flag made;
-    AlignedWords words;
-  };
-  const u64* residues(size_t prime) const;
+  using Row = std::pair<size_t, i64>;  // output, giant
+  std::map<Row, Pair> inner_sums(const Evaluator& evaluator,
+                                 std::span<const Ciphertext* const> inputs, Basis basis,
+                                 const Route& route) const;
 
   const Context* context_;
   TransformShape shape_;
   double scale_;
-  std::vector<Plaintext> plaintexts_;
-  mutable std::vector<Kept> kept_;  // by prime; empty unless residues are kept
+  std::unique_ptr<Diagonals> diagonals_;
 };
 
 }  // namespace fheformer

@@ -56,11 +56,12 @@ void write_ciphertext(const Context& context, const Ciphertext& ciphertext, size
   if (primes > ciphertext.basis.low)
     throw std::invalid_argument("the ciphertext has too few primes");
   const Primes kept = context.parameters.primes({primes, 0});
-  out = pack(context.ring, ciphertext.polys[0], kept, out);
+  const auto host = context.on_host(ciphertext);
+  out = pack(context.ring, host->polys[0], kept, out);
   if (ciphertext.seed) {
     std::ranges::copy(*ciphertext.seed, out.begin());
   } else {
-    pack(context.ring, ciphertext.polys[1], kept, out);
+    pack(context.ring, host->polys[1], kept, out);
   }
 }
 

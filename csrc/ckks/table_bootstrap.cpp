@@ -48,10 +48,12 @@ std::vector<Ciphertext> look_up(const Evaluator& evaluator, const Bootstrapper& 
                                 const bfv::LookUp& tables,
                                 std::span<const Ciphertext* const> inputs,
                                 const std::vector<u64>& table, size_t level) {
-  const Ring& ring = evaluator.ring();
+  const Context& context = evaluator.context();
+  const Ring& ring = context.ring;
   const Ciphertext turns =
       bootstrapper.lower(evaluator, inputs, evaluator.parameters().top_value({1, 0}));
-  const Coefficients x(ring, evaluator.switch_with(kToTablesKey, turns, {1, 0}).polys, 0);
+  const Ciphertext switched = evaluator.switch_with(kToTablesKey, turns, {1, 0});
+  const Coefficients x(ring, context.on_host(switched)->polys, 0);
 
   const size_t size = ring.degree() / 2;
   const auto batch = [&](std::initializer_list<size_t> parities) {
@@ -72,7 +74,7 @@ std::vector<Ciphertext> look_up(const Evaluator& evaluator, const Bootstrapper& 
     result = interleaved(all, second_half_first(all));
   }
 
-  const Ciphertext entries{result.transformed(ring, 0), {1, 0}};
+  const Ciphertext entries = context.to_device({result.transformed(ring, 0), {1, 0}});
   return bootstrapper.expand(
       evaluator, evaluator.switch_with(kFromTablesKey, entries, {1, 0}),
       std::vector(inputs.size(), kTableAmplitude / sine_gain(evaluator.parameters(), 1)), level);

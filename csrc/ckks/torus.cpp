@@ -7,9 +7,10 @@ namespace fheformer {
 tfhe::Rlwe to_torus(const Context& context, const Ciphertext& x, size_t count) {
   const Ring& ring = context.ring;
   const Limb limb = ring.limb();
+  const auto host = context.on_host(x);
   tfhe::Rlwe result(count);
   for (size_t half = 0; half < 2; ++half) {
-    ring.ntt(0).inverse(limb.get(), x.polys[half][0]);
+    ring.ntt(0).inverse(limb.get(), host->polys[half][0]);
     for (size_t k = 0; k < count; ++k) {
       const u128 residue = limb.get()[k * (ring.degree() / count)];
       (half == 0 ? result.body : result.mask)[k] =
@@ -33,7 +34,7 @@ Ciphertext from_torus(const Context& context, const tfhe::Rlwe& x) {
     }
     ring.ntt(0).forward(limb, limb);
   }
-  return result;
+  return context.to_device(std::move(result));
 }
 
 }  // namespace fheformer

@@ -49,12 +49,13 @@ void Evaluation::run(size_t end, const std::function<void(size_t)>& progress, si
   const std::scoped_lock lock(executor_->running());
   if (end < done_ || end > program_->instructions().size())
     throw std::invalid_argument("the end is not among the instructions that are left");
+  if (context_->device().is_queued()) spare_limbs = 0;
   Window window(*program_, done_, end, spare_limbs, measured_.seconds);
   const auto take = [&]() -> ThreadPool::Job {
     const std::scoped_lock changing(*changing_);
     const std::optional<size_t> index = window.start();
     if (!index) return {};
-    return [this, &window, index = *index] { step(index, window); };
+    return [this, &window, end, index = *index] { step(index, index + 1 == end, window); };
   };
   const auto done = [&] {
     const std::scoped_lock changing(*changing_);
@@ -71,18 +72,19 @@ void Evaluation::run(size_t end, const std::function<void(size_t)>& progress, si
   }
 }
 
-void Evaluation::step(size_t index, Window& window) {
+void Evaluation::step(size_t index, bool is_last, Window& window) {
   const Instruction& instruction = program_->instructions()[index];
   std::vector<Ciphertext> outputs;
   const Effort effort = ThreadPool::measure([&] {
     std::map<size_t, Ciphertext> sent;
     std::vector<const Ciphertext*> inputs;
     for (const size_t id : instruction.inputs) {
-      if (is_input(id) && !sent.contains(id)) sent.emplace(id, read_input(id));
+      if (is_input(id) && !sent.contains(id)) sent.emplace(id, context_->to_device(read_input(id)));
       const std::scoped_lock changing(*changing_);
       inputs.push_back(is_input(id) ? &sent.at(id) : &held(id));
     }
     outputs = executor_->execute(evaluator_, instruction, std::move(inputs), selectors_);
+    if (is_last) context_->device().finish();
   });
 
   // Freeing waits for the pool of limbs, which the holder of a BriefMutex must not.
@@ -135,7 +137,7 @@ void Evaluation::restore(size_t id, ConstBytes in) {
   const std::scoped_lock lock(executor_->running());
   require_size(in, saved_size(id));
   require_register(is_live(id), id, "is not live");
-  registers_[id] = read_saved(id, in);
+  registers_[id] = context_->to_device(read_saved(id, in));
 }
 
 Ciphertext Evaluation::read_saved(size_t id, ConstBytes in) const {

@@ -26,6 +26,7 @@ class Evaluation {
 
   // Runs the instructions before `end`, and calls `progress` with the number done.
   // Independent ones run side by side, as far as `spare_limbs` more of memory allow.
+  // A device that queues its work is waited for only at the end, which skews their times.
   void run(size_t end, const std::function<void(size_t)>& progress = {}, size_t spare_limbs = 0);
 
   // The registers that are written and still needed, whether or not they are in memory.
@@ -49,7 +50,7 @@ class Evaluation {
   Ciphertext read_input(size_t id) const;
   Ciphertext read_saved(size_t id, ConstBytes in) const;
   const Ciphertext& held(size_t id) const;
-  void step(size_t index, Window& window);
+  void step(size_t index, bool is_last, Window& window);
 
   Executor* executor_;
   const Context* context_;

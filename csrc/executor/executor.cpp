@@ -154,6 +154,7 @@ Executor::Executor(const Context& context, const Program& program, const Evaluat
       !keys.covers(program.key_plan())) {
     throw std::invalid_argument("the evaluation keys do not fit this program");
   }
+  for (const auto& [id, basis] : program.key_plan()) context.device().prepare(keys.find(id, basis));
 }
 
 Outputs Executor::execute(const Evaluator& evaluator, const Instruction& instruction,

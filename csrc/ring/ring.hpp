@@ -8,6 +8,7 @@
 
 #include "ring/limb_pool.hpp"
 #include "ring/ntt.hpp"
+#include "ring/resident.hpp"
 #include "ring/thread_pool.hpp"
 
 namespace fheformer {
@@ -26,8 +27,12 @@ class Poly {
   u64* operator[](size_t prime) { return limbs_[prime].get(); }
   const u64* operator[](size_t prime) const { return limbs_[prime].get(); }
   bool has(size_t prime) const { return prime < limbs_.size() && limbs_[prime] != nullptr; }
-  void release(size_t prime) { limbs_[prime].reset(); }
+  void release(size_t prime) {
+    if (has(prime)) limbs_[prime].reset();
+  }
   void take(size_t prime, Poly& other) { limbs_[prime] = std::move(other.limbs_[prime]); }
+
+  std::unique_ptr<Resident> resident;  // in place of the limbs, if another device holds them
 
  private:
   friend class Ring;
@@ -42,6 +47,7 @@ class Ring {
       : Ring(degree, primes, kernels, ThreadPool::make(threads)) {}
 
   size_t degree() const { return degree_; }
+  size_t prime_count() const { return moduli_.size(); }
   const KernelSet& kernels() const { return *kernels_; }
   const Modulus& modulus(size_t prime) const { return moduli_[prime]; }
   ThreadPool& threads() const { return *threads_; }

@@ -15,7 +15,7 @@ bool has_excess(const u64* words, size_t n, const Modulus& q) {
 
 void UniformPoly::fill(u64* out, size_t start, size_t n, size_t prime, const Modulus& q,
                        Upcoming upcoming) const {
-  const u64 stream = index_ << 16 | prime;
+  const u64 stream = UniformPoly::stream(index_, prime);
   if (!counter_mode(out, n, key_, start / 2, stream, q, upcoming)) return;
   // Rejection sampling in place: attempt k redraws the same position from a stream of its own.
   constexpr size_t kRun = 32;

@@ -23,6 +23,7 @@ struct SwitchingKey {
   std::vector<Poly> bodies;
   // The automorphism that follows the switch; `to` is the secret under its inverse.
   u64 galois = 1;
+  DeviceCopies copies = {};
 };
 
 SwitchingKey make_switching_key(const Ring& ring, const Poly& from, const Secret& to,

@@ -62,6 +62,8 @@ AesKey::AesKey(const Seed& seed) {
   }
 }
 
+std::span<const std::uint32_t, 256> aes_columns() { return kTables.column; }
+
 void aes_block(const AesKey& key, const u64* in, u64* out) {
   u32 state[4];
   std::memcpy(state, in, sizeof state);

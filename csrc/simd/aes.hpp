@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 #include <vector>
 
 #include "simd/modulus.hpp"
@@ -15,6 +16,9 @@ struct AesKey {
   explicit AesKey(const Seed& seed);
   std::uint32_t words[44]{};  // eleven round keys; little-endian columns
 };
+
+// For each byte: its substitute in row 0, through MixColumns. Byte 1 of that is the substitute.
+std::span<const std::uint32_t, 256> aes_columns();
 
 // Encrypts the block whose halves are the little-endian words in[0] and in[1].
 void aes_block(const AesKey& key, const u64* in, u64* out);

@@ -1,86 +1,66 @@
-#include "ckks/baby_steps.hpp"
+#include "ckks/cpu_baby_steps.hpp"
 
 #include <algorithm>
 
 namespace fheformer {
-
-BabySteps::BabySteps(const Evaluator& evaluator, const TransformShape& shape,
-                     std::span<const Ciphertext* const> inputs, Basis basis, const Route& route)
-    : ring_(&evaluator.ring()),
-      shape_(&shape),
-      inputs_(inputs),
-      primes_(route.primes),
-      specials_(route.specials),
-      unused_(route.unused),
-      decompositions_(inputs.size()) {
-  std::map<std::pair<size_t, i64>, size_t> known;
-  for (const Term& term : shape.terms) {
-    const auto [entry, is_new] = known.try_emplace({term.input, term.baby}, operands_.size());
-    rows_[{term.output, term.giant}].push_back(operand_of_term_.size());
-    operand_of_term_.push_back(entry->second);
-    if (!is_new) continue;
-    operands_.push_back({term.input, nullptr});
-    if (!shape.switches(term.baby)) continue;
-    operands_.back().key =
-        &evaluator.key(shape.baby_key(evaluator.parameters(), term.baby, basis), basis);
-    if (!decompositions_[term.input])
-      decompositions_[term.input].emplace(*ring_, inputs[term.input]->polys[1], route);
-  }
-}
+namespace {
 
 // All the work on one prime, a chunk at a time: rotate into a tile, then multiply the tile out.
-class BabySteps::LimbWorker {
+class LimbWorker {
  public:
-  LimbWorker(const BabySteps& steps, size_t prime, std::vector<DigitLimbs> digits,
-             const u64* residues)
-      : steps_(steps),
-        kernels_(steps.ring_->kernels()),
+  LimbWorker(const Ring& ring, const BabySteps& steps, const CpuDiagonals& diagonals, size_t prime,
+             std::vector<DigitLimbs> digits)
+      : ring_(ring),
+        steps_(steps),
+        kernels_(ring.kernels()),
         prime_(prime),
-        factor_(steps.ring_->product(steps.specials_ + steps.unused_, prime)),
-        identity_(steps.ring_->automorphism(1)),
-        q_(steps.ring_->modulus(prime)),
-        residues_(residues),
-        run_(steps.ring_->degree() / (2 * steps.shape_->period)),
+        factor_(ring.product(steps.route.specials + steps.route.unused, prime)),
+        identity_(ring.automorphism(1)),
+        q_(ring.modulus(prime)),
+        residues_(diagonals.residues(prime)),
+        size_(diagonals.size()),
+        stride_(diagonals.stride()),
+        run_(ring.degree() / size_),
         digits_(std::move(digits)) {
-    for (const Operand& operand : steps.operands_) {
+    for (const BabySteps::Operand& operand : steps.operands) {
       keys_.emplace_back();
-      if (operand.key != nullptr) keys_.back().emplace(*steps.ring_, *operand.key, prime);
+      if (operand.key != nullptr) keys_.back().emplace(ring, *operand.key, prime);
     }
 
     // A plaintext with a short period is one scalar along each run.
     by_scalars_ = run_ >= kVectorStep;
     size_t widest = 0, terms = 0;
-    for (const auto& row : steps.rows_) {
-      widest = std::max(widest, row.second.size());
-      terms += row.second.size();
+    for (const auto& row : steps.rows) {
+      widest = std::max(widest, row.size());
+      terms += row.size();
     }
     scalars_ = (terms + kVectorStep - 1) / kVectorStep * kVectorStep;
     const size_t tile = 2 * keys_.size() * kStride;
     thread_local AlignedWords scratch;
     tile_ = scratch.reserve(tile + (by_scalars_ ? kRunsAtOnce * scalars_ : widest * kStride));
     weights_ = tile_ + tile;
-    for (const auto& row : steps.rows_) {
+    for (const auto& row : steps.rows) {
       Vectors halves;
-      for (const size_t term : row.second) {
+      for (const size_t term : row) {
         for (size_t half = 0; half < 2; ++half)
-          halves[half].push_back(slot(steps.operand_of_term_[term], half));
+          halves[half].push_back(slot(steps.operand_of_term[term], half));
       }
       alike_[halves].push_back({vectors_.size(), in_order_.size()});
       vectors_.push_back(std::move(halves));
-      for (const size_t term : row.second) in_order_.push_back(runs(term));
+      for (const size_t term : row) in_order_.push_back(runs(term));
     }
   }
 
-  void write(std::map<Row, Pair>& sums) {
-    for (auto& sum : sums) limbs_.push_back({sum.second[0][prime_], sum.second[1][prime_]});
-    for (size_t x = 0; x < steps_.ring_->degree(); x += kChunk) {
+  void write(std::vector<Pair>& sums) {
+    for (auto& sum : sums) limbs_.push_back({sum[0][prime_], sum[1][prime_]});
+    for (size_t x = 0; x < ring_.degree(); x += kChunk) {
       rotate(x);
       if (by_scalars_) {
         multiply_by_scalars(x);
         continue;
       }
       size_t index = 0;
-      for (const auto& row : steps_.rows_) multiply_by_vectors(index++, row.second, x);
+      for (const auto& row : steps_.rows) multiply_by_vectors(index++, row, x);
     }
   }
 
@@ -98,15 +78,15 @@ class BabySteps::LimbWorker {
     if (by_scalars_) return tile_ + half * keys_.size() * kChunk + operand * kVectorStep;
     return tile_ + (2 * operand + half) * kStride;
   }
-  const u64* runs(size_t term) const { return residues_ + term * stride(*steps_.shape_); }
+  const u64* runs(size_t term) const { return residues_ + term * stride_; }
 
   void rotate(size_t x) {
     for (size_t i = 0; i < keys_.size(); ++i) {
       KeyTarget target{{slot(i, 0), slot(i, 1)}};
       if (by_scalars_)
         target = {{slot(i, 0), slot(i, 1)}, KeyTarget::Form::kOperands, slice_size()};
-      const size_t input = steps_.operands_[i].input;
-      const Pair& polys = steps_.inputs_[input]->polys;
+      const size_t input = steps_.operands[i].input;
+      const Pair& polys = *steps_.inputs[input];
       const auto limb = [&](size_t half) { return factor_ == 0 ? nullptr : polys[half][prime_]; };
       if (const std::optional<KeyLimb>& key = keys_[i]) {
         key->apply(target, x, digits_[input], {limb(0), nullptr}, factor_);
@@ -120,7 +100,7 @@ class BabySteps::LimbWorker {
 
   // Transposes the next runs' weights, so that each run has every row's in order.
   void gather_scalars(size_t first_run) {
-    const size_t count = std::min(kRunsAtOnce, 2 * steps_.shape_->period);
+    const size_t count = std::min(kRunsAtOnce, size_);
     for (size_t i = 0; i < in_order_.size(); ++i) {
       if (i + kTermsAhead < in_order_.size())
         __builtin_prefetch(in_order_[i + kTermsAhead] + first_run);
@@ -162,6 +142,7 @@ class BabySteps::LimbWorker {
     }
   }
 
+  const Ring& ring_;
   const BabySteps& steps_;
   const KernelSet& kernels_;
   size_t prime_;
@@ -169,7 +150,7 @@ class BabySteps::LimbWorker {
   RunPermutation identity_;
   const Modulus& q_;
   const u64* residues_;
-  size_t run_;
+  size_t size_, stride_, run_;
   std::vector<DigitLimbs> digits_;  // by input
   bool by_scalars_;
   size_t scalars_;                            // of one run, rounded up
@@ -184,29 +165,54 @@ class BabySteps::LimbWorker {
   u64 *tile_, *weights_;
 };
 
-std::map<BabySteps::Row, Pair> BabySteps::sum(
-    const std::function<const u64*(size_t)>& residues) const {
-  const Primes all = primes_ + specials_;
-  std::map<Row, Pair> sums;
-  for (const auto& row : rows_) sums[row.first] = {ring_->allocate(all), ring_->allocate(all)};
+}  // namespace
+
+CpuDiagonals::CpuDiagonals(const Ring& ring, std::vector<Plaintext> plaintexts, bool keep_residues)
+    : ring_(&ring),
+      plaintexts_(std::move(plaintexts)),
+      kept_(keep_residues ? ring.prime_count() : 0) {}
+
+const u64* CpuDiagonals::residues(size_t prime) const {
+  const auto write = [&](AlignedWords& words) {
+    u64* out = words.reserve(plaintexts_.size() * stride());
+    for (size_t i = 0; i < plaintexts_.size(); ++i)
+      plaintexts_[i].to_runs(out + i * stride(), *ring_, prime);
+    return out;
+  };
+  thread_local AlignedWords scratch;
+  if (kept_.empty()) return write(scratch);
+  std::call_once(kept_[prime].made, [&] { write(kept_[prime].words); });
+  return kept_[prime].words.data();
+}
+
+std::vector<Pair> sum_baby_steps(const Ring& ring, const BabySteps& steps,
+                                 const CpuDiagonals& diagonals) {
+  std::vector<std::optional<Decomposition>> decompositions(steps.inputs.size());
+  for (const auto& [input, key] : steps.operands) {
+    if (key != nullptr && !decompositions[input])
+      decompositions[input].emplace(ring, (*steps.inputs[input])[1], steps.route);
+  }
+  const Primes all = steps.route.primes + steps.route.specials;
+  std::vector<Pair> sums(steps.rows.size());
+  for (Pair& sum : sums) sum = {ring.allocate(all), ring.allocate(all)};
   const auto work = [&](const Primes& group) {
     std::vector<std::vector<DigitLimbs>> converted;  // by input, then by prime
-    converted.reserve(decompositions_.size());
-    for (const auto& decomposition : decompositions_) {
+    converted.reserve(decompositions.size());
+    for (const auto& decomposition : decompositions) {
       converted.push_back(decomposition ? decomposition->convert(group)
                                         : std::vector<DigitLimbs>(group.size()));
     }
     for (size_t i = 0; i < group.size(); ++i) {
       std::vector<DigitLimbs> digits;
-      for (const auto& decomposition : decompositions_) {
+      for (const auto& decomposition : decompositions) {
         digits.push_back(std::move(converted[digits.size()][i]));
         if (decomposition) decomposition->transform(digits.back(), group[i]);
       }
-      LimbWorker(*this, group[i], std::move(digits), residues(group[i])).write(sums);
+      LimbWorker(ring, steps, diagonals, group[i], std::move(digits)).write(sums);
     }
   };
   // With many inputs the products take most of the time, and small groups share it out better.
-  ring_->for_each_group(all, work, inputs_.size() == 1 ? kGroup : 1);
+  ring.for_each_group(all, work, steps.inputs.size() == 1 ? kGroup : 1);
   return sums;
 }
 
