@@ -1,7 +1,7 @@
 """The runtime: RNS-CKKS, BFV for look-up tables, and TFHE. Bad arguments raise ValueError."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
@@ -90,10 +90,48 @@ class Parameters:
     def key_limbs(self, spec: KeySpec) -> int: ...
     def key_modulus_bits(self, spec: KeySpec) -> float: ...
 
+class DeviceFault(Exception):
+    """A GPU cannot be opened, has failed, or is full."""
+
+class DeviceMissing(DeviceFault): ...
+
+class Gpu:
+    """One device's memory and queue, which any number of contexts may share."""
+
+    @staticmethod
+    def cuda(compilers: list[str], most_bytes: int) -> Gpu: ...
+    @staticmethod
+    def opencl(only_gpus: bool, most_bytes: int) -> Gpu: ...
+    @property
+    def name(self) -> str: ...
+    def reserved_bytes(self) -> int: ...
+    def capacity_bytes(self) -> int:
+        """What is reserved, and what more could be."""
+
+    def self_test(self, kernel: str, threads: int, log_degree: int, only: str = "") -> None: ...
+    def time_key_switch(self, kernel: str, threads: int) -> tuple[float, float]:
+        """The seconds here, and on the CPU."""
+
+    def set_timed(self, timed: bool) -> None:
+        """Wait for each launch, so that the counts have each kernel's seconds."""
+
+    def take_counts(self) -> dict[str, Any]:
+        """Launches and bytes by kernel, and the copies between memories, since the last call."""
+
+def rehearse_on_gpu(
+    programs: list[Program], threads: int, gpu: Gpu | None
+) -> tuple[list[dict[str, Any]], int, int]:
+    """Each one's counts, the memory of their keys, and all memory. With no `gpu`, nothing runs."""
+
+def compile_for_cuda(library: str, architecture: int) -> str:
+    """The kernels' PTX, from this NVRTC."""
+
 class Context:
     """Tables, memory and threads for one set of parameters. An empty `kernel` is the fastest."""
 
-    def __init__(self, parameters: Parameters, kernel: str, threads: int) -> None: ...
+    def __init__(
+        self, parameters: Parameters, kernel: str, threads: int, gpu: Gpu | None = None
+    ) -> None: ...
     def division_seconds(self) -> float:
         """The time, measured now, of dividing a pair on the low primes by all special ones."""
 

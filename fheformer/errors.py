@@ -39,6 +39,10 @@ class BackendError(FHEFormerError):
     """The chosen back end cannot run here, or cannot run this model."""
 
 
+class DeviceError(FHEFormerError):
+    """The GPU that was asked for is missing, has failed, or is too small."""
+
+
 class MemoryLimitError(FHEFormerError):
     """The plan needs more memory than this machine has free."""
 

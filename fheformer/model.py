@@ -149,13 +149,16 @@ class FHEModel:
         *,
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        device: str = "auto",
         progress: bool = True,
     ) -> tuple[Client, Server]:
         """Make a new secret key and evaluation keys, and return both sides in this process.
 
         Too little memory is refused before any key is made.
         """
-        backend = NativeBackend(threads=threads, memory_limit=memory_limit, progress=progress)
+        backend = NativeBackend(
+            threads=threads, memory_limit=memory_limit, device=device, progress=progress
+        )
         self.session(backend).open()
         return backend.client, backend.server
 

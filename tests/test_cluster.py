@@ -107,7 +107,7 @@ def test_workers_load_once_see_no_secret_and_can_be_stopped(
     monkeypatch.setattr("fheformer.serve.cluster.transfers._PIECE", 100_000)
     caplog.set_level(logging.INFO, "fheformer")
     with closing(Cluster(nodes.address)) as cluster:
-        assert (cluster.workers, cluster.threads) == (2, 1)
+        assert (cluster.workers, cluster.machine["threads"]) == (2, 1)
         server, request, shares = cluster.server(*halves), client.encrypt(TEXTS), []
         check(client, server.evaluate(request, progress=shares.append), model, TEXTS)
         assert shares == sorted(shares)

@@ -79,7 +79,8 @@ MODELS = {
 class Runs:
     """Converts each model once, into `folder` if there is one, and runs it once in each way."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, device: str = "cpu") -> None:
+        self._device = device
         self._temporary = tempfile.TemporaryDirectory(prefix="fheformer-bench-")
         self._folder = (folder or Path(self._temporary.name)).absolute()
         self.measure = cache(self._measure)
@@ -100,8 +101,10 @@ class Runs:
             print(f"Converting {name}", file=sys.stderr)
             MODELS[name].convert(folder)
         info = load_info(folder)
+        profiled = backend == "native" and self._device == "cpu"  # a GPU would wait at each step
         options = [str(folder), "--backend", backend, "--threads", str(threads), "--json"]
-        options += ["--profile", f"{folder}-{threads}.json"] * (backend == "native")
+        options += ["--profile", f"{folder}-{threads}.json"] * profiled
+        options += ["--device", self._device] * (backend == "native")
         if info.task == GENERATION:
             report = self._report(name, ["generate", *options, *_CONTINUATION])
             seconds, errors = np.mean(report["round_seconds"][1:]), []
@@ -125,6 +128,7 @@ class Runs:
             "error": max(errors, default=None),
             "key_bytes": report["bytes"]["evaluation_keys"],
             **{key: report[key] for key in ("log_qp", "bootstraps", "peak_memory_bytes")},
+            **{key: report[key] for key in ("device", "device_name")},
             "profile": {key: value for key, value in profile.items() if key != "trace"},
         }
 

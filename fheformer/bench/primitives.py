@@ -15,6 +15,7 @@ from fheformer.convert.recipes import choose_recipe
 from fheformer.ir.native import choose_kernel, compile_program, native_parameters
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.recipe import Recipe
+from fheformer.runtime.devices.choice import Device
 from fheformer.system.memory import require_memory
 
 _LOG_DEGREE = 16
@@ -28,6 +29,7 @@ def _measure(
     expect: Callable[[np.ndarray], np.ndarray],
     repeats: int,
     threads: int,
+    device: Device,
     kernel: str | None,
 ) -> dict[str, Any]:
     if kernel not in (None, *_native.available_kernels()):
@@ -39,7 +41,8 @@ def _measure(
     )
     limbs = sum(map(parameters.key_limbs, program.key_specs()))
     require_memory(8 * parameters.degree * (limbs + 1500), "this benchmark")
-    context = _native.Context(parameters, kernel or choose_kernel(), threads)
+    device = device if kernel is None else Device()
+    context = _native.Context(parameters, kernel or choose_kernel(), threads, device.gpu)
     secret = _native.SecretKey(context)
     executor = _native.Executor(context, program, secret.make_keys(program.key_specs()))
 
@@ -53,6 +56,7 @@ def _measure(
     return {
         "seconds": statistics.median(times[1:]),  # the first run builds tables
         "kernel": context.kernel,
+        **device.facts,
         "log_q": round(float(np.log2(recipe.low).sum())),
         "log_qp": recipe.log_qp,
         "levels_left": instruction.level,
@@ -65,26 +69,26 @@ def _deep_recipe() -> Recipe:
     return choose_recipe(_LOG_DEGREE, _DEEP_LEVELS, _DEEP_BITS, bootstraps=False)
 
 
-def _rotate(threads: int, kernel: str | None = None) -> dict[str, Any]:
+def _rotate(threads: int, device: Device, kernel: str | None = None) -> dict[str, Any]:
     step = Instruction(Code.ROTATE, [0], [1], {"steps": 1}, _DEEP_LEVELS)
-    return _measure(_deep_recipe(), step, lambda x: np.roll(x, -1), 41, threads, kernel)
+    return _measure(_deep_recipe(), step, lambda x: np.roll(x, -1), 41, threads, device, kernel)
 
 
-def _multiply(threads: int, kernel: str | None = None) -> dict[str, Any]:
+def _multiply(threads: int, device: Device, kernel: str | None = None) -> dict[str, Any]:
     """With relinearisation and rescaling."""
     step = Instruction(Code.MULTIPLY, [0, 1], [2], {}, _DEEP_LEVELS - 1)
-    return _measure(_deep_recipe(), step, np.square, 41, threads, kernel)
+    return _measure(_deep_recipe(), step, np.square, 41, threads, device, kernel)
 
 
-def _bootstrap(threads: int, kernel: str | None = None) -> dict[str, Any]:
+def _bootstrap(threads: int, device: Device, kernel: str | None = None) -> dict[str, Any]:
     """Of all 32,768 slots, real."""
     recipe = choose_recipe(_LOG_DEGREE, _BOOTSTRAP_LEVELS, _BOOTSTRAP_BITS)
     attrs = {"period": recipe.slots, "bound": 1.0}
     step = Instruction(Code.BOOTSTRAP, [0], [1], attrs, _BOOTSTRAP_LEVELS)
-    return _measure(recipe, step, lambda x: x, 5, threads, kernel)
+    return _measure(recipe, step, lambda x: x, 5, threads, device, kernel)
 
 
-PRIMITIVES: dict[str, Callable[[int], dict[str, Any]]] = {
+PRIMITIVES: dict[str, Callable[[int, Device], dict[str, Any]]] = {
     "bootstrap": _bootstrap,
     "rotate": _rotate,
     "multiply": _multiply,

@@ -7,17 +7,19 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
+from fheformer import _native
 from fheformer.bench.argmax import ARGMAXES, argmax
 from fheformer.bench.compiled_peers import lattigo, poulpy, tfhe_rs
 from fheformer.bench.integers import INTEGERS
 from fheformer.bench.models import MODELS, Runs
 from fheformer.bench.offline import offline_product
 from fheformer.bench.openfhe_peer import check_python, openfhe
-from fheformer.bench.peer import Peer
+from fheformer.bench.peer import NotTimedError, Peer
 from fheformer.bench.primitives import PRIMITIVES
 from fheformer.bench.tables import TABLES
 from fheformer.errors import FHEFormerError, InputError
 from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.runtime.devices.choice import Device, choose_device
 from fheformer.storage.container import check_writable
 from fheformer.system.paths import PathLike, user_path
 
@@ -39,6 +41,7 @@ def bench(
     names: Sequence[str] = (),
     *,
     threads: int | None = None,
+    device: str = "cpu",
     peers: Sequence[str] | None = None,
     peer_python: str | None = None,
     models: PathLike | None = None,
@@ -48,6 +51,7 @@ def bench(
     Without `threads`, the quick ones use one thread and whole models every core. `models` is a
     folder that keeps their conversions for later runs. `notes` says what could not run, and why.
     `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
+    `device` runs the CKKS primitives and the whole models.
     """
     names, peers = list(names or QUICK), list(PEERS if peers is None else peers)
     names = list(dict.fromkeys(one for n in names for one in _GROUPS.get(n, [n])))
@@ -59,16 +63,17 @@ def bench(
     if models is not None:
         check_writable(user_path(models) / "trace.json", keyword="models")
     kernel, most = choose_kernel(), choose_threads(threads)
-    notes: list[str] = []
+    chosen = choose_device(device, most)
+    notes = list(filter(None, [chosen.note]))
     theirs, unit = _time_peers(peers, peer_python, names, notes)
 
     rows: list[Row] = []
-    with closing(Runs(None if models is None else user_path(models))) as runs:
+    with closing(Runs(None if models is None else user_path(models), chosen.kind)) as runs:
         for name in names:
             used = 1 if threads is None and name in (*QUICK, "lut", *INTEGERS) else most
             row = {"name": name, "threads": used, "peer": None, "peer_seconds": None}
             with _noted(notes):
-                row.update(_ours(name, used, runs))
+                row.update(_ours(name, used, chosen, runs))
                 with _noted(notes):
                     row.update(_our_other_way(name, used, runs))
                 beside = theirs.get(_operation(name), {}).items()
@@ -80,9 +85,14 @@ def _operation(name: str) -> str:
     return name.removesuffix("-avx2")
 
 
-def _ours(name: str, threads: int, runs: Runs) -> Row:
-    if name in QUICK:
-        return PRIMITIVES.get(name, offline_product)(threads)
+def _ours(name: str, threads: int, device: Device, runs: Runs) -> Row:
+    if name in PRIMITIVES:
+        try:
+            return PRIMITIVES[name](threads, device)
+        except _native.DeviceFault as fault:
+            raise NotTimedError(f"{name} was not timed, since {fault}") from None
+    if name == "offline-product":
+        return offline_product(threads)
     if name in TABLES or name in INTEGERS:
         return {**TABLES, **INTEGERS}[name](threads)
     if name in ARGMAXES:

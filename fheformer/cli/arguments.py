@@ -12,6 +12,7 @@ from fheformer import __version__
 from fheformer.bench.suite import BENCHMARKS, PEERS
 from fheformer.convert.options import CHOICES, ConversionOptions
 from fheformer.ir.tasks import POOLINGS, TASKS
+from fheformer.runtime.devices.choice import DEVICES
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
 from fheformer.scoring.tasks import GLUE_TASKS
@@ -24,6 +25,7 @@ _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and su
 # The flags that are added in several places, each with its metavar, type and help.
 _SHARED: dict[str, tuple[str | None, type, str]] = {
     "--data-dir": ("DIR", str, "a folder of GLUE's files (default: the hub's)"),
+    "--device": (None, str, f"{', '.join(DEVICES)} (default: auto, a GPU if it is faster)"),
     "--max-length": ("N", int, "tokens; cost follows this (default: 128)"),
     "--memory-limit": ("SIZE", str, _SPILLS),
     "--ray": ("ADDRESS", str, "evaluate on this Ray cluster's workers"),
@@ -112,6 +114,7 @@ def _parsers() -> list[argparse.ArgumentParser]:
     bench = command("bench", "time primitives or whole models, beside other libraries")
     bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     bench.add_argument("--threads", type=int, metavar="N", help="default: 1; for models, all")
+    bench.add_argument("--device", help="for CKKS primitives and models (default: cpu)")
     bench.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can run")
     bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
@@ -126,6 +129,7 @@ def _add_inspect(command: _Command) -> None:
     inspect.add_argument("folder", metavar="DIR", help=known)
     inspect.add_argument("--html", metavar="FILE", help="write a page of pictures too")
     _add_shared(inspect, "--threads")
+    inspect.add_argument("--device", help="cuda or opencl, to count a GPU's work and memory")
     _add_shared(inspect.add_argument_group("unconverted"), "--task", "--max-length")
     _add_hub(inspect)
 
@@ -181,7 +185,7 @@ def _add_file_commands(command: _Command) -> None:
     _add_texts(encrypt)
     evaluate.add_argument("request", metavar="REQUEST", help="what encrypt wrote")
     evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
-    _add_shared(evaluate, "--memory-limit")
+    _add_shared(evaluate, "--memory-limit", "--device")
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
     decrypt.add_argument("--request", metavar="FILE", help="refuse a response to any other request")
 
@@ -196,7 +200,7 @@ def _add_http_commands(command: _Command) -> None:
     add("--tokens", metavar="FILE", help="a line `NAME TOKEN` for each client")
     add("--tls-cert", metavar="FILE", help="a certificate chain, in PEM")
     add("--tls-key", metavar="FILE", help="its private key")
-    _add_shared(serve, "--threads", "--memory-limit", "--ray")
+    _add_shared(serve, "--threads", "--memory-limit", "--device", "--ray")
     add = serve.add_argument_group("limits").add_argument
     for limit in fields(Limits):
         meaning = f"{limit.metadata['help']} (default: {limit.default:g})"
@@ -244,7 +248,7 @@ def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = T
     known = "native, openfhe, or simulate, which encrypts nothing (default: %(default)s)"
     parser.add_argument("--backend", metavar="NAME", default=backend, help=known)
     parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
-    _add_shared(parser, "--threads")
+    _add_shared(parser, "--threads", "--device")
     if ray:
         _add_shared(parser, "--ray")
         _add_retry(parser)

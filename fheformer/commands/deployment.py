@@ -96,6 +96,7 @@ def evaluate(
     output: PathLike,
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    device: str = "auto",
     progress: bool = True,
 ) -> dict[str, Any]:
     """Answer the file `request`. Every check comes before the slow steps.
@@ -110,14 +111,16 @@ def evaluate(
         model = ServerModel.load(folder)
         Request.require(message.outline, model.info.model_id, key_id)
         message.outline.require_batches(model.info.batch_size)
-        server = Server(model, keys, threads=threads, memory_limit=memory_limit)
+        server = Server(model, keys, threads=threads, memory_limit=memory_limit, device=device)
         with watch.timed("evaluate"):
             server.evaluate_file(message, output, kept, progress)
         kept.discard()
-    machine = {"kernel": choose_kernel(), "threads": choose_threads(threads)}
+    machine = {"kernel": choose_kernel(), "threads": choose_threads(threads), **server.device.facts}
     files = {"response": str(output), "inputs": message.outline.inputs}
     effort = {"resumed": server.last_resumed, "spilled_bytes": server.last_spilled}
-    return {**files, **effort, **machine, **_report(model.info, watch)}
+    report = _report(model.info, watch)
+    report["notes"] += filter(None, [server.device.note])
+    return {**files, **effort, **machine, **report}
 
 
 def decrypt(
@@ -151,26 +154,28 @@ def serve(
     tls_key: PathLike | None = None,
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    device: str = "auto",
     ray: str | None = None,
     **limits: Any,
 ) -> dict[str, Any]:
     """Answer over HTTP until SIGINT or SIGTERM. `limits` are the fields of `Limits`.
 
-    With `ray`, jobs run on that cluster, and `threads` and `memory_limit` are each worker's.
+    With `ray`, jobs run on that cluster, and `threads`, `memory_limit` and `device` are each
+    worker's. A job that its GPU fails goes on on the CPU.
     """
     from fheformer.serve.listener import Listener  # these load FastAPI
     from fheformer.serve.service import Service
 
     listener = Listener(host, port, tokens, tls_cert, tls_key)
-    service = Service(folder, state_dir, Limits(**limits), threads, memory_limit, ray)
+    service = Service(folder, state_dir, Limits(**limits), threads, memory_limit, ray, device)
     log, handler = logging.getLogger("fheformer"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        greeting = "Serving the model %s. Listening on %s"
-        listener.serve(service, partial(log.info, greeting, service.checked_id))
+        greeting, where = "Serving the model %s on %s. Listening on %s", service.machine["device"]
+        listener.serve(service, partial(log.info, greeting, service.checked_id, where))
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
@@ -235,7 +240,7 @@ def _remote_report(client: RemoteClient, watch: Stopwatch) -> dict[str, Any]:
     report = _report(client.info, watch)
     if client.model_change is not None:
         report["notes"].insert(0, client.model_change)
-    machine = {name: client.served.get(name) for name in ("kernel", "threads")}
+    machine = {name: client.served.get(name) for name in ("kernel", "threads", "device")}
     return {**machine, **report, "model_id": client.model_id}
 
 

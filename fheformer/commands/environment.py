@@ -19,7 +19,7 @@ from fheformer.system.memory import free_memory
 
 _PACKAGES = ("torch", "transformers", "tokenizers", "huggingface-hub", "numpy", "scipy")
 _EXTRAS = ("openfhe", "ray")
-_VARIABLES = ("FHEFORMER_KERNEL", "HF_HUB_OFFLINE", "OMP_NUM_THREADS")
+_VARIABLES = ("FHEFORMER_KERNEL", "FHEFORMER_DEVICE_MEMORY", "HF_HUB_OFFLINE", "OMP_NUM_THREADS")
 
 
 def env() -> dict[str, Any]:

@@ -8,7 +8,10 @@ from fheformer.commands.reports import describe, describe_plan
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
+from fheformer.ir.features import GPU_KINDS
 from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.runtime.devices.choice import check_device
+from fheformer.runtime.devices.rehearsal import counted
 from fheformer.runtime.execution.footprints import run_bytes
 from fheformer.storage.container import atomic_file, check_writable
 from fheformer.storage.hub import HUB_OPTIONS, hub_options
@@ -23,26 +26,34 @@ _FROM_CONFIGURATION = (
 
 
 def inspect(
-    folder: PathLike, *, html: PathLike | None = None, threads: int | None = None, **planning: Any
+    folder: PathLike,
+    *,
+    html: PathLike | None = None,
+    threads: int | None = None,
+    device: str = "cpu",
+    **planning: Any,
 ) -> dict[str, Any]:
     """Describe a converted folder or one half of it, with its predicted cost on this machine.
 
     A hub id, a checkpoint or a config.json gets a prediction from its configuration alone. That
     takes `max_length`, `task` and the hub's options.
-    `html` is a file for a page of pictures, which needs the server's half.
+    `html` is a file for a page of pictures, which needs the server's half. So does a GPU as
+    `device`, which need not be present: it adds a count of the work that it would be given.
     """
+    check_device(device)
     threads = choose_threads(threads)
     options = ConversionOptions.of(planning, ("task", "max_length", *HUB_OPTIONS))
     if not is_converted(folder, **planning):
-        if html is not None:
+        if html is not None or device in GPU_KINDS:
+            keyword = "device" if html is None else "html"
             raise InputError(
-                f"`html` shows a converted model, and {folder} holds none: convert it first"
+                f"`{keyword}` shows a converted model, and {folder} holds none: convert it first"
             )
         return _from_configuration(folder, threads, options)
     hub = hub_options(planning)
     if html is not None:
         check_writable(html, [find_half(folder, "server", **hub)], "html")
-    model = None if html is None else ServerModel.load(folder, **hub)
+    model = ServerModel.load(folder, **hub) if html is not None or device in GPU_KINDS else None
     info = load_info(folder, **hub) if model is None else model.info
     options.require_unchanged(folder, info, planning)
     forecast, works = info.forecast, {"evaluate": info.forecast.work}
@@ -52,6 +63,8 @@ def inspect(
     unit = seconds_per_work(info.recipe, threads)
     cost = _on_this_machine(unit, works, run_bytes(forecast, info.recipe, threads), threads)
     report = {**describe(info), "from_configuration": False, **cost}
+    if device in GPU_KINDS and model is not None:
+        report["gpu"] = counted(model, threads)
     if html is not None and model is not None:
         from fheformer.pictures.views import render  # which loads a template engine
 

@@ -37,6 +37,7 @@ def run(
     *,
     backend: str | type[Backend] = "native",
     threads: int | None = None,
+    device: str = "auto",
     ray: str | None = None,
     retry_spoiled: bool = False,
     truncate: bool = False,
@@ -59,7 +60,7 @@ def run(
     if compare and len(items) != 1:
         raise InputError("`compare=True` follows one input: give one text")
     options = {"expected_inputs": len(items), **conversion}
-    with LocalJob(backend, threads, ray, progress, conversion, compare, profile) as job:
+    with LocalJob(backend, threads, device, ray, progress, conversion, compare, profile) as job:
         converted, session = job.open(model, options, retry_spoiled)
         tokens = converted.tokenize(items, truncate=truncate)
         job.follow(tokens, reference)
@@ -85,6 +86,7 @@ def generate(
     system: str | None = None,
     backend: str | type[Backend] = "native",
     threads: int | None = None,
+    device: str = "auto",
     reference: Source | None = None,
     profile: PathLike | None = None,
     compare: bool = False,
@@ -100,15 +102,16 @@ def generate(
     prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
     take_columns(options)
     remote = isinstance(model, str) and model.lower().startswith(("http://", "https://"))
-    local = {"backend": backend != "native", "reference": reference, "profile": profile}
-    given = {*options, *(name for name, value in {**local, "compare": compare}.items() if value)}
+    local = {"backend": backend != "native", "device": device != "auto", "compare": compare}
+    others = {"reference": reference, "profile": profile}
+    given = {*options, *(name for name, value in {**local, **others}.items() if value)}
     if misplaced := sorted(given - CONNECTION_OPTIONS if remote else given & CONNECTION_OPTIONS):
         where = "a model" if remote else "a server's URL"
         raise InputError(f"`{misplaced[0]}` goes with {where}: leave it out")
     if remote:
         return generate_at(str(model), prompt, decoding, progress, threads=threads, **options)
     asked = {**options, "task": GENERATION, "non_interactive": decoding.non_interactive}
-    with LocalJob(backend, threads, None, progress, asked, compare, profile) as job:
+    with LocalJob(backend, threads, device, None, progress, asked, compare, profile) as job:
         task = None if is_converted(model, **options) else GENERATION
         converted, session = job.open(model, {"task": task, **options})
         ids = prompt_ids(converted.client_half, prompt, decoding)
@@ -129,6 +132,7 @@ def glue(
     limit: int | None = None,
     backend: str | type[Backend] = "simulate",
     threads: int | None = None,
+    device: str = "auto",
     ray: str | None = None,
     retry_spoiled: bool = False,
     reference: Source | None = None,
@@ -142,7 +146,7 @@ def glue(
     `predictions` is a file to write each example to, and `resume` one to keep progress in.
     `conversion` goes to `FHEModel.from_pretrained`.
     """
-    with LocalJob(backend, threads, ray, progress, conversion) as job:
+    with LocalJob(backend, threads, device, ray, progress, conversion) as job:
         task, data_dir = find_task(glue_task), take_columns(conversion, data_dir)
         evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
         converted, session = job.open(model, evaluation.conversion_options(model), retry_spoiled)

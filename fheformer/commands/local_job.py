@@ -38,6 +38,7 @@ class LocalJob:
         self,
         backend: str | type[Backend],
         threads: int | None,
+        device: str,
         ray: str | None,
         progress: bool,
         options: dict[str, Any],
@@ -48,15 +49,17 @@ class LocalJob:
         self._progress, self._compare, self._profile = progress, compare, profile
         self._layers: LayerComparison | None = None
         self._features = features_of(
-            {**options, "ray": ray, "compare": compare, "profile": profile}
+            {**options, "device": device, "ray": ray, "compare": compare, "profile": profile}
         )
         (kind := find_backend(backend)).require(self._features)
         if profile is not None:
             read = [x for x in [options.get("calibration")] if isinstance(x, str | os.PathLike)]
             check_writable(profile, read, "profile")
         machine: dict[str, Any] = {"threads": threads, "memory_limit": options.get("memory_limit")}
-        machine["progress"] = progress
+        machine.update(device=device, progress=progress)
         self._backend = kind(**machine) if ray is None else ClusterBackend(ray, **machine)
+        if isinstance(self._backend, NativeBackend):
+            self._backend.times_each = profile is not None
 
     def __enter__(self) -> LocalJob:
         return self
@@ -85,7 +88,7 @@ class LocalJob:
 
     def report(self) -> dict[str, Any]:
         backend, session, report = self._backend, self._session, describe(self._model.info)
-        report["notes"] += self.notes + [_RECOVERED] * session.has_recovered
+        report["notes"] += self.notes + backend.notes + [_RECOVERED] * session.has_recovered
         if self._layers is not None:
             report["comparison"] = self._layers.report()
         if self._profile is not None and isinstance(backend, NativeBackend):

@@ -50,9 +50,13 @@ class Prediction:
     memory_bytes: int
 
 
-def predict(model: StandIn, options: ConversionOptions, threads: int) -> Prediction:
+def plan_with_invented_ranges(model: StandIn, options: ConversionOptions) -> Conversion:
     invent = [_invent_ranges, only(Feature.DECODER, separate_head), _share_errors_evenly]
-    state = Conversion(model.checkpoint, options).after([*TRACE, *invent, *PLAN])
+    return Conversion(model.checkpoint, options).after([*TRACE, *invent, *PLAN])
+
+
+def predict(model: StandIn, options: ConversionOptions, threads: int) -> Prediction:
+    state = plan_with_invented_ranges(model, options)
     plan = state.plan
     costs, forecast = CostModel(plan.program.recipe), plan.forecast
     added = model.missing_layers * _totals(_first_layer(plan.program), costs)

@@ -22,11 +22,13 @@ class Feature(str, Enum):
     SIMULATE = "`backend='simulate'`"
     OPENFHE = "`backend='openfhe'`"
     RAY = "`ray`"
+    GPU = "a GPU as `device`"
     COMPARE = "`compare=True`"
     PROFILE = "`profile`"
     NON_INTERACTIVE = "`non_interactive=True`"
 
 
+GPU_KINDS = ("cuda", "opencl")
 _F = Feature
 # One feature, those that it excludes, and why. Every other pair combines.
 CONFLICTS: list[tuple[Feature, tuple[Feature, ...], str]] = [
@@ -38,6 +40,7 @@ CONFLICTS: list[tuple[Feature, tuple[Feature, ...], str]] = [
     (_F.OPENFHE, (_F.DECODER, _F.BATCHES), "OpenFHE answers one input in one pass"),
     (_F.OPENFHE, (_F.TABLES, _F.LABEL, _F.SERVER_EMBEDDINGS), "OpenFHE runs only CKKS here"),
     (_F.RAY, (_F.SIMULATE, _F.OPENFHE), "a cluster runs our own encrypted runtime"),
+    (_F.GPU, (_F.SIMULATE, _F.OPENFHE), "a GPU runs our own encrypted runtime"),
     (_F.COMPARE, (_F.BATCHES, _F.RAY), "a comparison follows one input through this process"),
     (_F.COMPARE, (_F.OPENFHE,), "a comparison reads our own runtime's registers"),
     (_F.COMPARE, (_F.NON_INTERACTIVE,), "a comparison ends in the logits"),
@@ -58,6 +61,7 @@ def features_of(options: Mapping[str, Any]) -> set[Feature]:
         _F.SIMULATE: given("backend") == "simulate",
         _F.OPENFHE: given("backend") == "openfhe",
         _F.RAY: given("ray") is not None,
+        _F.GPU: given("device") in GPU_KINDS,
         _F.COMPARE: given("compare"),
         _F.PROFILE: given("profile") is not None,
         _F.NON_INTERACTIVE: given("non_interactive"),

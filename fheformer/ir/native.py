@@ -49,5 +49,7 @@ def choose_threads(threads: int | None) -> int:
     return threads
 
 
-def make_context(recipe: Recipe, threads: int | None) -> _native.Context:
-    return _native.Context(native_parameters(recipe), choose_kernel(), choose_threads(threads))
+def make_context(
+    recipe: Recipe, threads: int | None, gpu: _native.Gpu | None = None
+) -> _native.Context:
+    return _native.Context(native_parameters(recipe), choose_kernel(), choose_threads(threads), gpu)

@@ -38,6 +38,7 @@ def pipeline(
     *,
     backend: str | type[Backend] = "native",
     threads: int | None = None,
+    device: str = "auto",
     progress: bool = True,
     on_out_of_range: OnOutOfRange = "raise",
     **options: Any,
@@ -52,8 +53,11 @@ def pipeline(
     if task is not None:
         _PIPELINES[task].settings(options)
     check_policy(on_out_of_range)
-    (way := find_backend(backend)).require(features_of({**conversion, "task": task}))
-    evaluator = way(threads=threads, memory_limit=conversion.get("memory_limit"), progress=progress)
+    (way := find_backend(backend)).require(
+        features_of({**conversion, "task": task, "device": device})
+    )
+    limit = conversion.get("memory_limit")
+    evaluator = way(threads=threads, memory_limit=limit, device=device, progress=progress)
     if not isinstance(model, FHEModel):
         conversion = conversion if Feature.BATCHES in way.supports else without_batches(conversion)
         model = FHEModel.from_pretrained(model, task=task, **conversion)

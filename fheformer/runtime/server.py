@@ -12,6 +12,8 @@ from fheformer import _native
 from fheformer.errors import FHEFormerError, FormatError
 from fheformer.ir.native import choose_threads, make_context
 from fheformer.ir.stages import START, route_name
+from fheformer.runtime.devices.choice import Device, choose_device
+from fheformer.runtime.devices.rehearsal import fitted
 from fheformer.runtime.execution.caches import Caches, LatestCaches, State
 from fheformer.runtime.execution.footprints import batch_bytes, client_bytes, loading_bytes
 from fheformer.runtime.execution.profile import Measurement
@@ -31,6 +33,7 @@ class Server:
 
     `memory_limit`, such as "16GiB", bounds the whole process. It defaults to what is free, and the
     ciphertexts that do not fit wait on disk.
+    `device` is "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
     """
 
     def __init__(
@@ -40,6 +43,7 @@ class Server:
         *,
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        device: str | Device = "auto",
     ) -> None:
         self.info = model.info
         self.last_measurement: Measurement | None = None  # of the last batch
@@ -47,25 +51,19 @@ class Server:
         self.last_resumed = 0.0  # the share of the last request's work that was found done
         self.last_spilled = 0  # the bytes that it moved to disk for want of memory
         self.taps: Taps = {}  # of a first batch
-        self._context = context = make_context(model.info.recipe, threads)
+        self.times_each = False  # wait for a GPU after every instruction, so that its time is right
+        self._threads = choose_threads(threads)
+        self.device = fitted(choose_device(device, self._threads), model, self._threads)
         self._lock = ProcessLock()
         self._cached, self._caches = model.stages.cached, LatestCaches()
         coming = batch_bytes(model.info)
         if not isinstance(keys, EvaluationKeys):
             (described := KeyFile.read(keys)).require_fit(model.info)
             coming += loading_bytes(described.recipe, described.specs)
-        self._routes, self._budget = plan_routes(model, context.threads, memory_limit)
+        self._routes, self._budget = plan_routes(model, self._threads, memory_limit)
         self._budget.room(coming)
-        keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
-        self._key_id, self._executors = keys.key_id, dict[Route, _native.Executor]()
-        try:
-            for route in self._routes.values():
-                sibling = next(iter(self._executors.values()), None)  # which shares its tables
-                self._executors[route] = _native.Executor(
-                    context, route.compiled, keys.handle, sibling
-                )
-        except ValueError as error:
-            raise FormatError(f"{error}: make the keys again, for this model") from error
+        self._keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
+        self._key_id, self._executors = self._keys.key_id, self._make_executors()
 
     @classmethod
     def from_pretrained(
@@ -75,6 +73,7 @@ class Server:
         *,
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        device: str = "auto",
         **hub_options: Any,
     ) -> Server:
         """Open a converted folder, its server half or a hub id, with the keys or their file.
@@ -82,7 +81,7 @@ class Server:
         `hub_options` are the hub's `revision`, `token`, `cache_dir` and `local_files_only`.
         """
         model = ServerModel.load(folder, **hub_options)
-        return cls(model, keys, threads=threads, memory_limit=memory_limit)
+        return cls(model, keys, threads=threads, memory_limit=memory_limit, device=device)
 
     def evaluate(
         self,
@@ -125,6 +124,22 @@ class Server:
                 yield from stored
 
         Response.write(output, request, [each for _, each in sizes], blobs())
+
+    def _make_executors(self) -> dict[Route, _native.Executor]:
+        context = make_context(self.info.recipe, self._threads, self.device.gpu)
+        executors: dict[Route, _native.Executor] = {}
+        try:
+            for route in self._routes.values():
+                sibling = next(iter(executors.values()), None)  # which shares its tables
+                executors[route] = _native.Executor(
+                    context, route.compiled, self._keys.handle, sibling
+                )
+        except ValueError as error:
+            raise FormatError(f"{error}: make the keys again, for this model") from error
+        except _native.DeviceFault as fault:
+            self.device = self.device.after(fault)
+            return self._make_executors()
+        return executors
 
     def _answers(
         self,
@@ -196,19 +211,22 @@ class Server:
     ) -> tuple[list[bytes], State, int]:
         """Return one batch's answer, what it keeps, and how many instructions were found done."""
         taps = self.taps if route is self._routes[START] else {}
+        waits = self.times_each and self.device.gpu is not None
         try:
             with closing(Stepper(self._executors[route], route, inputs, room, folder)) as stepper:
-                answer, kept = stepper.run(batch, taps, report)
+                answer, kept = stepper.run(batch, taps, report, waits)
                 seconds, key_switches, work, spans = stepper.evaluation.measurement()
+        except _native.DeviceFault as fault:
+            self.device = self.device.after(fault)
+            self._executors = self._make_executors()
+            return self._run(route, batch, inputs, room, folder, report)
         except FHEFormerError:
             raise
         except ValueError as error:
             raise FormatError(f"the request is damaged ({error}): encrypt again") from error
         if folder:
             folder.save_answer(batch, answer)
-        self.last_measurement = Measurement(
-            seconds, key_switches, self._context.threads, work, spans
-        )
+        self.last_measurement = Measurement(seconds, key_switches, self._threads, work, spans)
         self.last_program = route.program
         self.last_spilled += stepper.spill.written
         return answer, kept, stepper.start
@@ -231,17 +249,21 @@ def require_room(
     *,
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    device: str | Device = "auto",
     client_batches: int = 0,
-) -> None:
-    """Raise the MemoryLimitError that a Server in this process would, before there are any keys.
+    key_sets: int = 1,
+) -> Device:
+    """Refuse what a Server in this process would, before there are any keys, or return its device.
 
     With `client_batches`, a Client here makes the keys, and then requests of so many batches.
     """
-    info = model.info
+    info, threads = model.info, choose_threads(threads)
+    device = fitted(choose_device(device, threads), model, threads, key_sets)
     if client_batches:
         coming = client_bytes(info, client_batches)
     else:
         coming = loading_bytes(info.recipe, info.forecast.key_specs)
     # The routes are held, as a Server holds them, while the process is measured.
-    _routes, budget = plan_routes(model, choose_threads(threads), memory_limit)
+    _routes, budget = plan_routes(model, threads, memory_limit)
     budget.room(batch_bytes(info) + coming)
+    return device

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.runtime.server import Server, require_room
@@ -48,10 +49,13 @@ class LocalEvaluator:
         capacity: int,
         threads: int,
         memory_limit: int | str | None,
+        device: str,
     ) -> None:
         self._model, self._keys, self._caches, self._capacity = model, keys, caches, capacity
-        self._threads, self._memory_limit = threads, memory_limit
+        self._machine: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit}
         self._loaded: dict[Name, EvaluationKeys] = {}  # the last one used comes last
+        # The last one, if it is on a GPU: the weights and tables that it put there serve again.
+        self._servers: dict[Name, Server] = {}
         forecast = model.info.forecast
         working = forecast.least_memory_bytes or forecast.working_memory_bytes
         needed = capacity * forecast.key_memory_bytes + working
@@ -62,7 +66,8 @@ class LocalEvaluator:
                 f"serving this model needs over {needed / 2**30:.2g} GiB: raise `memory_limit`, or "
                 "lower `key_memory_gib`"
             )
-        require_room(model, threads=threads, memory_limit=memory_limit)  # or every job would fail
+        # Too little room would fail every job.
+        self.device = require_room(model, device=device, key_sets=capacity, **self._machine)
 
     @property
     def key_sets(self) -> int:
@@ -71,18 +76,23 @@ class LocalEvaluator:
     def tidy(self) -> None:
         """Call this between jobs."""
         self._loaded = {name: keys for name, keys in self._loaded.items() if self._keys.has(name)}
+        self._servers = {name: s for name, s in self._servers.items() if name in self._loaded}
 
     def evaluate(self, job: Job, request: Request, report: Callable[[float], None]) -> Response:
         self.tidy()
         name = Name(job.name.owner, request.key_id)
         path, keys = self._keys.use(name), self._loaded.pop(name, None)
+        server, self._servers = self._servers.get(name), {}
         while len(self._loaded) >= self._capacity:  # first, so that the limit holds while loading
             del self._loaded[next(iter(self._loaded))]
         try:
             self._loaded[name] = keys = keys or EvaluationKeys.load(path, _STORED)
         except FormatError as error:
             raise _drop_damaged(self._keys, name) from error
-        server = Server(self._model, keys, threads=self._threads, memory_limit=self._memory_limit)
+        if server is None or server.device.gpu is None:
+            server = Server(self._model, keys, device=self.device.forgiving(), **self._machine)
+        if server.device.gpu is not None:
+            self._servers[name] = server
         caches = OwnCaches(self._caches, job.name.owner, request)
         return _resumed(partial(server.evaluate, request, progress=report, caches=caches), job)
 

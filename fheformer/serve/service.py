@@ -37,6 +37,7 @@ class Service:
         threads: int | None,
         memory_limit: int | str | None = None,
         ray: str | None = None,
+        device: str = "auto",
     ) -> None:
         if memory_limit is not None:
             parse_size(memory_limit)
@@ -45,7 +46,7 @@ class Service:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info, self.limits, self.metrics = model.info, limits, Metrics()
         self.checked_id = checked_id(folder)
-        self.kernel, self.threads = choose_kernel(), choose_threads(threads)
+        kernel, cores = choose_kernel(), choose_threads(threads)
         self.state_dir = (
             state_home() / self.info.model_id if state_dir is None else user_path(state_dir)
         )
@@ -58,13 +59,14 @@ class Service:
             evaluator: LocalEvaluator | ClusterEvaluator
             if ray is None:
                 stores = self.keys, self.caches
-                evaluator = LocalEvaluator(model, *stores, sets, self.threads, memory_limit)
+                evaluator = LocalEvaluator(model, *stores, sets, cores, memory_limit, device)
+                self.machine = {"kernel": kernel, "threads": cores, **evaluator.device.facts}
             else:
                 require_compatible({Feature.RAY, *features_of(vars(self.info))})
-                cluster = Cluster(ray, threads=threads, memory_limit=memory_limit)
+                cluster = Cluster(ray, threads=threads, memory_limit=memory_limit, device=device)
                 stack.callback(cluster.close)
                 evaluator = ClusterEvaluator(model, self.keys, sets, cluster)
-                self.kernel, self.threads = cluster.kernel, cluster.threads
+                self.machine = cluster.machine
             self.worker = Worker(self.info.model_id, evaluator, self.jobs, self.metrics)
             self._held = stack.pop_all()
         one_set = self.info.forecast.key_memory_bytes

@@ -109,6 +109,7 @@ def _profile(profile: Report) -> Iterator[str]:
             yield f"  {name:<44}{seconds:>9.2f} s{seconds / profile['seconds']:>7.1%}"
     cores = (f"{time:.1f} s on {n}" for n, time in profile["predicted_seconds_by_cores"].items())
     yield ""
-    yield f"Cores       {', '.join(cores)} (predicted)"
+    if profile["predicted_seconds_by_cores"]:
+        yield f"Cores       {', '.join(cores)} (predicted)"
     yield f"Critical    {profile['critical_path_seconds']:.1f} s in the longest chain of steps"
     yield f"Trace       {profile['trace']}, which ui.perfetto.dev opens"

@@ -44,6 +44,10 @@ def _details(row: Report, side: str = "") -> str:
     return ", ".join(costs if error is None else [*costs, f"off by {error:.2g}"])
 
 
+def _place(row: Report) -> str:
+    return f" on {row['device_name']}" if row.get("device_name") else ""
+
+
 def show_bench(report: Report) -> Iterator[str]:
     unit = report["r_seconds"]
     yield f"{'':<16}{'threads':>8}{'ours':>11}{'in R':>9}{'peer':>11}{'speed-up':>10}"
@@ -55,7 +59,7 @@ def show_bench(report: Report) -> Iterator[str]:
         times = f"{_duration(ours):>11}{in_r:>9}{theirs:>11}{ratio:>10}"
         yield f"{row['name']:<16}{row['threads']:>8}{times}  {row['peer'] or ''}".rstrip()
         if row is lasts[row["name"]]:
-            yield f"  ours: {_details(row)}"
+            yield f"  ours{_place(row)}: {_details(row)}"
         if "peer_error" in row:
             yield f"  peer: {_details(row, 'peer_')}"
     yield f"Our kernels are {report['kernel']}. R is one OpenFHE rotation on one thread."

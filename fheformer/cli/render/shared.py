@@ -17,6 +17,8 @@ def first_few(items: list[str]) -> str:
 
 
 def machine(report: Report) -> str:
+    if report.get("device") not in (None, "cpu"):
+        return ", ".join(filter(None, (report["device"], report.get("device_name"))))
     return f"{report['threads']} thread{'s' * (report['threads'] != 1)}, {report['kernel']} kernels"
 
 

@@ -78,6 +78,8 @@ def show_inspect(report: Report) -> Iterator[str]:
         picked = predicted.get("picked_token_seconds")
         other = f", or {picked:.0f} s with --non-interactive" if picked else ""
         yield f"            {predicted['token_seconds']:.0f} s for each later token{other}"
+    if "gpu" in report:
+        yield from _gpu_counts(report["gpu"], each)
     if check is None:
         return
     yield f"Error       {SelfCheck(**check).summary}"
@@ -85,6 +87,15 @@ def show_inspect(report: Report) -> Iterator[str]:
         yield f"Tolerance   {check['tolerance']:g}, with --activation lut"
     if "html" in report:
         yield f"Wrote       {report['html']}"
+
+
+def _gpu_counts(gpu: Report, each: str) -> Iterator[str]:
+    yield f"On a GPU    {format_size(gpu['memory_bytes'])} of its memory"
+    for name, unit in (("evaluate", each), ("token", "a later token")):
+        if counts := gpu.get(name):
+            work = f"{counts['launches']:,} launches move {counts['moved_bytes'] / 1e9:,.1f} GB"
+            bound = f"{counts['h100_bound_seconds']:.2g} s on an H100 (counted, not timed)"
+            yield f"            {work} for {unit}, which allows {bound}"
 
 
 def show_distill(report: Report) -> Iterator[str]:

@@ -32,7 +32,9 @@ class StandIn:
     vocabulary_factor: float  # the real one's size over its own
 
 
-def stand_in(source: PathLike, task: str | None, revision: str | None, **hub: Any) -> StandIn:
+def stand_in(
+    source: PathLike, task: str | None, revision: str | None, all_layers: bool = False, **hub: Any
+) -> StandIn:
     """`source` is a config.json, a folder with one, or a hub id. No weights are fetched."""
     source = os.path.expanduser(source)
     with quiet_transformers():
@@ -52,7 +54,7 @@ def stand_in(source: PathLike, task: str | None, revision: str | None, **hub: An
             own = EMBEDDING
         task = canonical_task(task or own)
         # A classifier's last layer is cheaper than the others.
-        kept = min(layers, 1 if task == GENERATION else 2)
+        kept = layers if all_layers else min(layers, 1 if task == GENERATION else 2)
         loader = getattr(transformers, f"AutoModel{TASKS[task]}")
         with reading(source, "configuration"):
             _cut_down(config, kept)

@@ -11,6 +11,7 @@ from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, require_compatible
 from fheformer.ir.native import choose_kernel, choose_threads
 from fheformer.runtime.base_client import BaseClient
+from fheformer.runtime.devices.choice import check_device
 from fheformer.runtime.outputs import Outputs
 from fheformer.storage.messages import Request, Response, Turn
 from fheformer.storage.model_files import ClientModel, ServerModel
@@ -38,14 +39,18 @@ class Backend(ABC):
         *,
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        device: str = "auto",
         progress: bool = True,
     ) -> None:
         self.threads, self.progress = choose_threads(threads), progress
-        self.memory_limit = memory_limit
+        self.memory_limit, self.device = memory_limit, device
+        check_device(device)
         if memory_limit is not None:
             parse_size(memory_limit)
         # What a report says of the run, in place of the model's forecast.
         self.facts: dict[str, Any] = {"kernel": choose_kernel(), "threads": self.threads}
+        self.facts.update(device="cpu", device_name=None)
+        self.notes: list[str] = []
 
     @classmethod
     def require(cls, features: set[Feature]) -> None:

@@ -40,12 +40,14 @@ class Stepper:
         self.spill = SpillFile(folder.path if folder else None, page)
         self.evaluation, self.start = self._evaluation_from(0), 0
 
-    def run(self, batch: Batch, taps: Taps, report: Advance) -> tuple[list[bytes], State]:
-        """Return the batch's answer, and what it keeps."""
+    def run(
+        self, batch: Batch, taps: Taps, report: Advance, waits: bool
+    ) -> tuple[list[bytes], State]:
+        """Return the batch's answer, and what it keeps. It `waits` after each step, if asked."""
         route, folder, steps = self._route, self._folder, len(self._route.work)
         if folder and self._resume(folder, batch):
             report(self.start, skipped=True)
-        stops = sorted({*(route.layer_ends if folder else ()), *taps, steps})
+        stops = sorted({*(route.layer_ends if folder else ()), *taps, *range(steps * waits), steps})
         ahead = [(stop, None) for stop in stops if stop > self.start]
         moves = route.plan.moves(self._room, self.start, self.evaluation.live())
         pauses = ((move.before, move) for move in (moves if self._spills else ()))

@@ -17,8 +17,10 @@ class ClusterBackend(ClientBackend):
 
     def __init__(self, address: str, threads: int | None, **options: Any) -> None:
         super().__init__(threads=threads, **options)
-        self._cluster = Cluster(address, threads=threads, memory_limit=self.memory_limit)
-        self.facts.update(kernel=self._cluster.kernel, threads=self._cluster.threads)
+        self._cluster = Cluster(
+            address, threads=threads, memory_limit=self.memory_limit, device=self.device
+        )
+        self.facts.update(self._cluster.machine)
 
     def batches_at_once(self, streamed: bool) -> int:
         return max(super().batches_at_once(streamed), self._cluster.workers)

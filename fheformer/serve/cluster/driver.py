@@ -12,6 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from fheformer.errors import ClusterError, InputError
+from fheformer.ir.features import GPU_KINDS
+from fheformer.runtime.devices.choice import check_device
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.execution.progress_folder import Batch, ProgressFolder
 from fheformer.serve.cluster.batch_queue import Evaluation
@@ -35,21 +37,28 @@ class NoWorkers(ClusterError):
 class Cluster:
     """Workers on a running Ray cluster: one to a node, or as many as fit with `threads` each.
 
-    `memory_limit` is each worker's. Nodes that join later get workers too.
+    `memory_limit` and `device` are each worker's. Nodes that join later get workers too.
     """
 
     def __init__(
-        self, address: str, *, threads: int | None = None, memory_limit: int | str | None = None
+        self,
+        address: str,
+        *,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+        device: str = "auto",
     ) -> None:
+        check_device(device)
         self._threads = threads
         self._feeders: list[Feeder] = []
         self._nodes: set[str] = set()
         with ExitStack() as stack:
-            self._shared = SharedState(stack.enter_context(connected(address)), memory_limit)
+            self._shared = SharedState(
+                stack.enter_context(connected(address)), memory_limit, device
+            )
             stack.callback(self._stop_feeders)
             self._recruit()
-            first = self._await_workers()
-            self.kernel, self.threads = first.kernel, first.threads  # of one worker, for reports
+            self.machine = self._await_workers().machine  # of one worker, for reports
             watcher = threading.Thread(target=self._watch, name="fheformer-nodes", daemon=True)
             watcher.start()
             stack.callback(watcher.join)
@@ -62,8 +71,8 @@ class Cluster:
         return sum(feeder.ready for feeder in self._feeders)
 
     def require_room(self, model: ServerModel) -> None:
-        """Refuse too low a `memory_limit` before there are keys. Only a worker knows its size."""
-        if self._shared.memory_limit is not None:
+        """Refuse too little memory before there are keys. Only a worker knows its size."""
+        if self._shared.memory_limit is not None or self._shared.device in GPU_KINDS:
             self.complete(Evaluation(model, None, [], {}), lambda share: None)
 
     def server(self, model: ServerModel, keys: EvaluationKeys) -> ClusterServer:
@@ -106,9 +115,16 @@ class Cluster:
             cpus = int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0
             if cpus and node["NodeID"] not in self._nodes:
                 self._nodes.add(node["NodeID"])
-                for _ in range(cpus // (threads := self._threads or cpus)):
-                    (feeder := Feeder(self._shared, node, threads)).start()
+                workers = cpus // (threads := self._threads or cpus)
+                for _ in range(workers):
+                    feeder = Feeder(self._shared, node, threads, self._gpu_share(node, workers))
+                    feeder.start()
                     self._feeders.append(feeder)
+
+    def _gpu_share(self, node: dict[str, Any], workers: int) -> float:
+        """Only a named GPU is claimed, since a worker would wait for ever for one that is taken."""
+        gpus = int(node["Resources"].get("GPU", 0)) if self._shared.device in GPU_KINDS else 0
+        return 1 / -(-workers // gpus) if gpus else 0
 
     def _await_workers(self) -> Feeder:
         if not self._feeders:

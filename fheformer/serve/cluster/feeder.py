@@ -34,6 +34,7 @@ class SharedState:
 
     ray: Any
     memory_limit: int | str | None
+    device: str
     key_sets: int = 1  # that a worker may hold
     is_wanted: Callable[[Any], bool] = lambda name: True  # false once those keys are deleted
     queue: BatchQueue = field(default_factory=BatchQueue)
@@ -42,14 +43,17 @@ class SharedState:
 
 
 class Feeder(threading.Thread):
-    def __init__(self, shared: SharedState, node: dict[str, Any], threads: int) -> None:
+    def __init__(
+        self, shared: SharedState, node: dict[str, Any], threads: int, gpus: float
+    ) -> None:
         super().__init__(name="fheformer-feeder", daemon=True)
         self._shared, self._ray, self._queue = shared, shared.ray, shared.queue
         self._node_id, self._host = node["NodeID"], node["NodeManagerAddress"]
         self._actor: Any = None
         self._model_id: str | None = None
         self._serial = 0
-        self.threads, self.kernel, self.ready = threads, "", False
+        self._threads, self._gpus, self.ready = threads, gpus, False
+        self.machine: dict[str, Any] = {}  # as a report describes it
         self.keys: list[Hashable] = []  # that the worker holds; the last one used comes last
         self.problem: FHEFormerError | None = None  # why this thread ended
 
@@ -84,7 +88,7 @@ class Feeder(threading.Thread):
             if time.monotonic() > deadline:
                 raise Unavailable(
                     f"no worker started on {self._host} in {_START_SECONDS} s: see with "
-                    "`ray status` what holds its CPUs"
+                    "`ray status` what holds its CPUs or GPUs"
                 )
 
         try:
@@ -94,9 +98,10 @@ class Feeder(threading.Thread):
                     f"the node {self._host} has {found}: install {installed()} in the Python that "
                     "runs its Ray"
                 )
-            actor = ray.remote(num_cpus=self.threads, max_concurrency=2, scheduling_strategy=here)
-            self._actor = actor(Worker).remote(self.threads, self._shared.memory_limit)
-            self.kernel = self._call("kernel", meanwhile=in_time)
+            share = {"num_cpus": self._threads, "num_gpus": self._gpus}
+            actor = ray.remote(**share, max_concurrency=2, scheduling_strategy=here)
+            self._actor = actor(Worker).remote(self._threads, self._shared.memory_limit)
+            self.machine = self._call("open", self._shared.device, meanwhile=in_time)
         except ray.exceptions.RayError as error:
             raise Unavailable(
                 f"the node {self._host} is down, or cannot start a worker "

@@ -7,6 +7,7 @@ from typing import Any
 
 from fheformer.errors import ClusterError, FHEFormerError, FormatError, MemoryLimitError
 from fheformer.ir.native import choose_kernel
+from fheformer.runtime.devices.choice import Device, choose_device
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cluster.transfers import ArrivingModel
@@ -20,6 +21,7 @@ class Worker:
 
     def __init__(self, threads: int, memory_limit: int | str | None) -> None:
         self._machine: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit}
+        self._device = Device()
         self._model: ServerModel | None = None
         self._keys: dict[Hashable, EvaluationKeys] = {}
         self._arriving: Any = None
@@ -45,8 +47,10 @@ class Worker:
         current, share = self._progress
         return share if current == serial else 0.0
 
-    def kernel(self) -> str:
-        return choose_kernel()
+    def open(self, device: str) -> dict[str, Any]:
+        """Return what a report says of this machine."""
+        self._device = choose_device(device, threads := self._machine["threads"])
+        return {"kernel": choose_kernel(), "threads": threads, **self._device.facts}
 
     def begin_model(self, outline: bytes, sizes: list[int]) -> None:
         self._model, self._servers = None, {}
@@ -54,7 +58,7 @@ class Worker:
 
     def require_room(self) -> None:
         assert self._model is not None
-        require_room(self._model, **self._machine)
+        require_room(self._model, device=self._device, **self._machine)
 
     def begin_keys(self, described: KeyFile) -> None:
         self._servers = {}
@@ -88,6 +92,7 @@ class Worker:
         if name not in self._servers:
             assert self._model is not None
             self._servers = {}
-            self._servers[name] = Server(self._model, self._keys[name], **self._machine)
+            keys, device = self._keys[name], self._device.forgiving()
+            self._servers[name] = Server(self._model, keys, device=device, **self._machine)
         server = self._servers[name]
         return server.evaluate(request, progress=report), server.last_measurement
