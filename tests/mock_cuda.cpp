@@ -10,6 +10,7 @@
 #include <map>
 
 #include "gpu/opencl.cpp"
+#include "ring/forks.cpp"
 #include "source.hpp"
 
 namespace {

@@ -61,6 +61,7 @@ OPTIONS = {
     Feature.SIMULATE: {"backend": "simulate"},
     Feature.OPENFHE: {"backend": "openfhe"},
     Feature.RAY: {"ray": "127.0.0.1:1"},
+    Feature.GPU: {"device": "cuda"},
     Feature.COMPARE: {"compare": True},
     Feature.PROFILE: {"profile": "trace.json"},
     Feature.NON_INTERACTIVE: {"non_interactive": True},

@@ -211,7 +211,7 @@ def sent(monkeypatch):
             counts.append(request.inputs)
             return super().evaluate(request, **options)
 
-    cluster = SimpleNamespace(kernel="", threads=1, workers=1, server=Recording, close=list)
+    cluster = SimpleNamespace(machine={}, notes=[], workers=1, server=Recording, close=list)
     cluster.require_room = lambda model: None
     monkeypatch.setattr("fheformer.serve.cluster.backend.Cluster", lambda *_, **__: cluster)
     return counts

@@ -15,13 +15,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from gpus import opened
 from ray_nodes import local_cluster
 from serving import TOKENS, Served, until
 from support import TOY_LOG_DEGREE
 from tiny_models import make_checkpoint
 
 import fheformer
-from fheformer import Client, FHEModel
+from fheformer import Client, FHEModel, commands
 from fheformer.cli.main import main
 from fheformer.errors import ClusterError, FormatError, InputError, MemoryLimitError, ServiceError
 from fheformer.serve.cluster.connection import connected
@@ -165,6 +166,20 @@ def test_run_spreads_a_file_and_prints_only_json(nodes, folder, tmp_path, capfd,
     for result in results:
         np.testing.assert_allclose(result["logits"], result["reference_logits"], atol=0.05)
     assert loads(caplog.text) == (2, 2)
+
+
+def test_a_named_device_puts_workers_only_where_ray_sees_a_gpu(nodes, folder, caplog):
+    opened("opencl")
+    node = nodes.add(num_gpus=1)
+    caplog.set_level(logging.INFO, "fheformer")
+    options = {"ray": "auto", "device": "opencl", "insecure_log_degree": TOY_LOG_DEGREE}
+    try:
+        report = commands.run(folder, TEXTS[:3], progress=False, **options)
+    finally:
+        nodes.kill(node)
+    assert (report["device"], loads(caplog.text)) == ("opencl", (1, 1))
+    for result in report["results"]:
+        np.testing.assert_allclose(result["logits"], result["reference_logits"], atol=0.05)
 
 
 def test_run_refuses_too_low_a_limit_before_it_makes_keys(nodes, folder, monkeypatch, capfd):

@@ -173,6 +173,25 @@ def test_a_model_that_does_not_fit_is_refused_with_its_size(gpu, secure_folder):
     assert "Traceback" not in done.stderr
 
 
+def test_a_forked_child_never_touches_its_parents_driver(gpu):
+    script = f"""if True:
+        import os
+        from fheformer import _native
+        from fheformer.runtime.devices.choice import choose_device, cuda_compilers
+        gpu = choose_device({DEVICE!r}, 1).gpu
+        first = [False if {DEVICE == "opencl"} else cuda_compilers()]
+        if os.fork():
+            raise SystemExit(os.wait()[1])
+        for use in (gpu.capacity_bytes, lambda: _native.Gpu.{DEVICE}(*first, 1 << 30)):
+            try:
+                use()
+            except _native.DeviceFault as fault:
+                print(fault)
+    """
+    done = python("-c", script)
+    assert (done.returncode, done.stdout.count("spawn the process")) == (0, 2), done.stderr
+
+
 def test_mistakes_are_found_before_any_conversion(tmp_path):
     with pytest.raises(InputError, match="unknown `device` 'tpu': choose one of auto, cpu"):
         commands.run(tmp_path, ["a"], device="tpu")

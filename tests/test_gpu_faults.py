@@ -101,6 +101,7 @@ def test_a_server_whose_gpu_dies_loses_no_job(driver, files, tmp_path):
             for text in ("good", "bad"):
                 found = client.decrypt(client.evaluate(client.encrypt(text))).logits
                 np.testing.assert_allclose(found, plain.reference(text), atol=0.05)
+        assert server.call("GET", "/v1/model").json()["device"] == "cpu"
     finally:
         server.kill()
-    assert "The CPU evaluates in place of the cuda device, since" in server.log.read_text()
+    assert "The cuda device is not used, since" in server.log.read_text()

@@ -51,6 +51,7 @@ CONSTANTS = {
     "kMemory": "CL_DEVICE_GLOBAL_MEM_SIZE",
     "kName": "CL_DEVICE_NAME",
     "kDoubles": "CL_DEVICE_DOUBLE_FP_CONFIG",
+    "kSharesHostMemory": "CL_DEVICE_HOST_UNIFIED_MEMORY",
     "kBuildLog": "CL_PROGRAM_BUILD_LOG",
     "kNoBuffer": "CL_MEM_OBJECT_ALLOCATION_FAILURE",
     "kNoResources": "CL_OUT_OF_RESOURCES",

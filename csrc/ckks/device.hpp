@@ -1,6 +1,6 @@
 // The seam between CKKS and whatever holds its polynomials: operations on whole ones.
 //
-// A device may queue its work, and only `download` and `finish` wait. Residues are fully reduced
+// A device may queue its work, which `download` and `finish` complete. Residues are fully reduced
 // between operations, so every device gives the same bits.
 #pragma once
 

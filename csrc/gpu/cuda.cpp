@@ -1,6 +1,7 @@
 // Launches through CUDA's driver API, on the default stream of the device's primary context.
 #include "gpu/library.hpp"
 #include "gpu/nvrtc.hpp"
+#include "ring/forks.hpp"
 
 namespace fheformer::gpu {
 namespace {
@@ -46,6 +47,8 @@ class CudaLauncher : public Launcher {
   }
 
   void open(const std::vector<std::string>& compilers) {
+    static const size_t first_depth = fork_depth();
+    if (fork_depth() != first_depth) throw forked_fault();
     const int started = api_.cuInit(0);
     if (started == Cuda::kNoDevice)
       throw DeviceMissing("CUDA finds no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES");
@@ -110,12 +113,15 @@ class CudaLauncher : public Launcher {
  private:
   DevicePointer pointer(Address address) const { return slabs_[0] + address * sizeof(u64); }
 
+  std::string reason(int status) const {
+    const char* text = nullptr;
+    api_.cuGetErrorString(status, &text);
+    return text != nullptr ? text : std::to_string(status);
+  }
+
   void check(int status, const char* task) const {
     if (status == 0) return;
-    const char* reason = nullptr;
-    api_.cuGetErrorString(status, &reason);
-    throw DeviceFault(std::string("CUDA could not ") + task + " (" +
-                      (reason != nullptr ? reason : std::to_string(status)) +
+    throw DeviceFault(std::string("CUDA could not ") + task + " (" + reason(status) +
                       "): check it with nvidia-smi");
   }
 
@@ -140,9 +146,11 @@ class CudaLauncher : public Launcher {
     for (const std::string& compiler : compilers) {
       try {
         const std::string code = compile_for_cuda(compiler, architecture, CudaCode::kMachine);
-        if (in_context([&] { return api_.cuModuleLoadData(&module_, code.data()); }) == 0) return;
-        throw DeviceFault("the driver refuses what " + compiler +
-                          " compiles: update it, or install the NVRTC of its CUDA version");
+        const int status = in_context([&] { return api_.cuModuleLoadData(&module_, code.data()); });
+        if (status == 0) return;
+        if (status == Cuda::kOutOfMemory) check(status, "load the kernels");
+        throw DeviceFault("the driver refuses what " + compiler + " compiles (" + reason(status) +
+                          "): update it, or install the NVRTC of its CUDA version");
       } catch (const DeviceFault& fault) {
         if (first.empty()) first = fault.what();
         module_ = nullptr;

@@ -141,6 +141,7 @@ class QueuedDevice : public Device {
   std::unique_ptr<Diagonals> hold(std::vector<Plaintext> plaintexts,
                                   bool keep_residues) const override {
     std::vector<const Plaintext*> all;
+    all.reserve(plaintexts.size());
     for (const Plaintext& plain : plaintexts) all.push_back(&plain);
     return std::make_unique<Plaintexts>(ring_, all, keep_residues);
   }

@@ -33,7 +33,7 @@ const DeviceKey& resident_key(const DeviceRing& ring, const SwitchingKey& key) {
   });
 }
 
-Digits::Digits(const DeviceRing& ring, std::vector<const Poly*> polys, const Route& route)
+Digits::Digits(const DeviceRing& ring, const std::vector<const Poly*>& polys, const Route& route)
     : ring_(&ring), route_(&route) {
   for (const Poly* poly : polys) {
     first_lifts_.push_back(lifts_.size());

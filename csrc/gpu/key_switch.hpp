@@ -20,7 +20,7 @@ const DeviceKey& resident_key(const DeviceRing& ring, const SwitchingKey& key);
 class Digits {
  public:
   // A null polynomial is skipped. The rest must outlive this.
-  Digits(const DeviceRing& ring, std::vector<const Poly*> polys, const Route& route);
+  Digits(const DeviceRing& ring, const std::vector<const Poly*>& polys, const Route& route);
 
   // Makes the digits on these primes, in place of the last ones.
   void convert(const Primes& primes);

@@ -39,6 +39,11 @@ struct DeviceFault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+inline DeviceFault forked_fault() {
+  return DeviceFault(
+      "its driver was started before a fork, which it cannot survive: spawn the process");
+}
+
 // There is no such driver, or it has no device.
 struct DeviceMissing : DeviceFault {
   using DeviceFault::DeviceFault;
@@ -66,7 +71,8 @@ class Launcher {
 // The first device that CUDA_VISIBLE_DEVICES shows, with the first of these NVRTC libraries that
 // suits its driver.
 std::unique_ptr<Launcher> open_cuda(const std::vector<std::string>& compilers);
-// The largest device with doubles. It takes its memory at once.
+// The largest device with doubles, and with memory of its own if any has that.
+// It takes its memory at once.
 std::unique_ptr<Launcher> open_opencl(bool only_gpus, size_t most_words);
 // Runs nothing and reads zeros, so that a queue can count what a real device would do.
 std::unique_ptr<Launcher> open_idle();

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "gpu/library.hpp"
+#include "ring/forks.hpp"
 
 namespace fheformer::gpu {
 namespace {
@@ -12,7 +13,8 @@ struct OpenCl {
   using Notify = void(const char*, const void*, size_t, void*);
   static constexpr u64 kGpu = 4, kAnyType = 0xffffffff, kReadWrite = 1;
   static constexpr unsigned kGroupSize = 0x1004, kLargestBuffer = 0x1010, kMemory = 0x101f,
-                            kName = 0x102b, kDoubles = 0x1032, kBuildLog = 0x1183;
+                            kName = 0x102b, kDoubles = 0x1032, kSharesHostMemory = 0x1035,
+                            kBuildLog = 0x1183;
 
   Library library{"libOpenCL.so.1", "install the OpenCL driver of your GPU"};
   FHEFORMER_IMPORT(clGetPlatformIDs, int(unsigned, void**, unsigned*));
@@ -149,17 +151,22 @@ class OpenClLauncher : public Launcher {
   }
 
   void* choose(u64 type) const {
+    static const size_t first_depth = fork_depth();
+    if (fork_depth() != first_depth) throw forked_fault();
     constexpr unsigned kMost = 64;
     void *platforms[kMost], *devices[kMost], *best = nullptr;
     unsigned platform_count = 0, device_count = 0;
-    const auto memory = [&](void* device) { return number(device, OpenCl::kMemory); };
+    const auto rank = [&](void* device) {
+      return std::pair(number(device, OpenCl::kSharesHostMemory) == 0,
+                       number(device, OpenCl::kMemory));
+    };
     if (api_.clGetPlatformIDs(kMost, platforms, &platform_count) != 0) platform_count = 0;
     for (void* platform : std::span(platforms, std::min(platform_count, kMost))) {
       if (api_.clGetDeviceIDs(platform, type, kMost, devices, &device_count) != 0) continue;
       for (void* device : std::span(devices, std::min(device_count, kMost))) {
         const bool suits =
             number(device, OpenCl::kDoubles) != 0 && number(device, OpenCl::kGroupSize) >= kThreads;
-        if (suits && (best == nullptr || memory(device) > memory(best))) best = device;
+        if (suits && (best == nullptr || rank(device) > rank(best))) best = device;
       }
     }
     if (best != nullptr) return best;

@@ -24,10 +24,11 @@ void Pool::give(Address start, size_t words) {
     by_start_.erase(neighbour);
   };
   if (const auto next = by_start_.find(start + words); next != by_start_.end()) join(next);
-  auto last = by_start_.lower_bound(start);
-  if (last != by_start_.begin() && (--last, last->first + last->second == start)) {
-    start = last->first;
-    join(last);
+  if (const auto next = by_start_.lower_bound(start); next != by_start_.begin()) {
+    if (const auto last = std::prev(next); last->first + last->second == start) {
+      start = last->first;
+      join(last);
+    }
   }
   by_start_.emplace(start, words);
   by_size_.emplace(words, start);

@@ -25,10 +25,7 @@ Queue::~Queue() {
 }
 
 Queue::Lock Queue::usable() {
-  if (fork_depth() != depth_) {
-    throw DeviceFault(name_ +
-                      " was opened before a fork, which no driver survives: spawn the process");
-  }
+  if (fork_depth() != depth_) throw forked_fault();
   Lock lock(mutex_);
   if (!failure_.empty()) throw DeviceFault(failure_);
   return lock;

@@ -20,6 +20,7 @@ Primes run_of(size_t first, size_t end) {
 
 std::vector<u64> primes_of(const std::vector<int>& sizes, size_t degree) {
   std::vector<u64> primes;
+  primes.reserve(sizes.size());
   for (const int bits : sizes) primes.push_back(next_ntt_prime(bits, degree, primes));
   return primes;
 }

@@ -174,7 +174,8 @@ def serve(
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        greeting, where = "Serving the model %s on %s. Listening on %s", service.machine["device"]
+        greeting = "Serving the model %s on %s. Listening on %s"
+        where = service.evaluator.machine["device"]
         listener.serve(service, partial(log.info, greeting, service.checked_id, where))
     finally:
         log.removeHandler(handler)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from fheformer.errors import FHEFormerError, FormatError, InputError, MemoryLimitError, ServiceError
+from fheformer.ir.native import choose_kernel
 from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cache_store import CacheStore, OwnCaches
 from fheformer.serve.cluster.driver import Cluster, ClusterServer
@@ -67,7 +68,8 @@ class LocalEvaluator:
                 "lower `key_memory_gib`"
             )
         # Too little room would fail every job.
-        self.device = require_room(model, device=device, key_sets=capacity, **self._machine)
+        self._device = require_room(model, device=device, key_sets=capacity, **self._machine)
+        self.machine = {"kernel": choose_kernel(), "threads": threads, **self._device.facts}
 
     @property
     def key_sets(self) -> int:
@@ -90,11 +92,13 @@ class LocalEvaluator:
         except FormatError as error:
             raise _drop_damaged(self._keys, name) from error
         if server is None or server.device.gpu is None:
-            server = Server(self._model, keys, device=self.device.forgiving(), **self._machine)
+            server = Server(self._model, keys, device=self._device.forgiving(), **self._machine)
         if server.device.gpu is not None:
             self._servers[name] = server
         caches = OwnCaches(self._caches, job.name.owner, request)
-        return _resumed(partial(server.evaluate, request, progress=report, caches=caches), job)
+        response = _resumed(partial(server.evaluate, request, progress=report, caches=caches), job)
+        self.machine.update(server.device.facts)
+        return response
 
 
 class ClusterEvaluator:
@@ -104,6 +108,10 @@ class ClusterEvaluator:
         self._model, self._keys, self._cluster = model, keys, cluster
         cluster.hold_keys(capacity, keys.has)
         cluster.require_room(model)  # or every job would fail
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        return self._cluster.machine
 
     @property
     def slots(self) -> int:

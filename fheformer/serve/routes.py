@@ -67,7 +67,7 @@ def model(service: Served) -> dict[str, Any]:
         "model_id": service.info.model_id,
         "checked_id": service.checked_id,
         "max_request_bytes": _largest_request(service),
-        **service.machine,
+        **service.evaluator.machine,
     }
 
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from fheformer.errors import FormatError, InputError
 from fheformer.ir.features import Feature, features_of, require_compatible
-from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.ir.native import choose_threads
 from fheformer.runtime.remote.protocol import MODEL_FILES
 from fheformer.serve.cache_store import CacheStore
 from fheformer.serve.cluster.driver import Cluster
@@ -46,7 +46,7 @@ class Service:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info, self.limits, self.metrics = model.info, limits, Metrics()
         self.checked_id = checked_id(folder)
-        kernel, cores = choose_kernel(), choose_threads(threads)
+        cores = choose_threads(threads)
         self.state_dir = (
             state_home() / self.info.model_id if state_dir is None else user_path(state_dir)
         )
@@ -60,13 +60,12 @@ class Service:
             if ray is None:
                 stores = self.keys, self.caches
                 evaluator = LocalEvaluator(model, *stores, sets, cores, memory_limit, device)
-                self.machine = {"kernel": kernel, "threads": cores, **evaluator.device.facts}
             else:
                 require_compatible({Feature.RAY, *features_of(vars(self.info))})
                 cluster = Cluster(ray, threads=threads, memory_limit=memory_limit, device=device)
                 stack.callback(cluster.close)
                 evaluator = ClusterEvaluator(model, self.keys, sets, cluster)
-                self.machine = cluster.machine
+            self.evaluator = evaluator
             self.worker = Worker(self.info.model_id, evaluator, self.jobs, self.metrics)
             self._held = stack.pop_all()
         one_set = self.info.forecast.key_memory_bytes

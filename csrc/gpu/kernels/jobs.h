@@ -1,7 +1,7 @@
 // What the host tells each kernel. Both sides compile this, so every field is a 64-bit word.
 // An address counts words from the heap's start, and 0 stands for none.
 
-enum {
+enum {  // NOLINT(performance-enum-size): OpenCL C cannot name a base type
   kThreads = 256,     // in every group
   kTileBits = 11,     // a group transforms 2^11 residues in shared memory, eight to a thread
   kLowPassBits = 9,   // of a transform that takes two passes

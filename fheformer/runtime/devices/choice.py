@@ -19,6 +19,7 @@ from fheformer.system.memory import parse_size
 
 DEVICES = ("auto", "cpu", *GPU_KINDS)
 _SYSTEM_COMPILERS = ("libnvrtc.so.13", "libnvrtc.so.12")
+_GPU_NODES = ("dri/renderD*", "kfd", "nvidiactl", "dxg")
 _TESTED_LOG_DEGREES = (11, 16)  # a transform in one pass, and in two
 _log = logging.getLogger("fheformer.device")
 _opening = ProcessLock()
@@ -31,6 +32,7 @@ class Device:
     gpu: _native.Gpu | None = None
     falls_back: bool = False  # to the CPU, where it would otherwise raise a DeviceError
     note: str | None = None  # why a GPU was passed over
+    share: float = 1.0  # of its memory that this process may count on
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -44,9 +46,10 @@ class Device:
         """Return the CPU, or raise a DeviceError."""
         if not self.falls_back:
             raise _unusable(self.kind, fault) from None
-        passed = _passed_over(self.kind, fault)
-        _log.warning("%s", passed.note)
-        return passed
+        return _passed_over(self.kind, fault)
+
+
+CPU = Device()
 
 
 def check_device(device: object) -> None:
@@ -60,7 +63,7 @@ def choose_device(device: str | Device, threads: int) -> Device:
     if isinstance(device, Device):
         return device
     if device == "cpu":
-        return Device()
+        return CPU
     with _opening.here():
         if device == "auto":
             return _fastest(threads)
@@ -80,18 +83,20 @@ def cuda_compilers() -> list[str]:
 
 @cache
 def _fastest(threads: int) -> Device:
-    passed = Device()
-    for kind in GPU_KINDS:
+    passed = CPU
+    # With no GPU in sight, OpenCL would load only a processor's driver, and its compiler.
+    in_sight = any(any(Path("/dev").glob(node)) for node in _GPU_NODES)
+    for kind in GPU_KINDS if in_sight else ["cuda"]:
         try:
             gpu = _tested(kind)
             ours, theirs = gpu.time_key_switch(choose_kernel(), threads)
         except _native.DeviceMissing:
             continue
         except _native.DeviceFault as fault:
-            passed = passed if passed.note else _passed_over(kind, fault)
+            passed = _passed_over(kind, fault)
             continue
         if ours < theirs:
-            return Device(kind, gpu, falls_back=True)
+            return Device(kind, gpu, falls_back=True, note=passed.note)
         times = f"{1e3 * ours:.1f} ms for a key switch, and the CPU {1e3 * theirs:.1f} ms"
         del _opened[kind, True]  # which frees its memory, unless it was also asked for by name
         return _passed_over(kind, f"{gpu.name} takes {times}")
@@ -132,4 +137,5 @@ def _unusable(kind: str, fault: object) -> DeviceError:
 
 
 def _passed_over(kind: str, fault: object) -> Device:
-    return Device(note=f"The CPU evaluates in place of the {kind} device, since {fault}.")
+    _log.warning("%s", note := f"The {kind} device is not used, since {fault}.")
+    return Device(note=note)

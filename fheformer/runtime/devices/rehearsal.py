@@ -32,7 +32,7 @@ def fitted(device: Device, model: ServerModel, threads: int, key_sets: int = 1) 
     if device.gpu is None:
         return device
     try:
-        capacity = device.gpu.capacity_bytes()
+        capacity = device.share * device.gpu.capacity_bytes()
     except _native.DeviceFault as fault:
         return device.after(fault)
     if (needed := needed_bytes(model, threads, key_sets)) <= capacity:

@@ -34,6 +34,8 @@ class ClusterBackend(ClientBackend):
 
     def evaluate(self, request: Request, progress: bool) -> Response:
         response = self._server.evaluate(request, progress=progress)
+        self.facts.update(self._cluster.machine)
+        self.notes = self._cluster.notes
         if self._server.last_measurement is not None:
             self.facts["key_switches"] = self._server.last_measurement.key_switches
         return response

@@ -49,6 +49,7 @@ class Cluster:
         device: str = "auto",
     ) -> None:
         check_device(device)
+        device = "cpu" if device == "auto" else device  # a cluster's GPUs may be other jobs'
         self._threads = threads
         self._feeders: list[Feeder] = []
         self._nodes: set[str] = set()
@@ -58,7 +59,7 @@ class Cluster:
             )
             stack.callback(self._stop_feeders)
             self._recruit()
-            self.machine = self._await_workers().machine  # of one worker, for reports
+            self._first = self._await_workers()
             watcher = threading.Thread(target=self._watch, name="fheformer-nodes", daemon=True)
             watcher.start()
             stack.callback(watcher.join)
@@ -69,6 +70,15 @@ class Cluster:
     def workers(self) -> int:
         """How many are running now."""
         return sum(feeder.ready for feeder in self._feeders)
+
+    @property
+    def machine(self) -> dict[str, Any]:
+        """Of one worker, for reports. One that has had to leave its GPU comes first."""
+        return next((each for each in self._feeders if each.note), self._first).machine
+
+    @property
+    def notes(self) -> list[str]:
+        return sorted({feeder.note for feeder in self._feeders if feeder.note})
 
     def require_room(self, model: ServerModel) -> None:
         """Refuse too little memory before there are keys. Only a worker knows its size."""
@@ -111,8 +121,12 @@ class Cluster:
         report(1.0)
 
     def _recruit(self) -> None:
-        for node in self._shared.ray.nodes():
-            cpus = int(node["Resources"].get("CPU", 0)) if node["Alive"] else 0
+        nodes = [node for node in self._shared.ray.nodes() if node["Alive"]]
+        if self._shared.device in GPU_KINDS:
+            # Ray does not see every OpenCL device, so with none in sight each node is asked.
+            nodes = [node for node in nodes if node["Resources"].get("GPU")] or nodes
+        for node in nodes:
+            cpus = int(node["Resources"].get("CPU", 0))
             if cpus and node["NodeID"] not in self._nodes:
                 self._nodes.add(node["NodeID"])
                 workers = cpus // (threads := self._threads or cpus)
@@ -122,7 +136,6 @@ class Cluster:
                     self._feeders.append(feeder)
 
     def _gpu_share(self, node: dict[str, Any], workers: int) -> float:
-        """Only a named GPU is claimed, since a worker would wait for ever for one that is taken."""
         gpus = int(node["Resources"].get("GPU", 0)) if self._shared.device in GPU_KINDS else 0
         return 1 / -(-workers // gpus) if gpus else 0
 

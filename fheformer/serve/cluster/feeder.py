@@ -54,6 +54,7 @@ class Feeder(threading.Thread):
         self._serial = 0
         self._threads, self._gpus, self.ready = threads, gpus, False
         self.machine: dict[str, Any] = {}  # as a report describes it
+        self.note: str | None = None  # why its GPU is not used
         self.keys: list[Hashable] = []  # that the worker holds; the last one used comes last
         self.problem: FHEFormerError | None = None  # why this thread ended
 
@@ -101,7 +102,8 @@ class Feeder(threading.Thread):
             share = {"num_cpus": self._threads, "num_gpus": self._gpus}
             actor = ray.remote(**share, max_concurrency=2, scheduling_strategy=here)
             self._actor = actor(Worker).remote(self._threads, self._shared.memory_limit)
-            self.machine = self._call("open", self._shared.device, meanwhile=in_time)
+            self._call("open", self._shared.device, meanwhile=in_time)
+            self.machine, self.note = self._call("describe")
         except ray.exceptions.RayError as error:
             raise Unavailable(
                 f"the node {self._host} is down, or cannot start a worker "
@@ -133,12 +135,13 @@ class Feeder(threading.Thread):
         try:
             self._load(evaluation)
             if evaluation.keys is None:
-                self._call("require_room")
+                self._call("require_room", self._shared.key_sets, self._gpus or 1.0)
                 self._queue.answer(evaluation, batch, [])
                 return
             self._serial += 1
             work = self._serial, evaluation.key_name, evaluation.batches[batch]
             response, evaluation.measurement = self._call("evaluate", *work, meanwhile=poll)
+            self.machine, self.note = self._call("describe")
             response.require_answer_to(evaluation.batches[batch])
             (answer,) = response.ciphertexts
             self._queue.answer(evaluation, batch, answer)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from typing import Any
 
 from fheformer.errors import ClusterError, FHEFormerError, FormatError, MemoryLimitError
 from fheformer.ir.native import choose_kernel
-from fheformer.runtime.devices.choice import Device, choose_device
+from fheformer.runtime.devices.choice import CPU, choose_device
 from fheformer.runtime.execution.profile import Measurement
 from fheformer.runtime.server import Server, require_room
 from fheformer.serve.cluster.transfers import ArrivingModel
@@ -21,7 +22,7 @@ class Worker:
 
     def __init__(self, threads: int, memory_limit: int | str | None) -> None:
         self._machine: dict[str, Any] = {"threads": threads, "memory_limit": memory_limit}
-        self._device = Device()
+        self._device = CPU
         self._model: ServerModel | None = None
         self._keys: dict[Hashable, EvaluationKeys] = {}
         self._arriving: Any = None
@@ -47,18 +48,23 @@ class Worker:
         current, share = self._progress
         return share if current == serial else 0.0
 
-    def open(self, device: str) -> dict[str, Any]:
-        """Return what a report says of this machine."""
-        self._device = choose_device(device, threads := self._machine["threads"])
-        return {"kernel": choose_kernel(), "threads": threads, **self._device.facts}
+    def open(self, device: str) -> None:
+        self._device = choose_device(device, self._machine["threads"])
+
+    def describe(self) -> tuple[dict[str, Any], str | None]:
+        """Return what a report says of where the last batch ran, and why not on the GPU."""
+        device = next((server.device for server in self._servers.values()), self._device)
+        threads = self._machine["threads"]
+        return {"kernel": choose_kernel(), "threads": threads, **device.facts}, device.note
 
     def begin_model(self, outline: bytes, sizes: list[int]) -> None:
         self._model, self._servers = None, {}
         self._arriving = ArrivingModel(outline, sizes)
 
-    def require_room(self) -> None:
+    def require_room(self, key_sets: int, gpu_share: float) -> None:
         assert self._model is not None
-        require_room(self._model, device=self._device, **self._machine)
+        device = replace(self._device, share=gpu_share)
+        require_room(self._model, device=device, key_sets=key_sets, **self._machine)
 
     def begin_keys(self, described: KeyFile) -> None:
         self._servers = {}
