@@ -72,7 +72,7 @@ MODELS = {
     "distilbert": Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 32, {}),
     "distilgpt2": Model("distilbert/distilgpt2", 32, {"task": GENERATION}),
     "two-layer": Model(_TWO_LAYER, 32, {}),
-    "two-layer-batch": Model(_TWO_LAYER, 32, _BATCHED),
+    "two-layer-batch": Model(_TWO_LAYER, 32, {"batch_size": 512}),
 }
 
 
