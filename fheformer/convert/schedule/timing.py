@@ -13,5 +13,6 @@ _TIMINGS = 128  # a second or two in all, which outlasts most stalls of a shared
 
 def seconds_per_work(recipe: Recipe, threads: int | None) -> float:
     context = make_context(recipe, threads)
-    division = statistics.median(context.division_seconds() for _ in range(_TIMINGS))
+    # A stall costs a timing of milliseconds far more than it costs a run, so the quiet ones count.
+    division, *_ = statistics.quantiles(context.division_seconds() for _ in range(_TIMINGS))
     return division / CostModel(recipe).division()
