@@ -11,16 +11,18 @@ import numpy as np
 
 from fheformer.convert.options import ConversionOptions, shows_options
 from fheformer.errors import CheckpointError, FormatError, InputError
+from fheformer.inputs.adapter import Prepared
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.inputs.tokens import Tokens
-from fheformer.ir.tasks import OWN_POOLING
+from fheformer.ir.scores import unit_length
+from fheformer.ir.tasks import IMAGE_TASKS, OWN_POOLING
 from fheformer.model_card import write_model_card
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.native import NativeBackend
 from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.runtime.client import Client
 from fheformer.runtime.generation.positions import logits_at_every_position
-from fheformer.runtime.outputs import OnOutOfRange, Outputs, unit_length
+from fheformer.runtime.outputs import OnOutOfRange, Outputs
 from fheformer.runtime.server import Server
 from fheformer.runtime.session import Session
 from fheformer.sources import Source, load_source
@@ -67,7 +69,7 @@ class FHEModel:
             return opened
         from fheformer.convert.converter import convert  # which imports torch
 
-        texts = chosen.calibration_texts()  # a mistake here must not wait for a download
+        texts = chosen.calibration_inputs()  # a mistake here must not wait for a download
         source = load_source(model, chosen)
         converted = cls(*convert(source, chosen, texts), source, chosen.hub)
         converted._hide_path()
@@ -128,7 +130,7 @@ class FHEModel:
 
     def reference(
         self,
-        texts: Texts | Tokens,
+        texts: Texts | Prepared,
         text_pair: str | None = None,
         *,
         truncate: bool = False,
@@ -138,9 +140,9 @@ class FHEModel:
 
         The texts go through that model's own tokenizer, and all of its output to its forward.
         """
-        tokens = self.client_half.embedder.prepare(texts, text_pair, truncate)
+        tokens = self.client_half.adapter.prepare(texts, text_pair, truncate)
         if isinstance(texts, Tokens):
-            tokens = self.client_half.embedder.without_stale_texts(tokens)
+            tokens = self.client_half.embedder.without_stale_texts(texts)
         outputs = self.plain_model(model).final_outputs(tokens)
         return list(map(unit_length, outputs)) if self.info.normalize else outputs
 
@@ -168,7 +170,7 @@ class FHEModel:
     def plain_model(self, model: Source | None = None) -> Checkpoint:
         """Return the float32 source, or `model` loaded to stand for it."""
         plain = self._own_source() if model is None else self._load_like_source(model)
-        plain.require_like(self.client_half.embedder, *self.client_half.wiring.results.shape)
+        plain.require_like(self.client_half.adapter, *self.client_half.wiring.output_shape)
         return plain
 
     def _own_source(self) -> Checkpoint:
@@ -183,14 +185,19 @@ class FHEModel:
                     "this model was converted from a local checkpoint, whose path only the "
                     "machine that converted it keeps: give that checkpoint to compare with"
                 )
-            self._source = self._load_like_source(self.info.source, self.info.revision)
+            self._source = self._load_like_source(
+                self.info.source, revision=self.info.revision, subfolder=self.info.subfolder or None
+            )
         return self._source
 
-    def _load_like_source(self, model: Source, revision: str | None = None) -> Checkpoint:
+    def _load_like_source(self, model: Source, **where: Any) -> Checkpoint:
         from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer  # which imports torch
 
         info, own, tokenizer = self.info, self._source, None
-        if info.given_tokenizer or not isinstance(model, str | os.PathLike):
+        is_given = info.given_tokenizer or not isinstance(model, str | os.PathLike)
+        if is_given and info.task in IMAGE_TASKS:
+            where["image_processor"] = getattr(own, "processor", None)
+        elif is_given:
             # The user's own is not saved, so after that the client's stands in for it.
             tokenizer = own.tokenizer if own else stand_in_tokenizer(self.client_half.embedder)
         options = ConversionOptions(
@@ -198,7 +205,7 @@ class FHEModel:
             tokenizer=tokenizer,
             pooling=None if info.pooling == OWN_POOLING else info.pooling,
             max_length=info.max_length,
-            revision=revision,
+            **where,
             **self._hub,
         )
         plain = load_source(model, options)

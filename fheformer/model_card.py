@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from fheformer.errors import printable
-from fheformer.ir.tasks import EMBEDDING, GENERATION
+from fheformer.ir.tasks import EMBEDDING, GENERATION, IMAGE_TASKS, ZERO_SHOT
 from fheformer.runtime.execution.footprints import server_bytes
 from fheformer.storage.container import atomic_file
 from fheformer.storage.model_info import ModelInfo
@@ -18,6 +18,11 @@ _MARK = (
     "<!-- Written by fheformer. Remove this line, and a new conversion leaves the file alone. -->"
 )
 _LONGEST_CARD = 1 << 20
+_COMMANDS = {
+    GENERATION: 'generate URL --prompt "..."',
+    ZERO_SHOT: 'query URL --text "..." --candidate-label "..." --candidate-label "..."',
+    **dict.fromkeys(IMAGE_TASKS, "query URL --image FILE"),
+}
 
 
 def write_model_card(folder: Path, info: ModelInfo) -> None:
@@ -59,14 +64,14 @@ def _card(info: ModelInfo) -> str:
         ),
         "Error against float32": info.self_check.summary,
     }
-    ask = 'generate URL --prompt "..."' if info.task == GENERATION else 'query URL --text "..."'
+    ask = _COMMANDS.get(info.task, 'query URL --text "..."')
     lines = [
         "---",
         *(f"{name}: {json.dumps(value)}" for name, value in metadata.items()),
         "---",
         _MARK,
         "",
-        "# A model for encrypted text",
+        "# A model for encrypted inputs",
         "",
         "With fheformer, a server runs this model on queries that it cannot read.",
         "",
@@ -82,7 +87,7 @@ def _card(info: ModelInfo) -> str:
         "```",
         "",
         "`client/` is for whoever asks, and `server/` has the layers' weights, unencrypted.",
-        "Neither holds a key. An input unlike the calibration texts may get the status",
+        "Neither holds a key. An input unlike the calibration's may get the status",
         "`out_of_range` and no answer. The original model's licence and limits apply.",
     ]
     return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fheformer.convert.options import ConversionOptions
 from fheformer.errors import CheckpointError, InputError
-from fheformer.ir.tasks import canonical_task, check_pooling, serves
+from fheformer.ir.tasks import IMAGE_TASKS, canonical_task, check_pooling, serves
 from fheformer.system.paths import PathLike
 
 if TYPE_CHECKING:
@@ -28,14 +28,39 @@ def load_source(model: Source, options: ConversionOptions) -> Checkpoint:
 
     common = {"pooling": options.pooling, "normalize": options.normalize, **options.hub}
     common |= {"task": options.task, "tokenizer": options.tokenizer}
+    common |= {"image_processor": options.image_processor}
     if not isinstance(model, str | os.PathLike):
+        if options.subfolder is not None:
+            raise InputError("`subfolder` goes with a checkpoint, and not a module: leave it out")
         common |= {"labels": options.labels, "problem_type": options.problem_type}
         return copy_module(model, max_length=options.max_length, **common)
     if options.labels is not None or options.problem_type is not None:
         raise InputError(
             f"labels and problem_type go with a module: those of {model} are in its config.json"
         )
-    return load_plain(model, revision=options.revision, **common)
+    return load_plain(model, revision=options.revision, subfolder=options.subfolder, **common)
+
+
+def takes_images(model: Source, options: ConversionOptions) -> bool | None:
+    """Tell without loading any weights. None leaves it, and any error, to the conversion."""
+    from fheformer.convert.checkpoint.repository import CONFIG, Repository
+
+    if options.task is not None:
+        return canonical_task(options.task) in IMAGE_TASKS
+    if not isinstance(model, str | os.PathLike):
+        return options.image_processor is not None
+    try:
+        files = Repository.open(
+            os.path.expanduser(model), options.revision, options.hub, options.subfolder
+        )
+        config = files.read_json(CONFIG)
+    except CheckpointError:
+        return None
+    return (
+        "num_channels" in config and "vocab_size" not in config
+        if isinstance(config, dict)
+        else None
+    )
 
 
 def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:

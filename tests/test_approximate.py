@@ -105,7 +105,9 @@ def test_leaving_out_the_paddings_copies_changes_no_range(ending):
     random = np.random.default_rng(0)
     mask = (np.arange(TOKENS) < random.integers(1, TOKENS + 1, (40, 1))).astype(int)
     hidden, mask = pad_tokens(random.normal(size=(40, TOKENS, WIDTH)), mask, TOKENS)
-    attrs = {"heads": 2, "scale": 0.7, "bias": None, "causal": ending == "causal"}
+    attrs = {"heads": 2, "scale": 0.7, "bias": None}
+    if ending == "causal":
+        attrs |= {"visible": np.tri(TOKENS, dtype=bool), "cache": "growing"}
     mixed = Node(Op.ATTENTION, (INPUT,) * 3, INPUT.shape, attrs)
     last = Node(Op.NORMALIZE, (mixed,), INPUT.shape, {"centred": False, "epsilon": 1e-3})
     last = Node(Op.FIRST_TOKEN, (last,), (1, WIDTH)) if ending == "first" else last

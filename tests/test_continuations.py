@@ -76,7 +76,7 @@ def test_a_continued_chat_has_the_text_of_transformers(folder, content, monkeypa
         with pytest.raises(InputError, match="cannot be continued"):
             prompt_ids(half, CHAT, Decoding())
     else:
-        assert prompt_ids(half, CHAT, Decoding()) == theirs
+        assert prompt_ids(half, CHAT, Decoding()).ids == theirs
 
 
 def test_a_stored_model_follows_its_checkpoints_config(source, folder):

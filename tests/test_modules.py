@@ -168,9 +168,8 @@ def test_ways_to_spell_the_pooling(pool):
         (lambda h, mask: h.mean(1), "mean over the tokens, without masking the padding"),
         (lambda h, mask: (h * mask[..., None]).sum(1), "not their mean"),
         (lambda h, mask: masked_mean(h, mask * mask.cumsum(1)), "differs between the text's"),
-        (lambda h, mask: (h - h.mean(-1, keepdim=True))[:, 0], "axis other than the tokens"),
+        (lambda h, mask: h[:, 0] - h.mean(), "axis other than the tokens"),
         (lambda h, mask: h.amax(1), "amax, in Classifier"),
-        (lambda h, mask: nn.functional.normalize(h[:, 0]), "pass normalize"),
     ],
 )
 def test_other_pooling_is_refused(pool, message):

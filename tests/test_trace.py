@@ -81,7 +81,7 @@ def test_a_norm_beside_the_residual_stays_on_the_server(tmp_path):
         ("gelu_fast", "gelu_tanh"),
         ("gelu_pytorch_tanh", "gelu_tanh"),
         ("silu", "silu"),
-        ("quick_gelu", "sigmoid"),  # x * sigmoid(1.702 x) is close to GELU, but is not it
+        ("quick_gelu", "quick_gelu"),  # x * sigmoid(1.702 x) is close to GELU, but is not it
     ],
 )
 def test_activations(tmp_path, name, function):
@@ -119,7 +119,7 @@ def test_a_fused_projection_falls_into_its_parts(bert):
 @pytest.mark.parametrize(
     ("hide", "message"),
     [
-        (lambda keep: ~keep.tril(), "causal"),
+        (lambda keep: ~keep.triu(1), "nothing to attend to"),
         (lambda keep: torch.zeros_like(keep), "does not mask padding"),
         (lambda keep: ~keep.roll(-1, dims=-1), "depends on more than the padding"),
     ],
@@ -130,10 +130,13 @@ def test_other_masks_are_refused(bert, hide, message):
         trace(bert, 13)
 
 
-def test_a_decoder_is_refused_in_every_layer(tmp_path):
+def test_a_decoder_gives_features(tmp_path):
     folder = make_checkpoint(tmp_path, task="feature-extraction", is_decoder=True)
-    with pytest.raises(UnsupportedModelError, match=r"causal.*layer\.0.*layer\.1"):
-        trace(load_checkpoint(folder), 13)
+    embedder, graph = trace(checkpoint := load_checkpoint(folder), 13)
+    tokens = embedder.tokenize(TEXTS, truncate=True)
+    output = evaluate(graph, embedder.embed(tokens), text := tokens.attention_mask)
+    assert graph.is_causal
+    np.testing.assert_allclose(output[text > 0], checkpoint.reference(tokens)[text > 0], atol=2e-5)
 
 
 class Apply(torch.nn.Module):

@@ -1,5 +1,6 @@
 """Small seeded checkpoints with random weights, made without any download."""
 
+import json
 import string
 from pathlib import Path
 
@@ -28,6 +29,7 @@ _AUTO_CLASSES = {
     "question-answering": "AutoModelForQuestionAnswering",
     "feature-extraction": "AutoModel",
     "text-generation": "AutoModelForCausalLM",
+    "fill-mask": "AutoModelForMaskedLM",
 }
 
 
@@ -124,6 +126,33 @@ def make_decoder(folder, family, **config_overrides):
         settings |= {"num_attention_heads": 4, "num_key_value_heads": 2}
     settings |= {"tokenizer": tokenizer, **config_overrides}
     return make_checkpoint(folder, family, "text-generation", **settings)
+
+
+def make_vision_model(folder, family, auto="AutoModelForImageClassification", **config_overrides):
+    """A "vit" or a "dinov2" of one layer, with its family's processor, for 3 by 3 patches."""
+    settings = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    settings |= {
+        "num_hidden_layers": 1,
+        "image_size": 12 if family == "vit" else 20,
+        "patch_size": 4,
+    }
+    config = transformers.AutoConfig.for_model(family, **settings | config_overrides)
+    model, square = getattr(transformers, auto).from_config(config), {"height": 12, "width": 12}
+    _randomise(model, torch.Generator().manual_seed(0))
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.weight.data /= 4
+    model.save_pretrained(folder)
+    if family == "vit":
+        steps = {"image_processor_type": "ViTImageProcessor", "size": square}
+    else:
+        steps = {
+            "image_processor_type": "BitImageProcessor",
+            "size": {"shortest_edge": 15},
+            "crop_size": square,
+        }
+    Path(folder, "preprocessor_config.json").write_text(json.dumps(steps))
+    return Path(folder)
 
 
 @torch.no_grad()

@@ -42,7 +42,8 @@ def make_parser() -> argparse.ArgumentParser:
 @cache
 def flags_by_keyword() -> dict[str, str]:
     usage = " ".join(parser.format_help() for parser in _parsers())
-    return {flag[2:].replace("-", "_"): flag for flag in re.findall(r"--[a-z][a-z-]*", usage)}
+    flags = {flag[2:].replace("-", "_"): flag for flag in re.findall(r"--[a-z][a-z-]*", usage)}
+    return flags | {"images": "--image", "candidate_labels": "--candidate-label"}  # which repeat
 
 
 def _parsers() -> list[argparse.ArgumentParser]:
@@ -142,15 +143,16 @@ def _add_insight(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_generate(command: _Command) -> None:
-    generate = command("generate", "continue a prompt under encryption, with a decoder")
+    generate = command("generate", "continue a prompt under encryption, or answer it")
     add = generate.add_argument
     add("model", metavar="MODEL", help=f"{_MODEL}, or the URL of `fheformer serve`")
     add("--prompt", metavar="TEXT", required=True, help="the text to continue")
     add("--chat", action="store_true", help="put it in the model's chat template, as the user's")
     add("--system", metavar="TEXT", help="a system message before it; implies --chat")
-    add("--truncate", action="store_true", help="keep the end of a prompt that is too long")
+    add("--truncate", action="store_true", help="cut a prompt that is too long")
     most = "it stops sooner at the end of a text (default: %(default)s)"
     add("--max-new-tokens", type=int, metavar="N", default=DEFAULT_NEW_TOKENS, help=most)
+    add("--num-beams", type=int, metavar="1", help="overrides a checkpoint that asks for more")
     add("--non-interactive", action="store_true", help="the server picks all tokens, in one round")
     sooner = "save rounds, and show a server the length"
     add("--stop-early", action="store_true", default=False, help=sooner)
@@ -188,6 +190,7 @@ def _add_file_commands(command: _Command) -> None:
     _add_shared(evaluate, "--memory-limit", "--device")
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
     decrypt.add_argument("--request", metavar="FILE", help="refuse a response to any other request")
+    _add_hypotheses(decrypt)
 
 
 def _add_http_commands(command: _Command) -> None:
@@ -231,9 +234,25 @@ def _add_texts(parser: argparse.ArgumentParser) -> None:
     source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
     source.add_argument("--text", help="the input, or the question")
     source.add_argument("--input", metavar="FILE", help="a table, JSON, or one text a line")
+    pictures = "an image or a folder of them; may be repeated"
+    source.add_argument("--image", dest="images", action="append", metavar="FILE", help=pictures)
     add("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
     add("--truncate", action="store_true", help="cut texts that are too long")
     _add_columns(parser)
+    _add_hypotheses(parser)
+
+
+def _add_hypotheses(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("zero-shot classification").add_argument
+    add(
+        "--candidate-label",
+        dest="candidate_labels",
+        action="append",
+        metavar="TEXT",
+        help="repeat for each",
+    )
+    add("--hypothesis-template", metavar="TEXT", help="default: 'This example is {}.'")
+    add("--multi-label", action="store_true", help="score each label by itself")
 
 
 def _add_columns(parser: argparse.ArgumentParser) -> None:
@@ -278,7 +297,11 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
         table = "who holds the table (default: client)"
         add("--embeddings", choices=CHOICES["embeddings"], help=table)
     _add_shared(group, "--max-length")
-    add("--calibration", metavar="FILE", help="texts like your inputs (default: built-in ones)")
+    add(
+        "--calibration",
+        metavar="FILE",
+        help="texts like your inputs, or a folder of images (default: built-in ones)",
+    )
     allowed = f"the error allowed in each output (default: {ConversionOptions.tolerance})"
     add("--tolerance", type=float, help=allowed)
     methods = "lut is slower, and takes any element-wise function (default: poly)"
@@ -292,5 +315,6 @@ def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> N
 def _add_hub(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("hub").add_argument
     add("--revision", help="a branch, tag or commit")
+    add("--subfolder", metavar="NAME", help="where the checkpoint lies in its repository")
     add("--cache-dir", metavar="DIR", help="where downloads are kept")
     add("--local-files-only", action="store_true", help="download nothing")

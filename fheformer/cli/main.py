@@ -17,6 +17,7 @@ from fheformer.cli.arguments import make_parser
 from fheformer.cli.flags import flags_in_logs, with_flags
 from fheformer.cli.render.reports import render
 from fheformer.errors import FHEFormerError, InputError, first_line
+from fheformer.inputs.images import as_images
 from fheformer.inputs.texts import as_list
 from fheformer.storage.container import check_writable
 
@@ -69,6 +70,10 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
         if path is not None and options.get("profile") is not None:
             check_writable(options["profile"], [path], "profile")
         options["texts"] = as_list(text, pair) if path is None else Path(path)
+    elif "images" in options:
+        if "text_pair" in options:
+            raise InputError("--text-pair goes with --text: leave it out")
+        options["images"] = [image for given in options["images"] for image in as_images(given)]
     if command == "glue":
         options.pop("truncate", None)
     report: dict[str, Any] = getattr(commands, command)(**options)

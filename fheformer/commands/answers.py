@@ -9,28 +9,22 @@ import numpy as np
 
 from fheformer.inputs.columns import Text
 from fheformer.inputs.tokens import Piece
-from fheformer.ir.tasks import FEATURES
+from fheformer.ir.scores import unit_length
+from fheformer.ir.tasks import FEATURES, FILL_MASK
 from fheformer.pipelines.spans import ANSWER_KEYS, SpanSettings, best_answers
-from fheformer.runtime.outputs import label_of, output_of, status_of, unit_length
+from fheformer.runtime.outputs import label_of, output_of, status_of
 from fheformer.storage.model_info import ModelInfo
 
 
-def beside_plain(
-    info: ModelInfo,
-    text: Text,
-    pieces: list[Piece],
-    ours: np.ndarray | None,
-    plain: np.ndarray | None,
-    spoiled: bool = False,
-) -> dict[str, Any]:
-    """`ours` is None for an input with no answer, and `plain` where there is no reference."""
-    theirs = read_answer(_as_plain(info), plain, text, pieces)
+def beside_plain(info: ModelInfo, ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """Join an input's two entries. Either may have no answer."""
     result = {
-        **read_answer(info, ours, text, pieces, spoiled),
+        **ours,
         **{f"reference_{key}": value for key, value in theirs.items() if key != "status"},
     }
     if info.task in FEATURES:
-        result["cosine"] = None if ours is None or plain is None else _least_cosine(ours, plain)
+        sides = ours["logits"], theirs["logits"]
+        result["cosine"] = None if None in sides else _least_cosine(*map(np.array, sides))
     return result
 
 
@@ -45,6 +39,7 @@ def read_answer(
     asks = info.task == "question-answering" and pieces is not None
     fields: dict[str, Any] = {"status": status_of(logits, spoiled)}
     fields.update(dict.fromkeys(("label", *(ANSWER_KEYS if asks else ()), "logits")))
+    fields.update({"predictions": None} if info.task == FILL_MASK else {})
     if logits is None:
         return fields
     if asks:
@@ -56,7 +51,7 @@ def read_answer(
     return fields
 
 
-def _as_plain(info: ModelInfo) -> ModelInfo:
+def as_plain(info: ModelInfo) -> ModelInfo:
     """Describe the plain model's outputs, which have been through its last function."""
     threshold = info.threshold
     if threshold is None and info.multi_label:
@@ -66,5 +61,5 @@ def _as_plain(info: ModelInfo) -> ModelInfo:
 
 def _least_cosine(ours: np.ndarray, plain: np.ndarray) -> float:
     """Without pooling there is a cosine for each token, and this is the worst."""
-    cosines = (unit_length(ours) * unit_length(plain.astype(np.float64))).sum(axis=-1)
+    cosines = (unit_length(ours) * unit_length(plain)).sum(axis=-1)
     return min(float(cosines.min()), 1.0)

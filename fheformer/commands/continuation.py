@@ -13,7 +13,7 @@ import numpy as np
 from fheformer.errors import CheckpointError, InputError, OutOfRangeError
 from fheformer.model import FHEModel
 from fheformer.runtime.generation.conversation import NearTieError, continuation
-from fheformer.runtime.generation.prompts import Prompt, check_prompt
+from fheformer.runtime.generation.prompts import Prompt, PromptIds, check_prompt
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.session import NewText, Session
 from fheformer.sources import Source
@@ -42,11 +42,13 @@ def as_prompt(prompt: Prompt, chat: bool, system: str | None) -> Prompt:
     return prompt
 
 
-def continued(session: Session, ids: list[int], decoding: Decoding, show: bool) -> dict[str, Any]:
+def continued(
+    session: Session, prompt: PromptIds, decoding: Decoding, show: bool
+) -> dict[str, Any]:
     """The tokens before one that is out of range or tied still stand."""
     status, new = "ok", NewText([], "")
     try:
-        for new in session.generate(ids, decoding):
+        for new in session.generate(prompt, decoding):
             if show:
                 print(f"Token {len(new.token_ids)}: {new.text!r}", file=sys.stderr, flush=True)
     except OutOfRangeError:
@@ -55,7 +57,7 @@ def continued(session: Session, ids: list[int], decoding: Decoding, show: bool) 
         status = "near_tie"
     return {
         "status": status,
-        "prompt_token_ids": ids,
+        "prompt_token_ids": prompt.source or prompt.ids,
         **new._asdict(),
         "non_interactive": decoding.non_interactive,
         "seed": decoding.seed,
@@ -64,14 +66,13 @@ def continued(session: Session, ids: list[int], decoding: Decoding, show: bool) 
 
 
 def beside_reference(
-    model: FHEModel, report: dict[str, Any], decoding: Decoding, reference: Source | None
+    model: FHEModel, given: PromptIds, new: list[int], decoding: Decoding, reference: Source | None
 ) -> dict[str, Any]:
     """The plain model's own continuation, and how far below its best logit each of ours lies."""
-    prompt, new = report["prompt_token_ids"], report["token_ids"]
-    half, plain = model.client_half, model.plain_model(reference)
+    prompt, half, plain = given.ids, model.client_half, model.plain_model(reference)
 
     def logits(ids: Sequence[int]) -> np.ndarray:
-        (row,) = plain.unpadded_reference(half.embedder.from_ids(ids))
+        (row,) = plain.unpadded_reference(half.embedder.from_ids(ids, given.source))
         if not np.isfinite(row).all():
             raise CheckpointError("the plain model's logits are not finite: check its weights")
         return row
@@ -80,7 +81,10 @@ def beside_reference(
     theirs = list(continuation(half, lambda ids, *_: [logits(ids)], prompt, settings, False))
     rules, stops = decoding.rules(model.info.sampling), model.info.stop_ids
     starts = (new[:count] for count in range(len(new)))
-    rows = (rules.penalised(logits(prompt + each), prompt, each, stops) for each in starts)
+    rows = (
+        rules.penalised(logits(prompt + each), prompt, each, stops, decoding.max_new_tokens)
+        for each in starts
+    )
     return {
         "reference_token_ids": theirs,
         "reference_text": half.embedder.decode_after(prompt, theirs),

@@ -10,13 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fheformer.commands.answers import read_answer
-from fheformer.commands.columns import take_texts
+from fheformer.commands.asking import Asking, by_text, label_entry, take_hypotheses
 from fheformer.commands.continuation import NO_REFERENCE, continued
 from fheformer.commands.reports import describe
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts
 from fheformer.ir.native import choose_kernel, choose_threads
-from fheformer.pipelines.spans import require_contexts
 from fheformer.runtime.client import Client
 from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
@@ -70,7 +69,7 @@ def keygen(
 
 def encrypt(
     folder: PathLike,
-    texts: Texts | os.PathLike[str],
+    texts: Texts | os.PathLike[str] | None = None,
     *,
     key: PathLike,
     output: PathLike,
@@ -79,9 +78,11 @@ def encrypt(
 ) -> dict[str, Any]:
     """Write one request for all of `texts`."""
     check_writable(output, inputs=[texts] if isinstance(texts, os.PathLike) else [])
-    items = take_texts(texts, opening)
+    asking = Asking(texts, truncate, opening)
+    if asking.has_images:
+        check_writable(output, [x for x in asking.items if isinstance(x, str | os.PathLike)])
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
-    tokens = client.tokenize(items, truncate=truncate)
+    tokens = asking.prepare(client.half)
     with watch.timed("encrypt"):
         client.encrypt(tokens).save(output)
     counts = {"inputs": len(tokens.truncated), "truncated": int(tokens.truncated.sum())}
@@ -131,15 +132,26 @@ def decrypt(
     request: PathLike | None = None,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Return the answers in the file `response`, which must be those to `request` if given."""
+    """Return the answers in the file `response`, which must be those to `request` if given.
+
+    A zero-shot request needs the same `candidate_labels` again, in their order.
+    """
+    hypotheses = take_hypotheses(opening)
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
     with watch.timed("decrypt"):
         asked = None if request is None else RequestFile(request)
         outputs = client.decrypt(Response.load(response), request=asked)
-    results = [
-        {**read_answer(client.info, one, spoiled=spoiled), "spoiled": spoiled}
-        for one, spoiled in zip(outputs.results, outputs.spoiled, strict=True)
-    ]
+    values, read = outputs.results, partial(read_answer, client.info)
+    if hypotheses is not None:
+        hypotheses.require_fit(client.info)
+        if len(values) % len(hypotheses.labels):
+            raise InputError(
+                f"{response} holds {len(values)} answers, which {len(hypotheses.labels)} "
+                "`candidate_labels` do not divide: give those of the request"
+            )
+        values, read = hypotheses.grouped(values), partial(label_entry, hypotheses, client.info)
+    answers = zip(values, by_text(hypotheses, outputs.spoiled), strict=True)
+    results = [{**read(one, spoiled=lost), "spoiled": lost} for one, lost in answers]
     return {"results": results, **_report(client.info, watch)}
 
 
@@ -186,7 +198,7 @@ def serve(
 
 def query(
     url: str,
-    texts: Texts | os.PathLike[str],
+    texts: Texts | os.PathLike[str] | None = None,
     *,
     key_dir: PathLike,
     retry_spoiled: bool = False,
@@ -200,17 +212,11 @@ def query(
     `model_id`, `ca_file`, `wait`, `threads`, `progress` and `allow_insecure`, as for
     `Client.from_url`.
     """
-    items = take_texts(texts, opening)
+    asking = Asking(texts, truncate, opening)
     with _connect(url, key_dir, **opening) as client:
-        tokens = client.tokenize(items, truncate=truncate)
-        if client.info.task == "question-answering":
-            require_contexts(tokens)
-        outputs = (session := client.session(retry_spoiled)).outputs(tokens)
-    answers = zip(outputs.results, items, tokens.pieces, outputs.spoiled, strict=True)
-    results = [
-        {**read_answer(client.info, *answer), "spoiled": lost, "truncated": bool(cut)}
-        for answer, lost, cut in zip(answers, outputs.spoiled, tokens.truncated, strict=True)
-    ]
+        inputs = asking.answerable(client.half)
+        outputs = (session := client.session(retry_spoiled)).outputs(inputs)
+    results = asking.entries(client.half, inputs, outputs)
     return {"results": results, **_remote_report(client, session)}
 
 

@@ -42,7 +42,7 @@ def inspect(
     """
     check_device(device)
     threads = choose_threads(threads)
-    options = ConversionOptions.of(planning, ("task", "max_length", *HUB_OPTIONS))
+    options = ConversionOptions.of(planning, ("task", "max_length", "subfolder", *HUB_OPTIONS))
     if not is_converted(folder, **planning):
         if html is not None or device in GPU_KINDS:
             keyword = "device" if html is None else "html"
@@ -82,7 +82,11 @@ def _from_configuration(
     from fheformer.convert.prediction import predict
 
     found = predict(
-        stand_in(source, options.task, options.revision, **options.hub), options, threads
+        stand_in(
+            source, options.task, options.revision, subfolder=options.subfolder, **options.hub
+        ),
+        options,
+        threads,
     )
     works = {"evaluate": found.work, **({"token": found.token_work} if found.token_work else {})}
     unit = seconds_per_work(found.recipe, threads)

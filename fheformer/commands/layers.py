@@ -15,10 +15,10 @@ import numpy as np
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.probes import OUTPUT_PROBE, probe_names
 from fheformer.errors import InputError
-from fheformer.inputs.tokens import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.program import Code, Instruction
 from fheformer.ir.tasks import GENERATION
-from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
+from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.model import FHEModel
 from fheformer.runtime.base_client import BaseClient
 from fheformer.runtime.execution.stepper import Taps
@@ -41,7 +41,7 @@ _Slots = dict[int, np.ndarray]  # by register
 class LayerComparison:
     """Runs the plain model and the simulation at once. `taps` then collects what is decrypted."""
 
-    def __init__(self, model: FHEModel, tokens: Tokens, reference: Source | None) -> None:
+    def __init__(self, model: FHEModel, tokens: Prepared, reference: Source | None) -> None:
         self._model, self._program = model, model.server_half.stages.start
         if not self._program.probes:
             raise InputError(
@@ -52,11 +52,9 @@ class LayerComparison:
         self._simulated: _Slots = {}
         self._decrypted: _Slots = {}
         self._escape: Instruction | None = None  # the first polynomial whose guard went off
-        slots, embedder = model.client_half.input_slots(tokens), model.client_half.embedder
+        slots, entries = model.client_half.input_slots(tokens), model.client_half.entries(tokens)
         self._simulated.update(enumerate(slots))
-        simulated = Simulator(self._program).run(
-            slots[None], embedder.entries(tokens), self._observe
-        )
+        simulated = Simulator(self._program).run(slots[None], entries, self._observe)
         self._flagged = (
             model.client_half.wiring.gather(simulated[:, : self._program.answers])[0] is None
         )
@@ -84,7 +82,7 @@ class LayerComparison:
         ]
         return {"layers": layers, "first_wrong": self._first_wrong(layers)}
 
-    def _plain_values(self, tokens: Tokens, reference: Source | None) -> dict[str, np.ndarray]:
+    def _plain_values(self, tokens: Prepared, reference: Source | None) -> dict[str, np.ndarray]:
         from fheformer.convert.converter import TRACE  # these import torch
         from fheformer.convert.recording import text_values
         from fheformer.convert.state import Conversion
@@ -93,7 +91,7 @@ class LayerComparison:
         checkpoint = self._model.plain_model(reference)
         fresh = Conversion(checkpoint, ConversionOptions(activation=info.activation))
         traced = fresh.after(TRACE, max_length=info.max_length)
-        embedder, graph = traced.embedder, traced.graph
+        graph = traced.graph
         nodes = {name: node for node, name in probe_names(graph).items()}
         nodes[OUTPUT_PROBE] = graph.output
         columns = self._program.slots // graph.tokens
@@ -105,7 +103,7 @@ class LayerComparison:
                 f"the layers of {checkpoint.source} are not this conversion's: give `reference` "
                 "the model that was converted"
             )
-        inputs = pad_tokens(embedder.embed(tokens), tokens.attention_mask, graph.tokens)
+        inputs = traced.padded(traced.adapter.embed(tokens), tokens.attention_mask)
         values = text_values(graph, set(nodes.values()), *inputs)
         if info.task == GENERATION:
             values[graph.output] = values[graph.output][-1:]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from fheformer.commands.answers import beside_plain
-from fheformer.commands.columns import take_columns, take_texts
+from fheformer.commands.asking import Asking
+from fheformer.commands.columns import take_columns
 from fheformer.commands.continuation import (
     NO_REFERENCE,
     as_prompt,
@@ -17,23 +17,23 @@ from fheformer.commands.continuation import (
 from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at
 from fheformer.commands.inspection import inspect
 from fheformer.commands.local_job import LocalJob, open_model
+from fheformer.convert.options import ConversionOptions
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts
-from fheformer.ir.tasks import GENERATION
-from fheformer.pipelines.spans import require_contexts
+from fheformer.ir.tasks import GENERATION, ZERO_SHOT
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.outputs import finite_only
 from fheformer.scoring.evaluation import Evaluation
 from fheformer.scoring.tasks import find_task
-from fheformer.sources import Source, optional_comparison
+from fheformer.sources import Source, optional_comparison, takes_images
 from fheformer.storage.model_folders import check_destination, is_converted
 from fheformer.system.paths import PathLike
 
 
 def run(
     model: Source,
-    texts: Texts | Path,
+    texts: Texts | Path | None = None,
     *,
     backend: str | type[Backend] = "native",
     threads: int | None = None,
@@ -55,26 +55,24 @@ def run(
     `conversion` goes to `FHEModel.from_pretrained`.
     `texts` may be a table or a file's `Path`. Here and in every command that reads one,
     `text_column`, `pair_column` and `label_column` name its columns, and the calibration's.
+    Here, in `encrypt` and in `query`, `images` may stand for `texts`, and `candidate_labels`,
+    `hypothesis_template` and `multi_label` ask for zero-shot classification.
     """
-    items = take_texts(texts, conversion)
-    if compare and len(items) != 1:
+    asking = Asking(texts, truncate, conversion)
+    if compare and asking.count != 1:
         raise InputError("`compare=True` follows one input: give one text")
-    options = {"expected_inputs": len(items), **conversion}
+    options = {"expected_inputs": asking.count, **conversion}
     with LocalJob(backend, threads, device, ray, progress, conversion, compare, profile) as job:
+        if not is_converted(model, **options):
+            options |= {"task": ZERO_SHOT} if asking.hypotheses and not options.get("task") else {}
+            if (images := takes_images(model, ConversionOptions.of(options))) is not None:
+                asking.require_kind(images)
         converted, session = job.open(model, options, retry_spoiled)
-        tokens = converted.tokenize(items, truncate=truncate)
-        job.follow(tokens, reference)
-        if converted.info.task == "question-answering":
-            require_contexts(tokens)
-        plain: list[Any] = [None] * len(items)
+        job.follow(inputs := asking.answerable(converted.client_half), reference)
+        plain: list[Any] = [None] * len(inputs)
         with optional_comparison(job.notes, required=reference is not None):
-            plain = finite_only(converted.reference(tokens, model=reference))  # as JSON needs
-        ours = session.outputs(tokens)
-        answers = zip(items, tokens.pieces, ours.results, plain, ours.spoiled, strict=True)
-        results = [
-            {**beside_plain(converted.info, *answer), "truncated": bool(cut)}
-            for answer, cut in zip(answers, tokens.truncated, strict=True)
-        ]
+            plain = finite_only(converted.reference(inputs, model=reference))  # as JSON needs
+        results = asking.entries(converted.client_half, inputs, session.outputs(inputs), plain)
         return {"results": results, **job.report()}
 
 
@@ -117,10 +115,10 @@ def generate(
         ids = prompt_ids(converted.client_half, prompt, decoding)
         if reference is not None:
             converted.plain_model(reference)  # a mistake here must not cost the answer
-        job.follow(converted.client_half.embedder.from_ids(ids), reference)
+        job.follow(converted.client_half.embedder.from_ids(*ids), reference)
         answer = {**continued(session, ids, decoding, progress), **NO_REFERENCE}
         with optional_comparison(job.notes):
-            answer |= beside_reference(converted, answer, decoding, reference)
+            answer |= beside_reference(converted, ids, answer["token_ids"], decoding, reference)
         return {**answer, **job.report()}
 
 

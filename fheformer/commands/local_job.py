@@ -10,7 +10,7 @@ from typing import Any
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
 from fheformer.convert.options import without_batches
-from fheformer.inputs.tokens import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
 from fheformer.model import FHEModel
 from fheformer.runtime.backends.base import Backend
@@ -79,10 +79,10 @@ class LocalJob:
         self._session.seconds["convert"] = time.perf_counter() - start
         return self._model, self._session
 
-    def follow(self, tokens: Tokens, reference: Source | None) -> None:
+    def follow(self, inputs: Prepared, reference: Source | None) -> None:
         """If a comparison was asked for, prepare it for this input."""
         if self._compare:
-            self._layers = LayerComparison(self._model, tokens, reference)
+            self._layers = LayerComparison(self._model, inputs, reference)
             if isinstance(self._backend, NativeBackend):
                 self._backend.taps = self._layers.taps
 

@@ -6,13 +6,14 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from fheformer.ir.recipe import Recipe
+from fheformer.ir.tasks import IMAGE_TASKS
 from fheformer.storage import origins
 from fheformer.storage.model_info import Forecast, ModelInfo
 
 if TYPE_CHECKING:
     from fheformer.convert.prediction import Prediction
 
-_ENOUGH_TEXTS = 128
+_ENOUGH_TEXTS, _ENOUGH_IMAGES = 128, 24
 # The fields of ModelInfo that a report shows as they are.
 _SHOWN = ("revision", "task", "pooling", "normalize", "max_length", "batch_size", "model_id")
 _MODES = ("activation", "output_type", "threshold", "multi_label", "output_function", "embeddings")
@@ -21,7 +22,14 @@ _MODES = ("activation", "output_type", "threshold", "multi_label", "output_funct
 def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
     """`advise` adds notes and the checkpoint's path, for whoever can convert the model again."""
     forecast, check, notes = info.forecast, info.self_check, []
-    if advise and check.user_texts < _ENOUGH_TEXTS:
+    if advise and info.task in IMAGE_TASKS and check.user_texts < _ENOUGH_IMAGES:
+        own = f"your {check.user_texts} images and " if check.user_texts else ""
+        notes.append(
+            f"Calibrated on {own}{check.builtin_texts} built-in drawings of shapes, textures and "
+            "letters, which include no photograph. For ranges that suit your inputs, convert with "
+            "`calibration=FOLDER` and a few dozen images like them."
+        )
+    elif advise and info.task not in IMAGE_TASKS and check.user_texts < _ENOUGH_TEXTS:
         own = f"your {check.user_texts} texts and " if check.user_texts else ""
         notes.append(
             f"Calibrated on {own}{check.builtin_texts} built-in texts. For ranges that suit your "

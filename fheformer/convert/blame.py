@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fheformer.convert.approximate.rebuild import Site, function_name
-from fheformer.ir.evaluate import apply, evaluate
+from fheformer.ir.evaluate import apply, evaluate, own_mask
 from fheformer.ir.graph import Graph, Node, Op
 
 
@@ -41,7 +41,8 @@ def blame(
 
     effects: dict[Node, float] = {}
     for site in sites:
-        exact = apply(site.exact, [values[source] for source in site.inputs], mask != 0)
+        keep = own_mask(site.exact, hidden, mask != 0)
+        exact = apply(site.exact, [values[source] for source in site.inputs], keep)
         squares = np.square(values[site.output] - exact).mean(axis=(0, 1))
         if site.exact.op is not Op.ACTIVATION:
             squares = squares.mean() / (np.square(exact).mean() + 1e-300)

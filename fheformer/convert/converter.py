@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,25 +15,27 @@ from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.decoder import passes as decoder
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.recipes import COARSE, FINE, MEDIUM, Precision
-from fheformer.convert.state import Conversion, Pass, only, unless
+from fheformer.convert.state import Conversion, Pass, in_task, only, unless
 from fheformer.convert.tolerance import mean_error, share_out
 from fheformer.errors import ConversionError
-from fheformer.inputs.columns import Text
 from fheformer.ir.features import Feature
-from fheformer.ir.wiring import pad_tokens
+from fheformer.ir.tasks import FILL_MASK
 from fheformer.storage.model_files import ClientModel, ServerModel, model_id
 from fheformer.storage.model_info import ModelInfo, SelfCheck
 
 TRACE: list[Pass] = [
     passes.trace_model,
     only(Feature.SERVER_EMBEDDINGS, passes.tabulate_embeddings),
-    only(Feature.DECODER, decoder.centre_residuals),
+    only(Feature.DECODER, decoder.separate_cap),
+    passes.centre_residuals,
     passes.rewrite_exactly,
+    in_task(FILL_MASK, passes.leave_vocabulary_to_client),
 ]
 MEASURE: list[Pass] = [
+    passes.check_room,
     passes.embed_calibration,
+    passes.scale_residuals,
     unless(Feature.DECODER, passes.measure_sensitivity),
-    only(Feature.DECODER, decoder.shrink_first_token),
     only(Feature.DECODER, decoder.measure_logits),
     only(Feature.DECODER, decoder.separate_head),
 ]
@@ -41,6 +44,7 @@ PLAN: list[Pass] = [
     unless(Feature.DECODER, passes.pack_and_schedule),
     only(Feature.DECODER, decoder.schedule_stages),
     only(Feature.SERVER_EMBEDDINGS, passes.look_up_embeddings),
+    in_task(FILL_MASK, passes.give_client_head),
 ]
 CHECK: list[Pass] = [
     passes.choose_rounding,
@@ -59,19 +63,22 @@ _LEAST_CHEAP_TOLERANCE = 0.02
 _NEVER_COARSE = {Feature.DECODER, Feature.LABEL, Feature.SERVER_EMBEDDINGS, Feature.TABLES}
 # Real inputs differ from the held-out ones, so the first attempts must pass with room to spare.
 _SAFETY = 1.5
+# A few inputs, as of images, say little of the worst in a hundred.
+_FEW_INPUTS, _SAFETY_OF_FEW = 16, 3.0
 
 
 def convert(
-    checkpoint: Checkpoint, options: ConversionOptions, texts: Sequence[Text]
+    checkpoint: Checkpoint, options: ConversionOptions, inputs: Sequence[Any]
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets the tolerance."""
-    measured = Conversion(checkpoint, options, texts).after(TRACE + MEASURE)
+    measured = Conversion(checkpoint, options, inputs).after(TRACE + MEASURE)
     return _halves(_meet_tolerance(measured).after(FINISH))
 
 
 def _meet_tolerance(c: Conversion) -> Conversion:
     """Plan and check, with wider domains while texts are flagged, and then with less error."""
     error, margin, last_error = c.target.typical_error(), _FIRST_MARGIN, math.inf
+    safety = _SAFETY_OF_FEW if len(c.data.expected) < _FEW_INPUTS else _SAFETY
     passable, (precision, *finer) = None, precisions(c)
     for attempt in range(_ATTEMPTS):
         budgets = share_out(c.sensitivity, error, margin, precision.noise)
@@ -82,7 +89,7 @@ def _meet_tolerance(c: Conversion) -> Conversion:
                 raise
             break
         c = c.after(CHECK)
-        if c.options.tolerance is None or c.target.met(c.errors, _SAFETY):
+        if c.options.tolerance is None or c.target.met(c.errors, safety):
             return c
         if passable is None and c.target.met(c.errors):
             passable = c
@@ -92,7 +99,7 @@ def _meet_tolerance(c: Conversion) -> Conversion:
             break  # what is left is the tables' noise, which no depth lessens
         else:
             worst = np.quantile(c.target.shares(c.errors), 0.99, method="higher")
-            error, last_error = error / np.clip(_SAFETY * worst, 4, 16), mean_error(c.errors)
+            error, last_error = error / np.clip(safety * worst, 4, 16), mean_error(c.errors)
             precision, *finer = finer or [precision]
     if passable is None:
         raise _failure(c)
@@ -103,16 +110,19 @@ def precisions(c: Conversion) -> list[Precision]:
     """Return those to try in turn. With no tolerance, nothing would check a cheap one."""
     if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
         return [FINE]
+    if Feature.IMAGES in c.features:  # whose long rows of scores gather noise, and are slow to check
+        return [MEDIUM, FINE]
     return [*[COARSE] * _NEVER_COARSE.isdisjoint(c.features), MEDIUM, MEDIUM, FINE]
 
 
 def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:
     plan, options = c.plan, c.options
+    tables = {id(x): x for x in (*c.adapter.state()[1].values(), *plan.wiring.head)}
     info = ModelInfo(
-        model_id=model_id(c.embedder, plan.wiring, plan.wirings, plan.stages),
-        max_length=c.embedder.max_length,
+        model_id=model_id(c.adapter, plan.wiring, plan.wirings, plan.stages),
+        max_length=c.adapter.max_length,
         recipe=plan.program.recipe,
-        forecast=replace(plan.forecast, embedding_bytes=c.embedder.words.nbytes),
+        forecast=replace(plan.forecast, embedding_bytes=sum(x.nbytes for x in tables.values())),
         self_check=_self_check(c),
         batch_size=plan.wiring.batch,
         activation=options.activation or "poly",
@@ -121,7 +131,7 @@ def _halves(c: Conversion) -> tuple[ClientModel, ServerModel]:
         embeddings=options.embeddings or "client",
         **c.meaning,
     )
-    client = ClientModel(info, c.embedder, plan.wiring, plan.wirings).rounded().identified()
+    client = ClientModel(info, c.adapter, plan.wiring, plan.wirings).rounded().identified()
     return client, ServerModel(client.info, plan.stages, c.record)
 
 
@@ -141,13 +151,13 @@ def _self_check(c: Conversion) -> SelfCheck:
 def _failure(c: Conversion) -> ConversionError:
     check, texts = _self_check(c), c.data.held_out
     worst = c.data.owners[np.argsort(-c.target.shares(c.errors))[:_BLAMED_TEXTS]]
-    inputs = pad_tokens(texts.hidden[worst], texts.mask[worst], c.graph.tokens)
+    inputs = c.padded(texts.hidden[worst], texts.mask[worst])
     cause = blame(c.polynomial, c.sites, c.sensitivity, *inputs, c.target.tolerance)
-    found = f"{check.flagged} of {check.held_out} held-out texts were out of range"
+    found = f"{check.flagged} of {check.held_out} held-out inputs were out of range"
     if check.worst_error is not None:
         found += f", and the rest were off by {check.mean_error:.2g} on average and by "
         found += f"{check.worst_error:.2g} at worst"
     return ConversionError(
         f"no conversion meets `tolerance={check.tolerance:g}`: in the last simulation {found}. "
-        f"{cause}. Raise `tolerance`, or give more texts like your inputs with `calibration`"
+        f"{cause}. Raise `tolerance`, or give more examples of your inputs with `calibration`"
     )

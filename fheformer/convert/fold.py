@@ -63,7 +63,7 @@ def _scaled(node: Node, scale: np.ndarray) -> Node | None:
     attrs = dict(node.attrs)
     if "slices" in attrs:  # such scores have given their scale to the queries
         return None
-    if node.op is Op.MULTIPLY and node.inputs[1].attrs.get("causal") and not scale.ndim:
+    if node.op is Op.MULTIPLY and "visible" in node.inputs[1].attrs and not scale.ndim:
         source = node.inputs[0]
         inner = {"scale": scale, "shift": np.array(0.0)}
         masked = Node(Op.AFFINE, (source,), node.shape, inner, node.path)

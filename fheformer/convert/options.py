@@ -15,16 +15,16 @@ from fheformer import _native
 from fheformer.convert.label import logit_limit
 from fheformer.convert.rewrite import power_of_two
 from fheformer.errors import InputError
-from fheformer.inputs.columns import Text
 from fheformer.inputs.files.reader import read_texts
+from fheformer.inputs.images import image_files, is_decoded
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.ir.features import features_of, require_compatible
-from fheformer.ir.tasks import canonical_task, serves
+from fheformer.ir.tasks import IMAGE_LABELS, ZERO_SHOT, canonical_task, entailment, serves
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.storage.hub import hub_access, is_hub_id
 from fheformer.storage.model_info import ModelInfo
 from fheformer.system.memory import free_memory, parse_size
-from fheformer.system.paths import PathLike
+from fheformer.system.paths import PathLike, user_path
 
 CHOICES = {
     "activation": ("poly", "lut"),
@@ -40,10 +40,12 @@ class ConversionOptions:
     """The keywords of a conversion. None leaves the choice to the model, or takes the default.
 
     `task` is the name of a pipeline, and `max_length` counts tokens (default: 128).
-    A module needs its `tokenizer`, and takes `labels` and Transformers' `problem_type`.
-    `pooling` ("mean", "cls" or "pooler") makes one embedding of a text's features, and
+    A module needs its `tokenizer` or `image_processor`, and takes `labels` and Transformers'
+    `problem_type`.
+    `pooling` ("mean", "cls", "last" or "pooler") makes one embedding of a text's features, and
     `normalize` scales features to length 1.
     `calibration` is a list of texts like the real inputs, or the path of a file of them.
+    For a model of images it is a list of images, or their folder.
     `tolerance` is the error allowed in each output. None reports the error in `info.self_check`
     and never fails.
     `activation` is "poly", or "lut" for look-up tables, which take any function.
@@ -54,12 +56,13 @@ class ConversionOptions:
     `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
     best throughput within `memory_limit`, and for `expected_inputs` if that is given.
     `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
-    `revision`, `token`, `cache_dir` and `local_files_only` are the hub's.
+    `revision`, `subfolder`, `token`, `cache_dir` and `local_files_only` are the hub's.
     `insecure_log_degree` picks a toy ring that protects nothing, for tests.
     """
 
     task: str | None = None
     tokenizer: Any = None
+    image_processor: Any = None
     labels: Sequence[str] | None = None
     problem_type: str | None = None
     pooling: str | None = None
@@ -77,6 +80,7 @@ class ConversionOptions:
     expected_inputs: int | None = None
     large_requests: bool = False
     revision: str | None = None
+    subfolder: PathLike | None = None
     token: str | bool | None = field(default=None, repr=False)
     cache_dir: PathLike | None = None
     local_files_only: bool = False
@@ -119,16 +123,26 @@ class ConversionOptions:
         """None for "auto"."""
         return None if self.batch_size == "auto" else int(self.batch_size or 1)
 
-    def calibration_texts(self) -> list[Text]:
-        if isinstance(self.calibration, str | os.PathLike):
-            return as_list(read_texts(self.calibration))
-        return [] if self.calibration is None else as_list(self.calibration)
+    def calibration_inputs(self) -> list[Any]:
+        """Return texts or images. Only the model can say which a list of strings holds."""
+        if (given := self.calibration) is None:
+            return []
+        if isinstance(given, str | os.PathLike):
+            is_folder = os.path.isdir(user_path(given))
+            return [*(image_files(given) if is_folder else [])] or [*as_list(read_texts(given))]
+        are_images = isinstance(given, list | tuple) and any(map(is_decoded, given))
+        return list(given) if are_images else [*as_list(given)]
 
     def require_fit(self, meaning: Mapping[str, Any]) -> None:
         """Check what depends on the checkpoint, whose fields of ModelInfo are in `meaning`."""
         task, labels = meaning["task"], len(meaning["labels"])
         require_compatible(features_of({**vars(self), "task": task}))
-        classifies, decides = task == "text-classification", self.output_type == "label"
+        classifies, decides = (
+            task in ("text-classification", IMAGE_LABELS),
+            self.output_type == "label",
+        )
+        if task == ZERO_SHOT:
+            entailment(meaning["labels"])
         has_threshold, most = self.threshold is not None, _native.MOST_LABELS
         if decides and not classifies:
             fault = f"`output_type='label'` is for text-classification, not {task}: leave it out"
@@ -158,6 +172,7 @@ class ConversionOptions:
             "batch_size": None in (self.batch_size, size)
             or power_of_two(size or 1) == info.batch_size,
             "large_requests": not (self.large_requests and small_requests),
+            "subfolder": os.fspath(self.subfolder or "") in ("", info.subfolder),
             "revision": self.revision in (None, info.revision) or is_hub_id(model),
         }
         changed = []

@@ -2,31 +2,73 @@
 
 from __future__ import annotations
 
-from fheformer.convert.approximate.overflow import embedding_limits
+from dataclasses import replace
+
+import numpy as np
+
 from fheformer.convert.approximate.rebuild import approximate
-from fheformer.convert.calibration import calibrate
+from fheformer.convert.calibration import calibrate, calibrate_images
+from fheformer.convert.checkpoint.images import ImageCheckpoint
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.label import with_decision
 from fheformer.convert.recording import record
 from fheformer.convert.rewrite import prepare
 from fheformer.convert.schedule.batching import Batching
-from fheformer.convert.schedule.planner import Plan, schedule
+from fheformer.convert.schedule.planner import Plan, require_room, schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.server_embeddings import embedding_table, with_look_ups
 from fheformer.convert.state import Conversion, only
+from fheformer.convert.stream import centre_stream, scale_first_token, scale_streams
 from fheformer.convert.tolerance import Target
-from fheformer.convert.trace.tracer import trace
+from fheformer.convert.trace.tracer import trace, trace_images
+from fheformer.errors import UnsupportedModelError
 from fheformer.ir.features import Feature
-from fheformer.ir.wiring import NOMINAL_TOLERANCE, pad_tokens
+from fheformer.ir.graph import Graph, Op
+from fheformer.ir.tasks import FILL_MASK
+from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.runtime.simulator import Simulator
 
 
 def trace_model(c: Conversion) -> None:
-    c.embedder, c.graph = trace(c.checkpoint, c.max_length, Feature.TABLES in c.features)
+    tables = Feature.TABLES in c.features
+    if isinstance(c.checkpoint, ImageCheckpoint):
+        c.adapter, c.graph = trace_images(c.checkpoint, tables)
+    else:
+        c.adapter, c.graph = trace(c.checkpoint, c.max_length, tables)
+
+
+def centre_residuals(c: Conversion) -> None:
+    c.graph = centre_stream(c.graph)
 
 
 def rewrite_exactly(c: Conversion) -> None:
     c.graph = prepare(c.graph)
+
+
+def check_room(c: Conversion) -> None:
+    if c.options.fixed_batch_size == 1:
+        require_room(c.graph, c.options.insecure_log_degree)
+
+
+def leave_vocabulary_to_client(c: Conversion) -> None:
+    """A masked language model's last matrix is most often the client's table of embeddings."""
+    tail = [c.graph.output]
+    while tail[0].op is Op.AFFINE and tail[0].attrs["shift"].ndim == 1:
+        tail.insert(0, tail[0].inputs[0])
+    if tail[0].op is not Op.LINEAR:
+        raise UnsupportedModelError("to fill masks, a model's logits must come from a linear layer")
+    c.head, c.graph = tail[0], Graph(tail[0].inputs[0], c.graph.tokens)
+    for scale, shift in ((node.attrs["scale"], node.attrs["shift"]) for node in tail[1:]):
+        weight, bias = c.head.attrs["weight"], c.head.attrs["bias"]
+        c.head = replace(
+            c.head, attrs={"weight": weight * scale[:, None], "bias": bias * scale + shift}
+        )
+
+
+def give_client_head(c: Conversion) -> None:
+    weight, bias = (c.head.attrs[name].astype(np.float32) for name in ("weight", "bias"))
+    is_tied = np.array_equal(weight, c.embedder.words)
+    c.plan.wiring.head = [c.embedder.words if is_tied else weight, bias]
 
 
 def tabulate_embeddings(c: Conversion) -> None:
@@ -34,16 +76,28 @@ def tabulate_embeddings(c: Conversion) -> None:
 
 
 def embed_calibration(c: Conversion) -> None:
-    texts = [text for text in c.texts if c.checkpoint.has_room_for(text, c.embedder.max_length)]
-    c.data = calibrate(c.checkpoint, c.embedder, texts)
+    if Feature.IMAGES in c.features:
+        c.data = calibrate_images(c.checkpoint, c.adapter, c.inputs)
+    else:
+        texts = [text for text in c.inputs if c.checkpoint.has_room_for(text, c.adapter.max_length)]
+        c.data = calibrate(c.checkpoint, c.embedder, texts)
     pooled, per_token = c.checkpoint.pooling is not None, c.graph.output.shape[0] > 1
     c.target = Target(c.options.tolerance or NOMINAL_TOLERANCE, c.data.expected, pooled, per_token)
-    c.hidden, c.mask = pad_tokens(c.data.measured.hidden, c.data.measured.mask, c.graph.tokens)
-    c.embedding_limits = embedding_limits(c.embedder)
+    c.hidden, c.mask = c.padded(c.data.measured.hidden, c.data.measured.mask)
+    c.embedding_limits = c.adapter.limits()
+
+
+def scale_residuals(c: Conversion) -> None:
+    c.graph = scale_streams(c.graph, c.hidden, c.mask)
+    if c.graph.is_causal:
+        c.graph = scale_first_token(c.graph, c.hidden, c.mask)
 
 
 def measure_sensitivity(c: Conversion) -> None:
-    c.sensitivity = sensitivities(c.graph, c.hidden, c.mask)
+    graph = c.graph
+    if c.checkpoint.task == FILL_MASK:
+        graph = Graph(replace(c.head, inputs=(graph.output,)), graph.tokens)
+    c.sensitivity = sensitivities(graph, c.hidden, c.mask)
 
 
 def fit_polynomials(c: Conversion) -> None:
@@ -92,4 +146,4 @@ def decide_label(c: Conversion) -> None:
 
 
 def drop_client_table(c: Conversion) -> None:
-    c.embedder = c.embedder.emptied()
+    c.adapter = c.embedder.emptied()

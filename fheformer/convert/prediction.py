@@ -22,7 +22,6 @@ from fheformer.ir.features import Feature
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.program import REFRESHES, Instruction, Program
 from fheformer.ir.recipe import Recipe
-from fheformer.ir.wiring import pad_tokens
 from fheformer.runtime.execution.footprints import run_bytes
 from fheformer.runtime.execution.profile import numbered_layer
 
@@ -91,7 +90,7 @@ def _invent_ranges(c: Conversion) -> None:
     shape = max(_TOKENS // length, 2), length
     sizes = _VARIANCE_RATIO ** random.uniform(0, 0.5, (*shape, 1))
     hidden = (sizes * random.normal(size=(*shape, c.embedder.width))).astype(np.float32)
-    c.hidden, c.mask = pad_tokens(hidden, np.ones(shape, np.int64), c.graph.tokens)
+    c.hidden, c.mask = c.padded(hidden, np.ones(shape, np.int64))
     c.graph = _stretched(c.graph, c.hidden, c.mask > 0)
 
 

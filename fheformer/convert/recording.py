@@ -19,7 +19,7 @@ def record(
     exact: Graph, polynomial: Graph, sites: list[Site], hidden: np.ndarray, mask: np.ndarray
 ) -> Record:
     texts = slice(max(_TOKENS // exact.tokens, 1))
-    hidden, mask = pad_tokens(hidden[texts], mask[texts], exact.tokens)
+    hidden, mask = pad_tokens(hidden[texts], mask[texts], exact.tokens, exact.source_start)
     plain = text_values(exact, {site.exact for site in sites}, hidden, mask)
     ours = text_values(polynomial, {site.output for site in sites}, hidden, mask)
     errors = [

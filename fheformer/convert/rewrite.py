@@ -12,6 +12,7 @@ from fheformer.ir.graph import Graph, Node, Op
 
 # Takes a node whose inputs are already rewritten, and whether it alone uses its first input.
 Rule = Callable[[Node, bool], Node]
+_POOLS = (Op.TOKEN_MEAN, Op.LAST_TOKEN)
 
 
 def power_of_two(at_least: int) -> int:
@@ -42,6 +43,8 @@ def prepare(graph: Graph) -> Graph:
 
 def _pad_rows(node: Node, rows: int) -> Node:
     """The extra rows take the last row's constants."""
+    if len(node.shape) == 3:
+        return replace(node, shape=(node.shape[0], rows, rows))
     attrs, own = dict(node.attrs), rows if node.shape[0] > 1 else 1
     extra = (0, own - node.shape[0])
     if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
@@ -51,6 +54,8 @@ def _pad_rows(node: Node, rows: int) -> Node:
     if node.op is Op.ATTENTION and attrs.get("bias") is not None:
         keys = (0, rows - attrs["bias"].shape[2])
         attrs["bias"] = np.pad(attrs["bias"], ((0, 0), extra, keys), mode="edge")
+    if "visible" in attrs:
+        attrs["visible"] = np.pad(attrs["visible"], extra)
     return replace(node, shape=(own, node.shape[1]), attrs=attrs)
 
 
@@ -59,9 +64,11 @@ def narrow_to_first_token(graph: Graph) -> Graph:
     nodes = graph.nodes()
     whole = {graph.output} if graph.output.shape[0] > 1 else set()
     for node in reversed(nodes):
+        if node.op is Op.SHIFT or len(node.inputs) > 3:  # neither has a kernel for one row
+            whole.add(node)
         if node.op is Op.ATTENTION:
             whole.update(node.inputs[1:])
-        if node in whole or node.op is Op.TOKEN_MEAN:
+        if node in whole or node.op in _POOLS:
             whole.update(node.inputs)
 
     first: dict[Node, Node] = {}
@@ -69,11 +76,14 @@ def narrow_to_first_token(graph: Graph) -> Graph:
         shape, attrs = (1, node.shape[1]), dict(node.attrs)
         if node.op is Op.FIRST_TOKEN:
             first[node] = first[node.inputs[0]]
-        elif node.op is Op.TOKEN_MEAN:
+        elif node.op in _POOLS:
             first[node] = node
-        elif node.op is Op.INPUT or (node in whole and node.op is not Op.AFFINE):
+        elif not node.inputs or (node in whole and node.op is not Op.AFFINE):
             # An AFFINE goes below the selection, where it can fold into what follows.
             first[node] = Node(Op.FIRST_TOKEN, (node,), shape, path=node.path)
+        elif node.op is Op.MULTIPLY and node.inputs[1].op is Op.POSITIONS:
+            attrs = {"scale": node.inputs[1].attrs["table"][0], "shift": np.array(0.0)}
+            first[node] = Node(Op.AFFINE, (first[node.inputs[0]],), shape, attrs, node.path)
         else:
             inputs = tuple(first[source] for source in node.inputs)
             if node.op is Op.AFFINE and attrs["shift"].ndim == 2:
@@ -100,15 +110,19 @@ def _pad_heads(node: Node) -> Node:
     if width == power_of_two(width):
         return node
     spread = np.kron(np.eye(heads), np.eye(power_of_two(width), width))
-    inputs = tuple(linear(source, spread, source.path) for source in node.inputs)
-    padded = replace(node, inputs=inputs, shape=(node.shape[0], len(spread)))
+    inputs = tuple(linear(source, spread, source.path) for source in node.inputs[:3])
+    padded = replace(node, inputs=inputs + node.inputs[3:], shape=(node.shape[0], len(spread)))
     return linear(padded, spread.T, node.path)
 
 
 def _centre_input(node: Node) -> Node:
     if node.op is not Op.NORMALIZE or not node.attrs["centred"]:
         return node
-    source = centred(node.inputs[0], node.path)
+    if groups := node.attrs.get("groups"):
+        size = node.shape[1] // groups
+        source = linear(node.inputs[0], np.kron(np.eye(groups), np.eye(size) - 1 / size), node.path)
+    else:
+        source = centred(node.inputs[0], node.path)
     return replace(node, inputs=(source,), attrs={**node.attrs, "centred": False})
 
 

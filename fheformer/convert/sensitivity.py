@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from fheformer.convert import torch_ops
-from fheformer.ir.evaluate import apply, visible_keys
+from fheformer.ir.evaluate import apply, own_features, own_mask, visible_keys
 from fheformer.ir.graph import Graph, Node, Op
 
 _BATCH_TOKENS, _MOST_TOKENS, _MOST_TEXTS = 1024, 4096, 64
@@ -29,7 +29,7 @@ def sensitivities(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> dict[No
     for start in range(0, len(mask), step):
         keep = torch.from_numpy(mask[start : start + step] != 0)
         with torch.inference_mode(False), torch.enable_grad():
-            output, errors = _perturbed(graph, _tensor(hidden[start : start + step]), keep)
+            output, errors = _perturbed(graph, hidden[start : start + step], keep)
             if not errors:
                 break
             # Random signs turn one gradient into an estimate of the mean square over all outputs.
@@ -57,7 +57,7 @@ def _squared_effect(node: Node, gradient: torch.Tensor) -> torch.Tensor:
 
 
 def _perturbed(
-    graph: Graph, hidden: torch.Tensor, keep: torch.Tensor
+    graph: Graph, hidden: np.ndarray, keep: torch.Tensor
 ) -> tuple[torch.Tensor, dict[Node, torch.Tensor]]:
     """Return the output, and the zero error that each function was given on the way."""
     values: dict[Node, torch.Tensor] = {}
@@ -71,15 +71,18 @@ def _perturbed(
         attrs = {k: _tensor(v) if isinstance(v, np.ndarray) else v for k, v in node.attrs.items()}
         inputs = [values[source] for source in node.inputs]
         if node.op is Op.INPUT:
-            x = hidden
+            x = _tensor(own_features(node, hidden))
         elif node.op is Op.POSITIONS:
             x = _tensor(apply(node, [], keep.numpy()))
         elif node.op is Op.NORMALIZE:
-            factor = (inputs[0].square().mean(dim=-1, keepdim=True) + attrs["epsilon"]).rsqrt()
-            x = inputs[0] * (factor * (1 + error(node, factor)))
+            groups = inputs[0].unflatten(-1, (attrs.get("groups", 1), -1))
+            factor = (groups.square().mean(dim=-1) + attrs["epsilon"]).rsqrt()
+            x = (groups * (factor * (1 + error(node, factor)))[..., None]).flatten(-2)
         elif node.op is Op.ATTENTION:
-            visible = torch.from_numpy(visible_keys(node, keep.numpy()))
-            weights = _weights(attrs, torch_ops.scores(attrs, *inputs[:2]), visible)
+            visible = torch.from_numpy(visible_keys(node, own_mask(node, hidden, keep.numpy())))
+            weights = _weights(
+                attrs, sum(inputs[3:], torch_ops.scores(attrs, *inputs[:2])), visible
+            )
             x = torch_ops.mix(weights * (1 + error(node, weights)), inputs[2])
         else:
             x = torch_ops.apply(node.op, attrs, inputs, keep)

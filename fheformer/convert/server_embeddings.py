@@ -17,6 +17,8 @@ from fheformer.ir.wiring import Wiring
 
 def embedding_table(embedder: Embedder) -> dict[str, Any]:
     """Return what every EXPAND shares. The padding copies the first token, as the client's does."""
+    if embedder.has_second:
+        raise ConversionError("`embeddings='server'` takes no encoder-decoder: leave it out")
     try:
         probes = embedder.tokenize(["", "a"], truncate=True)
     except InputError:
@@ -48,6 +50,7 @@ def with_look_ups(plan: Plan, table: dict[str, Any]) -> Plan:
     """The client then leaves zeros in the embeddings' slots."""
     wiring = plan.wiring
     features = wiring.sources - Wiring.hidden_source(np.array(0), wiring.rows)
+    features[features >= wiring.rows * table["words"].shape[1]] = -1  # the tables of positions
     firsts = np.maximum(features[:, 0], -1).astype(np.int64)
     shared = {**table, "rows": wiring.rows, "batch": wiring.batch}
     steps = [

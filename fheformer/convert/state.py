@@ -16,10 +16,11 @@ from fheformer.convert.options import ConversionOptions
 from fheformer.convert.recipes import FINE
 from fheformer.convert.schedule.planner import Plan
 from fheformer.convert.tolerance import Target
-from fheformer.inputs.columns import Text
+from fheformer.inputs.adapter import InputAdapter
 from fheformer.inputs.embedder import Embedder
 from fheformer.ir.features import Feature, features_of
 from fheformer.ir.graph import Graph, Node
+from fheformer.ir.wiring import pad_tokens
 from fheformer.storage.record import Record
 
 Pass: TypeAlias = Callable[["Conversion"], None]
@@ -28,7 +29,7 @@ Pass: TypeAlias = Callable[["Conversion"], None]
 class Conversion:
     """The passes set these fields, in this order. An attempt's pass replaces what it changes."""
 
-    embedder: Embedder
+    adapter: InputAdapter
     graph: Graph  # exact
     table: dict[str, Any]  # of embeddings, for a server that looks them up
     data: Calibration
@@ -37,8 +38,8 @@ class Conversion:
     mask: np.ndarray
     embedding_limits: np.ndarray | None = None
     sensitivity: dict[Node, np.ndarray]
-    logit_spread = logit_peak = 1.0  # of a decoder
-    head: Node  # a decoder's, which `graph` then lacks
+    logit_spread, logit_peak, logit_cap = 1.0, 1.0, 0.0  # of a decoder
+    head: Node  # a language model's, which `graph` then lacks
 
     # Of one attempt.
     precision = FINE
@@ -50,14 +51,23 @@ class Conversion:
     record: Record
 
     def __init__(
-        self, checkpoint: Checkpoint, options: ConversionOptions, texts: Sequence[Text] = ()
+        self, checkpoint: Checkpoint, options: ConversionOptions, inputs: Sequence[Any] = ()
     ) -> None:
-        self.checkpoint, self.options, self.texts = checkpoint, options, texts
+        self.checkpoint, self.options, self.inputs = checkpoint, options, inputs
         self.max_length = checkpoint.length_for(options.max_length)
         self.meaning = checkpoint.info_fields()
         options.require_fit(self.meaning)
         self.features = features_of({**vars(options), "task": checkpoint.task})
         self.methods = with_built_in(options.approximations, Feature.TABLES in self.features)
+
+    @property
+    def embedder(self) -> Embedder:
+        """The adapter, for the passes that only texts take."""
+        assert isinstance(self.adapter, Embedder)
+        return self.adapter
+
+    def padded(self, hidden: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return pad_tokens(hidden, mask, self.graph.tokens, self.graph.source_start)
 
     def after(self, passes: Iterable[Pass], **changes: Any) -> Conversion:
         """Return a copy with the `changes`, on which the passes have run."""
@@ -70,6 +80,10 @@ class Conversion:
 
 def only(feature: Feature, run: Pass) -> Pass:
     return lambda state: run(state) if feature in state.features else None
+
+
+def in_task(task: str, run: Pass) -> Pass:
+    return lambda state: run(state) if state.checkpoint.task == task else None
 
 
 def unless(feature: Feature, run: Pass) -> Pass:

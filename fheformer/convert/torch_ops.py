@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from fheformer.ir.evaluate import distances
 from fheformer.ir.graph import Op
 
 _CHORD = 0.05
@@ -17,6 +18,8 @@ _CHORD = 0.05
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "erf": torch.erf,
     "relu": torch.relu,
     "tanh": torch.tanh,
     "silu": functional.silu,
@@ -43,6 +46,16 @@ def apply(
             return x.sum(dim=-1, keepdim=True) * attrs["scale"]
         case Op.FIRST_TOKEN:
             return x[:, :1]
+        case Op.LAST_TOKEN:
+            return x[torch.arange(len(x)), keep.sum(dim=1) - 1, None]
+        case Op.SHIFT:
+            origins = torch.arange(x.shape[1]) + attrs["steps"]
+            inside = (origins >= 0) & (origins < keep.sum(dim=1, keepdim=True))
+            return x.roll(-attrs["steps"], dims=1) * inside[..., None]
+        case Op.RELATIVE:
+            by_distance = torch.einsum("btf,hdf->bhtd", x, attrs["weight"]) + attrs["bias"][:, None]
+            rows = np.indices((x.shape[1],) * 2)[int(attrs["by_key"])]
+            return by_distance[:, :, rows, distances(x.shape[1], by_distance.shape[-1])]
         case Op.TOKEN_MEAN:
             return (keep / keep.sum(dim=1, keepdim=True))[:, None] @ x
         case Op.ACTIVATION if "curve" in attrs:
@@ -63,6 +76,8 @@ def scores(attrs: Mapping[str, Any], q: torch.Tensor, k: torch.Tensor) -> torch.
     """Return an attention's unmasked scores in float32, as [batch, heads, query rows, tokens]."""
     q, k = (_split_heads(x, attrs["heads"]) for x in (q, k))
     products = (q @ k.transpose(2, 3)).float() * attrs["scale"]
+    if cap := attrs.get("cap"):
+        products = cap * torch.tanh(products / cap)
     if attrs.get("bias") is None:
         return products
     return products + attrs["bias"][:, : q.shape[2], : k.shape[2]]

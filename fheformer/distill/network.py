@@ -15,6 +15,7 @@ from fheformer.convert import torch_ops
 from fheformer.convert.trace.tracer import GraphModule
 from fheformer.distill.batches import Batch
 from fheformer.distill.modules import BatchLayerNorm, BPMax
+from fheformer.errors import UnsupportedModelError
 from fheformer.inputs.embedder import Embedder, EmbedderSettings
 from fheformer.inputs.tokens import INPUTS, Tokens
 from fheformer.ir.graph import Graph, Node, Op
@@ -27,6 +28,17 @@ States: TypeAlias = dict[str, list[torch.Tensor]]
 _LONGEST, _EXPLODED = 1.5, 3.0
 _TOKENS_AT_ONCE = 4096
 _FURTHEST = 1e6  # in ranges' widths; it stands for an overflow too
+_UNTAUGHT = (Op.POSITIONS, Op.RELATIVE, Op.SHIFT, Op.LAST_TOKEN)
+
+
+def require_teachable(graph: Graph, source: str) -> None:
+    """A Network has no position, window or grouped norm, and one table of embeddings."""
+    for node in graph.nodes():
+        if node.op in _UNTAUGHT or node.attrs.keys() & {"visible", "cap", "groups", "total"}:
+            raise UnsupportedModelError(
+                f"{source} is not distilled, since {node.path} has a rotary or relative position, "
+                "a window, a convolution, a norm for each head or a decoder: convert it as it is"
+            )
 
 
 class Network(GraphModule):

@@ -24,13 +24,14 @@ from fheformer.distill import files
 from fheformer.distill.augment import joined
 from fheformer.distill.batches import Texts
 from fheformer.distill.loop import Job, Schedule, choose_device, has_bfloat16, train
+from fheformer.distill.network import require_teachable
 from fheformer.distill.student import Lesson
 from fheformer.distill.teacher import fine_tuning
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.embedder import Embedder
 from fheformer.inputs.tokens import INPUTS
-from fheformer.ir.tasks import FEATURES, GENERATION
+from fheformer.ir.tasks import FEATURES, FILL_MASK, GENERATION, IMAGE_TASKS
 from fheformer.system.paths import PathLike, user_path
 
 TEACHER_FOLDER = "teacher"
@@ -100,17 +101,24 @@ def distill(
         raise InputError(
             f"{model} is a decoder, and only encoders are distilled: convert it as it is"
         )
+    if teacher.task in (FILL_MASK, *IMAGE_TASKS):
+        raise InputError(f"a model for {teacher.task} is not distilled: convert it as it is")
     unnamed = loading.get("task") is None and loading.get("pooling") is None
     if needs_head := unnamed and targets is not None and teacher.task in FEATURES:
         teacher = load_checkpoint(model, **{**loading, "task": "feature-extraction"})
     max_length = teacher.length_for(None) if settings.max_length is None else settings.max_length
     embedder, graph = trace(teacher, max_length)
+    require_teachable(graph, teacher.source)
     run = _Run(root, embedder, list(texts), settings, progress)
 
     # Training draws random numbers, which must not disturb the caller's.
     with torch.random.fork_rng():
         if needs_head:
-            hub = {k: v for k, v in loading.items() if k not in ("task", "pooling", "revision")}
+            hub = {
+                k: v
+                for k, v in loading.items()
+                if k not in ("task", "pooling", "revision", "subfolder")
+            }
             teacher = run.fine_tune(teacher, np.asarray(targets), list(labels), hub)
             embedder, graph = trace(teacher, max_length)
         rows, held_out = run.split(with_runs=True)

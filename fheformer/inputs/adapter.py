@@ -1,4 +1,4 @@
-"""What a client and a session need of any kind of input. A text's adapter is the Embedder."""
+"""What a client and a session need of any kind of input. It is an Embedder or a PatchEmbedder."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ class Prepared(Protocol):
     """Some inputs, each cut into the same number of rows: tokens, or an image's patches."""
 
     attention_mask: np.ndarray  # [inputs, rows]: 1 where a row is no padding
+
+    @property
+    def truncated(self) -> np.ndarray: ...
 
     def __len__(self) -> int: ...
 
@@ -33,6 +36,9 @@ class InputAdapter(Protocol):
 
     def embed(self, prepared: Any) -> np.ndarray:
         """Return [inputs, max_length, width]."""
+
+    def limits(self) -> np.ndarray:
+        """Return the largest size that any input can give each feature."""
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return settings for JSON, and arrays. With `definition` they are everything."""

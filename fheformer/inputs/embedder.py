@@ -2,43 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from fheformer.errors import FormatError, InputError
+from fheformer.errors import FormatError
+from fheformer.inputs.columns import Text
+from fheformer.inputs.embedding_tables import EmbeddingTables
 from fheformer.inputs.tokenizer import TextTokenizer, TokenizerSettings
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.schema import Count, NonNegative, parse
+
+SECOND = "second "  # starts the names of the second sequence's arrays
+
+
+@dataclass(frozen=True)
+class SecondSequence:
+    """An encoder-decoder embeds two sequences, and its decoder's begins with `start_id`.
+
+    To generate, the text is the `source`, and the first sequence is what has been generated. To
+    classify, the second is the text again, one place later.
+    """
+
+    source: bool
+    start_id: Count
+    epsilon: NonNegative | None = None
+    centred: bool = True
 
 
 @dataclass(frozen=True)
 class EmbedderSettings(TokenizerSettings):
     """What an Embedder needs besides its tokenizer and its arrays."""
 
-    # Set where positions are counted as `counted_positions` does.
+    # These three are as in EmbeddingTables.
     position_pad_id: Count | None = None
-    # None where the sum is not normalised.
     epsilon: NonNegative | None = None
     centred: bool = True
+    # Set where a decoder classifies by the last token that is not this one.
+    trailing_pad_id: Count | None = None
+    second: SecondSequence | None = None
 
 
-def counted_positions(input_ids: np.ndarray, pad_id: int) -> np.ndarray:
-    """Number the tokens from `pad_id` + 1 and give padding `pad_id`, as RoBERTa does."""
-    text = input_ids != pad_id
-    return np.cumsum(text, axis=-1) * text + pad_id
+def shifted_right(ids: np.ndarray, start_id: int) -> np.ndarray:
+    return np.pad(ids[:, :-1], ((0, 0), (1, 0)), constant_values=start_id)
+
+
+def without_trailing(tokens: Tokens, pad_id: int | None) -> Tokens:
+    """Count this token as padding at a text's end, which changes nothing earlier in a decoder."""
+    if pad_id is None:
+        return tokens
+    rows = np.arange(tokens.input_ids.shape[1])
+    last = (rows * tokens.attention_mask * (tokens.input_ids != pad_id)).max(axis=1, keepdims=True)
+    return replace(tokens, attention_mask=(rows <= last).astype(np.int64))
 
 
 class Embedder(TextTokenizer):
-    """Tokenises text, then looks up, sums and normalises its embeddings.
-
-    The arrays, of which only the first is required:
-      words        [vocabulary, width], by token id
-      token_types  [types, width], by segment
-      positions    [rows, width], by `counted_positions`
-      offset       [max_length, width], the same for every input: fixed positions, for instance
-      scale, shift [width], applied after the normalisation
+    """Tokenises text, and embeds it by the arrays of EmbeddingTables.
 
     Where the server looks the embeddings up, the tables have their rows but a width of 0.
     """
@@ -50,32 +71,60 @@ class Embedder(TextTokenizer):
         self, definition: str, settings: EmbedderSettings, arrays: dict[str, np.ndarray]
     ) -> None:
         super().__init__(definition, settings)
-        self._arrays = dict(arrays)
-        self.width: int = self.words.shape[1]
+        self._arrays, second = dict(arrays), settings.second
+        own = {name: x for name, x in arrays.items() if not (second and name.startswith(SECOND))}
+        norm = settings.epsilon, settings.centred
+        self._tables = [EmbeddingTables(own, self.max_length, *norm, settings.position_pad_id)]
+        if second is not None:
+            rest = {name.removeprefix(SECOND): x for name, x in arrays.items() if name not in own}
+            self._tables += [EmbeddingTables(rest, self.max_length, second.epsilon, second.centred)]
+        self.has_second, self.has_source = second is not None, bool(second and second.source)
+        self.start_ids = [second.start_id] if second and second.source else []
+        self.width: int = sum(each.width for each in self._tables) + self.has_source
         self.types = min(len(arrays.get("token_types", [0])), 2)  # that a text or a pair can have
         self.vocabulary_size: int = min(len(self.words), self._tokenizer.get_vocab_size())
         self.entry_count = self.types * len(self.words) + 1  # of the server's table
-        self._check_shapes()
 
     @property
     def words(self) -> np.ndarray:
         return self._arrays["words"]
 
+    def tokenize(
+        self, texts: Sequence[Text], truncate: bool = False, cuts_first: bool = False
+    ) -> Tokens:
+        tokens = super().tokenize(texts, truncate, cuts_first)
+        if self.has_source:
+            return self.answering(tokens, [self.start_ids] * len(tokens))
+        return without_trailing(tokens, self._settings.trailing_pad_id)
+
+    def answering(self, sources: Tokens, answers: Sequence[Sequence[int]]) -> Tokens:
+        """Return an encoder-decoder's inputs, from its texts and its decoder's tokens so far."""
+        own = self.from_lists(answers)
+        given = {"source_ids": sources.input_ids, "source_mask": sources.attention_mask}
+        return replace(
+            own, truncated=sources.truncated, pieces=sources.pieces, texts=sources.texts, **given
+        )
+
+    def from_ids(self, ids: Sequence[int], source: Sequence[int] = ()) -> Tokens:
+        """Return one input of these tokens, which must fit."""
+        if self.has_source:
+            return self.answering(self.from_lists([source]), [ids])
+        return self.from_lists([ids])
+
     def embed(self, tokens: Tokens) -> np.ndarray:
         """Return float64 [batch, max_length, width]. Padding has embeddings too."""
-        settings, arrays = self._settings, self._arrays
-        hidden = self._look_up("words", tokens.input_ids).astype(np.float64)
-        if "token_types" in arrays:
-            hidden += self._look_up("token_types", tokens.token_type_ids)
-        if settings.position_pad_id is not None:
-            positions = counted_positions(tokens.input_ids, settings.position_pad_id)
-            hidden += self._look_up("positions", positions)
-        hidden += arrays.get("offset", 0.0)
-        if settings.epsilon is not None:
-            if settings.centred:
-                hidden -= hidden.mean(axis=-1, keepdims=True)
-            hidden /= np.sqrt((hidden * hidden).mean(axis=-1, keepdims=True) + settings.epsilon)
-        return hidden * arrays.get("scale", 1.0) + arrays.get("shift", 0.0)
+        first = self._tables[0].embed(tokens.input_ids, tokens.token_type_ids)
+        if (second := self._settings.second) is None:
+            return first
+        ids = (
+            tokens.source_ids if second.source else shifted_right(tokens.input_ids, second.start_id)
+        )
+        return np.dstack(
+            [first, self._tables[1].embed(ids, 0 * ids), *[tokens.source_mask] * second.source]
+        )
+
+    def limits(self) -> np.ndarray:
+        return np.hstack([*(each.limits() for each in self._tables), np.ones(int(self.has_source))])
 
     def emptied(self) -> Embedder:
         """Return one without any embeddings. The server's positions count every token."""
@@ -108,28 +157,3 @@ class Embedder(TextTokenizer):
                 f"the client's tokenizer or embeddings are damaged ({error}); "
                 "convert the model again"
             ) from error
-
-    def _check_shapes(self) -> None:
-        tables = ["words", "token_types"] if "token_types" in self._arrays else ["words"]
-        if self._settings.position_pad_id is not None:
-            tables.append("positions")
-        expected = {name: (len(self._arrays[name]), self.width) for name in tables} | {
-            "offset": (self.max_length, self.width),
-            "scale": (self.width,),
-            "shift": (self.width,),
-        }
-        for name, array in self._arrays.items():
-            if array.shape != expected.get(name):
-                raise ValueError(f"{name} has shape {array.shape}, not {expected.get(name)}")
-
-    def _look_up(self, name: str, ids: np.ndarray) -> np.ndarray:
-        table = self._arrays[name]
-        if ids.ndim != 2 or ids.shape[1] != self.max_length:
-            raise InputError(f"ids must be [batch, {self.max_length}], but are {list(ids.shape)}")
-        outside = ids[(ids < 0) | (ids >= len(table))]
-        if outside.size:
-            raise InputError(
-                f"id {outside[0]} is outside the model's table of {len(table)} {name}: "
-                "use text that its tokenizer and its embeddings both know"
-            )
-        return table[ids]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from tokenizers import Encoding, Tokenizer
 
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts, as_list
-from fheformer.inputs.tokens import INPUTS, Piece, Tokens, locate_pieces
+from fheformer.inputs.tokens import INPUTS, SOURCE, Piece, Tokens, locate_pieces
 from fheformer.ir.schema import Count
 
 MAX_TEXT_BYTES = 1 << 20
@@ -31,12 +31,16 @@ class TokenizerSettings:
     # Set where a pair loses only the end of its second text, as a question's context does.
     cuts_second: bool = False
     prompt: str = ""  # put before each input
+    # Tokens that the plain model treats in a way of its own, and that no text may therefore hold.
+    reserved_ids: list[Count] = field(default_factory=list)
+    mask_id: Count | None = None  # of a model that fills masks
 
 
 class TextTokenizer:
     def __init__(self, definition: str, settings: TokenizerSettings) -> None:
         self.definition, self._settings = definition, settings
         self.max_length, self.prompt = settings.max_length, settings.prompt
+        self.mask_id = settings.mask_id
         self._tokenizer = Tokenizer.from_str(definition)
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
@@ -48,8 +52,16 @@ class TextTokenizer:
             return inputs
         return self.tokenize(as_list(inputs, pair), truncate)
 
-    def tokenize(self, texts: Sequence[str | tuple[str, str]], truncate: bool = False) -> Tokens:
-        """Tokenise texts or pairs. `truncate` cuts long ones as Transformers does."""
+    def tokenize(
+        self,
+        texts: Sequence[str | tuple[str, str]],
+        truncate: bool = False,
+        cuts_first: bool = False,
+    ) -> Tokens:
+        """Tokenise texts or pairs. `truncate` cuts long ones as Transformers does.
+
+        With `cuts_first`, a pair keeps all of its second text.
+        """
         if isinstance(texts, str | bytes) or not hasattr(texts, "__len__"):
             raise InputError(f"expected a list of texts or pairs, but got {type(texts).__name__}")
         shape = (len(texts), self.max_length)
@@ -60,7 +72,7 @@ class TextTokenizer:
             truncated=np.zeros(len(texts), dtype=bool),
         )
         for row, text in enumerate(texts):
-            encoding, pieces, cut = self._encode(text, f"input {row + 1}", truncate)
+            encoding, pieces, cut = self._encode(text, f"input {row + 1}", truncate, cuts_first)
             tokens.pieces.append(pieces)
             tokens.texts.append(text if isinstance(text, str) else (text[0], text[1]))
             tokens.truncated[row] = cut
@@ -72,27 +84,36 @@ class TextTokenizer:
     def without_stale_texts(self, tokens: Tokens) -> Tokens:
         """Tokens that were edited since they were made no longer stand for their texts."""
         fresh = self.tokenize(tokens.texts, truncate=True)
-        same = all(np.array_equal(getattr(fresh, name), getattr(tokens, name)) for name in INPUTS)
+        names = (*INPUTS, *SOURCE)
+        same = all(np.array_equal(getattr(fresh, name), getattr(tokens, name)) for name in names)
         return tokens if same else replace(tokens, texts=[])
 
-    def prompt_ids(self, text: str, special: bool, most: int | None) -> list[int]:
-        """Return a prompt's tokens, with the `special` ones, and its start cut to leave `most`."""
+    def prompt_ids(
+        self, text: str, special: bool, most: int | None, side: str = "left"
+    ) -> list[int]:
+        """Return a prompt's tokens, with the `special` ones, and one `side` cut to leave `most`."""
         (text,) = _checked_parts(text, "the prompt")
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         if most is not None:
             added = self._tokenizer.num_special_tokens_to_add(False) * special
-            encoding.truncate(max(most - added, 1), direction="left")
+            encoding.truncate(max(most - added, 1), direction=side)
         ids = self._tokenizer.post_process(encoding, add_special_tokens=special).ids
         if not ids:
             raise InputError("the prompt has no tokens, and this model adds none: give some text")
         return list(ids)
 
-    def from_ids(self, ids: Sequence[int]) -> Tokens:
-        """Return one input of these tokens, which must fit."""
-        padding = self.max_length - len(ids)
-        padded = np.array([[*ids, *[self._settings.pad_id] * padding]], np.int64)
-        mask = np.array([[1] * len(ids) + [0] * padding], np.int64)
-        return Tokens(padded, np.zeros_like(padded), mask, np.zeros(1, bool))
+    def from_lists(self, inputs: Sequence[Sequence[int]]) -> Tokens:
+        """Return inputs of these tokens, which must fit."""
+        mask = np.arange(self.max_length) < np.array([[len(ids)] for ids in inputs])
+        padded = np.full(mask.shape, self._settings.pad_id, np.int64)
+        padded[mask] = [token for ids in inputs for token in ids]
+        return Tokens(padded, 0 * padded, mask.astype(np.int64), np.zeros(len(inputs), bool))
+
+    def first_id(self, text: str) -> int | None:
+        """Return the id of a token as the vocabulary spells it, or else of a text's first."""
+        if (found := self._tokenizer.token_to_id(*_checked_parts(text, "a target"))) is not None:
+            return int(found)
+        return next(iter(self._tokenizer.encode(text, add_special_tokens=False).ids), None)
 
     def count_tokens(self, text: str) -> int:
         """Return the length of one text in tokens, the special ones included."""
@@ -106,9 +127,9 @@ class TextTokenizer:
     def vocabulary(self) -> dict[str, int]:
         return dict(self._tokenizer.get_vocab())
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """Return the text of some token ids, without the special tokens."""
-        return str(self._tokenizer.decode([int(token) for token in ids]))
+    def decode(self, ids: Sequence[int], special: bool = False) -> str:
+        """Return the text of some token ids, without the special tokens unless asked."""
+        return str(self._tokenizer.decode([int(token) for token in ids], not special))
 
     def decode_after(self, prompt: Sequence[int], new: Sequence[int]) -> str:
         """Return the text that `new` adds. Alone, it might lose the space that it starts with."""
@@ -132,7 +153,7 @@ class TextTokenizer:
         return self.max_length - int(self._tokenizer.num_special_tokens_to_add(pair))
 
     def _encode(
-        self, text: object, name: str, truncate: bool
+        self, text: object, name: str, truncate: bool, cuts_first: bool
     ) -> tuple[Encoding, list[Piece], bool]:
         parts = _checked_parts(text, name)
         parts[0] = self.prompt + parts[0]
@@ -163,6 +184,14 @@ class TextTokenizer:
                         f"and leaves its context no room in `max_length={self.max_length}`: "
                         "shorten it, or convert with a larger `max_length`"
                     )
+            elif pair and cuts_first:
+                kept = [room - lengths[1], lengths[1]]
+                if kept[0] < 1:
+                    raise InputError(
+                        f"{_excerpt(parts[1])} has {lengths[1]} tokens, and leaves the text no "
+                        f"room in `max_length={self.max_length}`: shorten it, or convert with a "
+                        "larger `max_length`"
+                    )
             for encoding, length in zip(encodings, kept, strict=True):
                 # A cut keeps the rest as overflow, and a pair's overflows are joined each with
                 # each. The second cut replaces the first one's overflow with a single token.
@@ -176,6 +205,11 @@ class TextTokenizer:
             raise InputError(
                 f"{name} holds the padding token {token!r}, which this model cannot tell from "
                 "padding: remove it"
+            )
+        for reserved in {*self._settings.reserved_ids}.intersection(encoding.ids):
+            raise InputError(
+                f"{name} holds the token {self._tokenizer.id_to_token(reserved)!r}, which the "
+                "plain model treats in a way that is not converted: remove it"
             )
         pieces = locate_pieces(self._tokenizer, encoding, encodings, parts)
         return encoding, pieces, excess > 0

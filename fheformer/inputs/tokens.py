@@ -10,6 +10,7 @@ import numpy as np
 from tokenizers import Encoding, Tokenizer
 
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # the fields that a model can take
+SOURCE = ("source_ids", "source_mask")  # and those that an encoder-decoder generates from
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Tokens:
     truncated: np.ndarray  # bool [batch]
     pieces: list[list[Piece]] = field(default_factory=list, repr=False)  # of each input's text
     texts: list[str | tuple[str, str]] = field(default_factory=list, repr=False)  # as given
+    source_ids: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.int64), repr=False)
+    source_mask: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.int64), repr=False)
 
     def __len__(self) -> int:
         return len(self.input_ids)
@@ -33,7 +36,8 @@ class Tokens:
     def take(self, rows: Sequence[int] | np.ndarray) -> Tokens:
         """Return these inputs, without their pieces."""
         texts = [self.texts[row] for row in np.arange(len(self.texts))[rows]] if self.texts else []
-        arrays = {name: getattr(self, name)[rows] for name in (*INPUTS, "truncated")}
+        names = (*INPUTS, "truncated", *(SOURCE if self.source_ids.size else ()))
+        arrays = {name: getattr(self, name)[rows] for name in names}
         return Tokens(**arrays, texts=texts)
 
 

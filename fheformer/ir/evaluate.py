@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,9 +37,10 @@ def evaluate(
     values: dict[Node, np.ndarray] = {}
     for node in nodes:
         if node.op is Op.INPUT:
-            values[node] = hidden
+            values[node] = own_features(node, hidden)
         else:
-            values[node] = apply(node, [values[source] for source in node.inputs], keep)
+            inputs = [values[source] for source in node.inputs]
+            values[node] = apply(node, inputs, own_mask(node, hidden, keep))
         if observe is not None:
             observe(node, values[node])
         for source in node.inputs:
@@ -48,10 +50,28 @@ def evaluate(
     return values[graph.output]
 
 
+def own_features(node: Node, hidden: np.ndarray) -> np.ndarray:
+    """Return an INPUT node's part of the embeddings."""
+    return hidden[..., node.attrs.get("first", 0) :][..., : node.shape[1]]
+
+
+def own_mask(node: Node, hidden: np.ndarray, keep: np.ndarray) -> np.ndarray:
+    """Return the padding mask that a node reads."""
+    return hidden[..., -1] > 0 if node.attrs.get("source") else keep
+
+
+def distances(tokens: int, count: int) -> np.ndarray:
+    """Return each query's and key's place among the `count` distances of a RELATIVE node."""
+    position = np.arange(tokens)
+    return (position - position[:, None] + count // 2).clip(0, count - 1)
+
+
 def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
     """Return scale * q k^T + bias, unmasked, as [batch, heads, query rows, tokens]."""
     scores = _products(q, k, node.attrs["heads"])
     scores *= node.attrs["scale"]
+    if cap := node.attrs.get("cap"):
+        scores = cap * np.tanh(scores / cap)
     if node.attrs.get("bias") is not None:
         scores += node.attrs["bias"]
     return scores
@@ -59,10 +79,10 @@ def attention_scores(node: Node, q: np.ndarray, k: np.ndarray) -> np.ndarray:
 
 def visible_keys(node: Node, keep: np.ndarray) -> np.ndarray:
     """Return which keys each query of an attention sees, as [batch, 1, 1 or tokens, tokens]."""
-    if not node.attrs.get("causal"):
+    if "visible" not in node.attrs:
         return keep[:, None, None, :]
-    keys = np.arange(keep.shape[1])
-    return keys <= (keys * keep)[:, None, :, None]
+    positions = (np.arange(keep.shape[1]) * keep)[:, None, : node.shape[-2]]
+    return np.asarray(node.attrs["visible"][positions] & keep[:, None, None, :])
 
 
 def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
@@ -71,7 +91,8 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
     The value has its inputs' precision.
     """
     if node.op is Op.POSITIONS:
-        rows = node.attrs["table"][np.arange(keep.shape[1]) * keep].astype(np.float32)
+        table, positions = node.attrs["table"].astype(np.float32), np.arange(keep.shape[1]) * keep
+        rows = np.moveaxis(table.take(positions, axis=-2), -3, 0)
         return np.broadcast_to(rows, (len(keep), *node.shape))
     if node.op is Op.MASK:
         mask = visible_keys(node, keep) if len(node.shape) == 3 else keep[:, :, None]
@@ -96,19 +117,28 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
         case Op.MULTIPLY:
             return x * inputs[1]
         case Op.NORMALIZE:
-            if attrs["centred"]:
-                x = x - x.mean(axis=-1, keepdims=True)
-            if "denominator" in attrs:
-                return x / attrs["denominator"]
-            return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + attrs["epsilon"])
+            groups = x.reshape(*x.shape[:-1], attrs.get("groups", 1), -1)
+            return _normalised(groups, attrs).reshape(x.shape)
         case Op.ACTIVATION:
             return function_of(attrs)(x)
         case Op.ATTENTION:
-            return _attend(node, x, inputs[1], inputs[2], keep)
+            return _attend(node, inputs, keep)
         case Op.KEEP:
             return x
         case Op.FIRST_TOKEN:
             return x[:, :1].copy()
+        case Op.LAST_TOKEN:
+            return x[np.arange(len(x)), keep.sum(axis=1) - 1, None]
+        case Op.SHIFT:
+            origins = np.arange(x.shape[1]) + attrs["steps"]
+            inside = (origins >= 0) & (origins < keep.sum(axis=1, keepdims=True))
+            return np.roll(x, -attrs["steps"], axis=1) * inside[..., None]
+        case Op.RELATIVE:
+            heads, count, _ = attrs["weight"].shape
+            flat = x.reshape(-1, x.shape[-1]) @ constant("weight").reshape(heads * count, -1).T
+            by_distance = flat.reshape(*x.shape[:2], heads, count) + constant("bias")
+            rows = np.indices(node.shape[1:])[int(attrs["by_key"])]
+            return by_distance.swapaxes(1, 2)[:, :, rows, distances(x.shape[1], count)]
         case Op.TOKEN_MEAN:
             return (keep / keep.sum(axis=1, keepdims=True)).astype(x.dtype)[:, None] @ x
         case Op.SUM:
@@ -124,10 +154,18 @@ def apply(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
     raise ValueError(f"cannot evaluate {node.op} at {node.path}")
 
 
-def _attend(
-    node: Node, q: np.ndarray, k: np.ndarray, v: np.ndarray, keep: np.ndarray
-) -> np.ndarray:
-    attrs, scores, visible = node.attrs, attention_scores(node, q, k), visible_keys(node, keep)
+def _normalised(x: np.ndarray, attrs: dict[str, Any]) -> np.ndarray:
+    if attrs["centred"]:
+        x = x - x.mean(axis=-1, keepdims=True)
+    if "denominator" in attrs:
+        return x / attrs["denominator"]
+    return x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + attrs["epsilon"])
+
+
+def _attend(node: Node, inputs: list[np.ndarray], keep: np.ndarray) -> np.ndarray:
+    q, k, v, *relative = inputs
+    attrs, visible = node.attrs, visible_keys(node, keep)
+    scores = sum(relative, attention_scores(node, q, k))
     if "denominators" in attrs:
         powers = (scores + attrs["offset"]) ** attrs["power"]
         return _mix(powers * visible / attrs["denominators"][:, None, None], v)

@@ -7,13 +7,14 @@ from enum import Enum
 from typing import Any
 
 from fheformer.errors import InputError
-from fheformer.ir.tasks import GENERATION
+from fheformer.ir.tasks import GENERATION, IMAGE_TASKS
 
 
 class Feature(str, Enum):
     """Each value is how a message names it."""
 
     DECODER = "a decoder"
+    IMAGES = "a model of images"
     BATCHES = "`batch_size`"
     TABLES = "`activation='lut'`"
     LABEL = "`output_type='label'`"
@@ -36,6 +37,7 @@ CONFLICTS: list[tuple[Feature, tuple[Feature, ...], str]] = [
     (_F.DECODER, (_F.LABEL,), "only a text's classifier has a label"),
     (_F.DECODER, (_F.SERVER_EMBEDDINGS,), "the client embeds the tokens of a prompt"),
     (_F.DECODER, (_F.RAY,), "a decoder's cache stays on one machine"),
+    (_F.IMAGES, (_F.SERVER_EMBEDDINGS,), "patches are in no table"),
     (_F.SERVER_EMBEDDINGS, (_F.LARGE_REQUESTS,), "the server's look-ups fill small requests"),
     (_F.OPENFHE, (_F.DECODER, _F.BATCHES), "OpenFHE answers one input in one pass"),
     (_F.OPENFHE, (_F.TABLES, _F.LABEL, _F.SERVER_EMBEDDINGS), "OpenFHE runs only CKKS here"),
@@ -53,6 +55,7 @@ def features_of(options: Mapping[str, Any]) -> set[Feature]:
     given = options.get
     found = {
         _F.DECODER: given("task") == GENERATION,
+        _F.IMAGES: given("task") in IMAGE_TASKS,
         _F.BATCHES: given("batch_size") not in (None, 1, "1", "auto"),
         _F.TABLES: given("activation") == "lut",
         _F.LABEL: given("output_type") == "label",
@@ -82,6 +85,7 @@ def _conflict(features: Collection[Feature]) -> str | None:
     for one, others, reason in CONFLICTS:
         for other in others:
             if one in features and other in features:
-                remedy = f"leave {other.value} out" if one is _F.DECODER else "leave one out"
+                is_model = one in (_F.DECODER, _F.IMAGES)
+                remedy = f"leave {other.value} out" if is_model else "leave one out"
                 return f"{one.value} does not combine with {other.value}, since {reason}: {remedy}"
     return None

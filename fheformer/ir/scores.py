@@ -17,6 +17,11 @@ def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
     return np.exp(log_softmax(logits, axis))
 
 
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale each vector along the last axis to length 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
 FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "none": lambda logits: logits,
     "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),

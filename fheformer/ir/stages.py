@@ -44,8 +44,8 @@ class Stages:
 
     @cached_property
     def cached(self) -> set[str]:
-        """The state that outlasts a request: what one stage both reads and writes."""
-        return {name for each in self.programs.values() for name in {*each.carried} & {*each.kept}}
+        """The state that outlasts a request: what the first of a conversation leaves."""
+        return set(self.start.kept)
 
 
 def _awaited(row: Sequence[Program]) -> dict[str, int]:

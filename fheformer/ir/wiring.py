@@ -9,7 +9,7 @@ import numpy as np
 from fheformer import _native
 from fheformer.ir.recipe import Recipe
 from fheformer.ir.rounding import least_spacing, round_to, spacing_for
-from fheformer.ir.schema import Count, Real
+from fheformer.ir.schema import Count, NonNegative, Real
 
 # A health value under this many limits has not wrapped around, and its polynomial has hardly
 # strayed, so the input's errors stay in its own slots.
@@ -20,10 +20,14 @@ NOMINAL_TOLERANCE = 0.05  # what to aim for when there is no tolerance to meet
 
 @dataclass
 class Wiring:
-    """The slots are drawn from one zero, the mask, the mask over its sum, and the embeddings.
+    """The slots are drawn from one zero, the mask, each token's share, and the embeddings.
 
-    A decoder has a 1 at its last token for that third part, and each token's row of `tables` after
-    the embeddings. A wiring that `steps` gives every row the last token's values.
+    A share is the mask over its sum, or with `marks_last` a 1 at the last token. After the
+    embeddings comes each token's row of `tables`, whose columns count only if their `table_keys`
+    are tokens of the text. A wiring that `steps` gives every row the last token's values, apart
+    from a source's, which begin at the feature `source_start`.
+
+    The client finishes a result: by the matrix and the offset in `head`, and by a soft `cap`.
 
     The program's last outputs hold the health values. With a result for each token, the output
     before them is the mask again, since nothing in the clear may tell the text's length. If the
@@ -41,11 +45,21 @@ class Wiring:
     health_outputs: Count = 1
     # [output ciphertexts, batch]: how far each input's slots lie from the first input's.
     lanes: np.ndarray = field(default_factory=lambda: np.zeros((1, 1), np.int64), repr=False)
-    tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns], of a decoder
+    tables: np.ndarray | None = field(default=None, repr=False)  # [rows, columns]
     steps: bool = False
     decides: bool = False
     each_label: bool = False
     spacing: Real = 0.0  # of the grid that results are rounded to, once `rounded` has set it
+    marks_last: bool = False
+    table_keys: np.ndarray | None = field(default=None, repr=False)  # [columns]
+    source_start: Count = 0
+    head: list[np.ndarray] = field(default_factory=list, repr=False)
+    cap: NonNegative = 0.0
+
+    @property
+    def output_shape(self) -> tuple[int, int]:
+        """The rows and the width of a finished result."""
+        return len(self.results), len(self.head[0]) if self.head else self.results.shape[1]
 
     @property
     def batch(self) -> int:
@@ -69,7 +83,14 @@ class Wiring:
             table.ndim == 2 and table.dtype.kind == "i" and 0 <= table.min() <= table.max() < limit
             for table, limit in zip((self.sources, self.results, self.lanes), limits, strict=True)
         ]
+        if (keys := self.table_keys) is not None:
+            rules.append(keys.shape == (columns,) and keys.dtype.kind == "i")
+            rules.append(0 <= keys.min() <= keys.max() < self.rows)
+        if self.head:
+            shapes = [(len(self.head[0]), self.results.shape[1]), (len(self.head[0]),)]
+            rules.append([x.shape for x in self.head if x.dtype.kind == "f"] == shapes)
         rules += [
+            not self.source_start or self.source_start < width - 1,
             self.tables is None or self.tables.shape == (self.rows, columns),
             self.tables is None or self.tables.dtype.kind == "f",
             len(self.levels) == len(self.sources),
@@ -104,8 +125,12 @@ class Wiring:
         least = least_spacing(recipe.low[0] / (2 * bound), period, shown / len(blocks))
         return replace(self, spacing=max(wanted, least))
 
-    def on_grid(self, values: np.ndarray) -> np.ndarray:
-        return round_to(values, self.spacing) if self.spacing else values
+    def finished(self, values: np.ndarray) -> np.ndarray:
+        """Round first, so that nothing which the client shows holds the decryption's noise."""
+        values = round_to(values, self.spacing) if self.spacing else values
+        if self.head:
+            values = values.astype(np.float32) @ self.head[0].T + self.head[1]
+        return self.cap * np.tanh(values / self.cap) if self.cap else values
 
     @staticmethod
     def mask_source(token: np.ndarray) -> np.ndarray:
@@ -125,7 +150,7 @@ class Wiring:
 
     def scatter(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Return [batches, input ciphertexts, slots]. Copies of the last input fill the last."""
-        source = self._source(*pad_tokens(hidden, mask, self.rows))
+        source = self._source(*pad_tokens(hidden, mask, self.rows, self.source_start))
         source = np.pad(source, ((0, -len(mask) % self.batch), (0, 0)), mode="edge")
         inputs = np.arange(len(source)).reshape(-1, 1, 1, self.batch, 1)
         slots = source[inputs, self.sources.reshape(len(self.sources), self.rows, 1, -1)]
@@ -152,14 +177,21 @@ class Wiring:
         return not (self._health(batch) <= HARMLESS * self.health_limit).all()
 
     def _source(self, hidden: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        count, lengths = len(mask), mask.sum(axis=1, keepdims=True)
-        if self.tables is None:
-            return np.hstack([0 * lengths, mask, mask / lengths, hidden.reshape(count, -1)])
-        row = np.arange(self.rows)
+        row, lengths = np.arange(self.rows), mask.sum(axis=1, keepdims=True)
         positions = np.broadcast_to(lengths - 1, mask.shape) if self.steps else row * mask
-        hidden = np.take_along_axis(hidden, positions[..., None], axis=1)
-        parts = 0 * lengths, mask, row == lengths - 1, hidden, self.tables[positions].swapaxes(1, 2)
-        return np.hstack([part.reshape(count, -1) for part in parts])
+        if self.steps:
+            own, source = np.split(hidden, [self.source_start or hidden.shape[2]], axis=2)
+            hidden = np.dstack([np.take_along_axis(own, positions[..., None], axis=1), source])
+        parts = [
+            0 * lengths,
+            mask,
+            row == lengths - 1 if self.marks_last else mask / lengths,
+            hidden,
+        ]
+        if self.tables is not None:
+            counts = 1 if self.table_keys is None else mask[:, None, self.table_keys]
+            parts.append((self.tables[positions] * counts).swapaxes(1, 2))
+        return np.hstack([part.reshape(len(mask), -1) for part in parts])
 
     def _flags(self, codes: np.ndarray) -> np.ndarray | None:
         """A code is 0 out of range, and else counts from 1. A threshold comes before its logit."""
@@ -177,20 +209,28 @@ class Wiring:
 
     def _result(self, batch: np.ndarray, lane: int) -> np.ndarray | None:
         offset = self.lanes[0, lane]
-        values = self.on_grid(batch.reshape(-1)[self.results + offset])
+        values = batch.reshape(-1)[self.results + offset]
         if not np.isfinite(values).all():
             return None
         if len(values) == 1:
-            return values[0]
+            return self.finished(values[0])
         step = 1 if self.batch == 1 else self.slots // self.rows
-        return values[batch[-1 - self.health_outputs, offset::step][: self.rows] > 0.5]
+        is_text = batch[-1 - self.health_outputs, offset::step][: self.rows] > 0.5
+        return self.finished(values[is_text])
 
 
-def pad_tokens(hidden: np.ndarray, mask: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def pad_tokens(
+    hidden: np.ndarray, mask: np.ndarray, rows: int, source_start: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
     """Add masked rows up to `rows`, and make every masked row a copy of the first token.
 
     No result reads a masked row, but it is computed. A copy stays in range whenever the text does,
-    unless the server's half has constants for each position.
+    unless the server's half has constants for each position. A source follows its own mask.
     """
+    if source_start:
+        own, mask = pad_tokens(hidden[..., :source_start], mask, rows)
+        return np.dstack(
+            [own, *pad_tokens(hidden[..., source_start:-1], hidden[..., -1], rows)]
+        ), mask
     mask = np.pad(mask, ((0, 0), (0, rows - mask.shape[1])))
     return np.take_along_axis(hidden, (np.arange(rows) * (mask > 0))[..., None], axis=1), mask

@@ -12,7 +12,7 @@ import numpy as np
 
 from fheformer.convert.options import KEYWORDS
 from fheformer.errors import InputError
-from fheformer.inputs.tokens import Tokens
+from fheformer.inputs.adapter import Prepared
 from fheformer.model import FHEModel
 from fheformer.runtime.outputs import OnOutOfRange, require_answers
 from fheformer.runtime.session import Session
@@ -60,9 +60,9 @@ class Pipeline(ABC):
                 raise InputError(f"unknown option {name!r}: this pipeline takes {', '.join(known)}")
         return cls._settings(**chosen)
 
-    def _run(self, tokens: Tokens) -> list[np.ndarray | None]:
+    def _run(self, inputs: Prepared) -> list[np.ndarray | None]:
         """Return each input's outputs. None, for one out of range, comes only if asked for."""
-        results = self._session.outputs(tokens).results
+        results = self._session.outputs(inputs).results
         if self._on_out_of_range == "raise":
             require_answers(results)
         return results

@@ -6,17 +6,28 @@ from typing import Any
 
 from fheformer.convert.options import KEYWORDS, ConversionOptions, without_batches
 from fheformer.ir.features import Feature, features_of
-from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task
+from fheformer.ir.tasks import (
+    EMBEDDING,
+    FILL_MASK,
+    GENERATION,
+    IMAGE_FEATURES,
+    IMAGE_LABELS,
+    ZERO_SHOT,
+    canonical_task,
+)
 from fheformer.model import FHEModel
 from fheformer.pipelines.base import Pipeline
 from fheformer.pipelines.feature_extraction import (
     FeatureExtractionPipeline,
     SentenceEmbeddingPipeline,
 )
+from fheformer.pipelines.fill_mask import FillMaskPipeline
+from fheformer.pipelines.images import ImageClassificationPipeline, ImageFeatureExtractionPipeline
 from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
 from fheformer.pipelines.text_classification import TextClassificationPipeline
 from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.pipelines.token_classification import TokenClassificationPipeline
+from fheformer.pipelines.zero_shot import ZeroShotPipeline
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.registry import find_backend
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
@@ -29,6 +40,10 @@ _PIPELINES: dict[str, type[Pipeline]] = {
     "feature-extraction": FeatureExtractionPipeline,
     EMBEDDING: SentenceEmbeddingPipeline,
     GENERATION: TextGenerationPipeline,
+    FILL_MASK: FillMaskPipeline,
+    ZERO_SHOT: ZeroShotPipeline,
+    IMAGE_LABELS: ImageClassificationPipeline,
+    IMAGE_FEATURES: ImageFeatureExtractionPipeline,
 }
 
 
@@ -49,6 +64,8 @@ def pipeline(
     """
     task = None if task is None else canonical_task(task)
     conversion = {name: options.pop(name) for name in KEYWORDS if name in options}
+    if options.get("pool"):  # Transformers' name, for features of images
+        conversion.setdefault("pooling", "pooler")
     # A conversion can take minutes, so the other mistakes are found first.
     if task is not None:
         _PIPELINES[task].settings(options)

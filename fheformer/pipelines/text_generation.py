@@ -8,7 +8,7 @@ from typing import Any
 
 from fheformer.errors import InputError, OutOfRangeError
 from fheformer.pipelines.base import Pipeline, flagged
-from fheformer.runtime.generation.prompts import Prompt, continues_message, prompt_ids
+from fheformer.runtime.generation.prompts import Prompt, PromptIds, continues_message, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 
 
@@ -38,7 +38,7 @@ class TextGenerationPipeline(Pipeline):
         answers = [[self._continue(*pair, settings)] for pair in zip(prompts, ids, strict=True)]
         return answers if several else answers[0]
 
-    def _continue(self, prompt: Prompt, ids: list[int], settings: _Settings) -> dict[str, Any]:
+    def _continue(self, prompt: Prompt, ids: PromptIds, settings: _Settings) -> dict[str, Any]:
         text = ""
         try:
             for _, text in self._session.generate(ids, settings):
@@ -48,7 +48,7 @@ class TextGenerationPipeline(Pipeline):
             if self._on_out_of_range == "raise":
                 raise
             return flagged("generated_text")
-        if not settings.return_full_text:
+        if ids.source or not settings.return_full_text:
             return {"generated_text": text}
         if isinstance(prompt, str):
             return {"generated_text": prompt + text}

@@ -90,12 +90,17 @@ class BaseClient:
         ids = self.info.parameter_hash, self.key_id, self.info.model_id
         return Request(*ids, ciphertexts, count)
 
-    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int = 1) -> Request:
-        """Encrypt a decoder's prompt, or its last token after turn 0, to ask for `count` more."""
+    def encrypt_turn(
+        self, ids: Sequence[int], turn: Turn, count: int = 1, source: Sequence[int] = ()
+    ) -> Request:
+        """Encrypt a decoder's prompt, or its last token after turn 0, to ask for `count` more.
+
+        An encoder-decoder's prompt is the `source`, and its `ids` begin with its start token.
+        """
         if not self.half.stages:
             raise InputError(f"this model is for {self.info.task}, and takes no turns: use encrypt")
         degree, groups = 1 << self.info.recipe.log_degree, []
-        for wiring, slots in turn_slots(self.half, ids, not turn.number, count):
+        for wiring, slots in turn_slots(self.half, ids, not turn.number, count, source):
             groups.append(seal(self._secret, wiring, slots, degree))
         return Request(
             self.info.parameter_hash, self.key_id, self.info.model_id, groups, count, turn
@@ -131,7 +136,7 @@ class BaseClient:
                 spoiled += [lost and count > 1] * count
         except ValueError as error:
             raise FormatError(f"the response is damaged ({error}): evaluate again") from error
-        shape = wiring.results.shape
+        shape = wiring.output_shape
         return Outputs(results, shape, on_out_of_range, self.info, spoiled)
 
     def read_register(self, saved: bytes) -> np.ndarray:

@@ -8,19 +8,19 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from fheformer.errors import InputError, OutOfRangeError
-from fheformer.ir.scores import FUNCTIONS, logit_threshold
+from fheformer.ir.scores import FUNCTIONS, logit_threshold, unit_length
 from fheformer.storage.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 
 OUT_OF_RANGE_REMEDY = (
-    "it left the ranges that the model was calibrated on; convert again with texts like it in "
+    "it left the ranges that the model was calibrated on; convert again with inputs like it in "
     "`calibration`"
 )
 SPOILED_REMEDY = (
     "an input of its batch was out of range, and spoiled them all; send them again in smaller "
     "groups, as a query with `retry_spoiled=True` does, which shows the server that a batch was "
-    "spoiled, or convert again with texts like them in `calibration`"
+    "spoiled, or convert again with inputs like them in `calibration`"
 )
 
 
@@ -34,11 +34,6 @@ def require_answers(results: list[np.ndarray | None], spoiled: Sequence[bool] = 
         if result is None:
             remedy = SPOILED_REMEDY if spoiled and spoiled[number - 1] else OUT_OF_RANGE_REMEDY
             raise OutOfRangeError(f"input {number} has no answer: {remedy}")
-
-
-def unit_length(vectors: np.ndarray) -> np.ndarray:
-    """Scale each vector along the last axis to length 1. A zero vector stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
 def status_of(result: np.ndarray | None, spoiled: bool = False) -> str:

@@ -16,6 +16,7 @@ from fheformer.ir.features import features_of
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.runtime.generation.conversation import continuation
+from fheformer.runtime.generation.prompts import PromptIds
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
 from fheformer.runtime.recovery import Answer, recover
@@ -63,7 +64,7 @@ class Session(Stopwatch):
         check_policy(on_out_of_range)
         answers, half = list(self.answers(inputs, streamed=False)), self.backend.client_half
         results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
-        return Outputs(results, half.wiring.results.shape, on_out_of_range, half.info, spoiled)
+        return Outputs(results, half.wiring.output_shape, on_out_of_range, half.info, spoiled)
 
     def answers(self, inputs: Prepared, streamed: bool = True) -> Iterator[Answer]:
         """Yield each input's answer. The caller of a stream shows its progress."""
@@ -84,7 +85,7 @@ class Session(Stopwatch):
                 else:
                     yield from map(Answer, outputs.results[rows], outputs.spoiled[rows])
 
-    def generate(self, prompt: Sequence[int], decoding: Decoding) -> Generator[NewText, None, None]:
+    def generate(self, prompt: PromptIds, decoding: Decoding) -> Generator[NewText, None, None]:
         """Yield the continuation after each new token."""
         self.open()
         conversation, new = secrets.token_hex(16), list[int]()
@@ -94,7 +95,7 @@ class Session(Stopwatch):
         def take_turn(ids: Sequence[int], first: bool, picks: int) -> list[np.ndarray | None]:
             nonlocal following
             turn, start = Turn(conversation, 0 if first else following, picks > 0), time.monotonic()
-            encrypt = partial(self.backend.encrypt_turn, ids, turn, picks or 1)
+            encrypt = partial(self.backend.encrypt_turn, ids, turn, picks or 1, prompt.source)
             results = self._exchange(encrypt, self.backend.progress).results
             following = turn.number + 1
             seconds.append(time.monotonic() - start)
@@ -102,10 +103,10 @@ class Session(Stopwatch):
 
         half, watched = self.backend.client_half, self.backend.watched
         try:
-            with closing(continuation(half, take_turn, prompt, decoding, watched)) as tokens:
+            with closing(continuation(half, take_turn, prompt.ids, decoding, watched)) as tokens:
                 for token in tokens:
                     new = [*new, token]
-                    yield NewText(new, half.embedder.decode_after(prompt, new))
+                    yield NewText(new, half.embedder.decode_after(prompt.ids, new))
         finally:
             self.backend.forget(conversation)
 

@@ -191,7 +191,10 @@ class Simulator:
         self, inputs: list[np.ndarray], terms: np.ndarray, diagonals: np.ndarray
     ) -> list[np.ndarray]:
         if len(terms) == 1 and not terms.any():
-            return [inputs[0] * self._repeated(diagonals[0])]
+            # Its rounding counts where a tiny factor scales a huge value down.
+            rounding = math.sqrt(diagonals.shape[1] / 12) / self._parameters.scale(0) * self._noisy
+            factor = diagonals[0] + self._random.normal(0, rounding, diagonals.shape[1])
+            return [inputs[0] * self._repeated(factor)]
         # The diagonals are mostly zero, and every layer has much the same ones.
         key = (len(inputs), terms.tobytes(), diagonals.tobytes())
         if key not in self._matrices:

@@ -23,9 +23,9 @@ from fheformer.ir.schema import Count, parse
 from fheformer.system.drafts import drafted_file
 from fheformer.system.paths import PathLike, user_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # The other kinds have not changed since format 1, and are still written so.
-_CHANGED_KINDS, _FIRST_VERSION = ("client model", "server model", "evaluation keys"), 1
+_VERSIONS, _FIRST_VERSION = {"client model": 3, "server model": 2, "evaluation keys": 2}, 1
 _MAGIC = b"\x89FHEFRM\n"
 _PREFIX = struct.Struct("<8sIII")  # magic, version, the header's length and its CRC-32
 SECRET_KIND = "secret key"
@@ -112,7 +112,7 @@ def encode(header: Header, sizes: Sequence[int], blobs: Iterable[bytes]) -> Iter
     entries = {**asdict(header), "sizes": list(sizes)}
     del entries["version"]
     text = json.dumps(entries, allow_nan=False).encode()
-    version = FORMAT_VERSION if header.kind in _CHANGED_KINDS else _FIRST_VERSION
+    version = _VERSIONS.get(header.kind, _FIRST_VERSION)
     start = _PREFIX.pack(_MAGIC, version, len(text), zlib.crc32(text)) + text
     digest = hashlib.sha256(start)
     yield start

@@ -14,13 +14,14 @@ import numpy as np
 from fheformer.errors import FormatError, InputError
 from fheformer.inputs.adapter import InputAdapter, Prepared
 from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.patches import PatchEmbedder
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.native import compile_program
 from fheformer.ir.picks import BLUR
 from fheformer.ir.program import Instruction, Program, covers
 from fheformer.ir.schema import parse
 from fheformer.ir.stages import START, Stages, route_name
-from fheformer.ir.tasks import GENERATION, UNLABELLED
+from fheformer.ir.tasks import FILL_MASK, GENERATION, IMAGE_TASKS, UNLABELLED
 from fheformer.ir.wiring import Wiring
 from fheformer.storage import container
 from fheformer.storage.container import Header
@@ -37,7 +38,7 @@ from fheformer.storage.record import Record
 from fheformer.storage.upgrades import upgraded_fields
 from fheformer.system.paths import PathLike
 
-ADAPTERS: dict[str, type[InputAdapter]] = {Embedder.kind: Embedder}
+ADAPTERS: dict[str, type[InputAdapter]] = {each.kind: each for each in (Embedder, PatchEmbedder)}
 _DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 _TURNS = [route_name(first, picks) for first in (True, False) for picks in (True, False)]
 _Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
@@ -56,7 +57,7 @@ class ClientModel:
     def embedder(self) -> Embedder:
         """The adapter, for whatever works on texts alone."""
         if not isinstance(self.adapter, Embedder):
-            raise InputError(f"this needs a model of texts, and its input is {self.adapter.kind}")
+            raise InputError(f"this needs a model of texts, and this one takes {self.adapter.kind}")
         return self.adapter
 
     def input_slots(self, batch: Prepared) -> np.ndarray:
@@ -120,10 +121,14 @@ class ClientModel:
             stages = parse(dict[str, Wiring], tree["stages"])
             if stages.keys() != ({"step", "pick"} if info.task == GENERATION else set()):
                 raise ValueError("its stages do not match its task")
+            if (info.task in IMAGE_TASKS) != isinstance(adapter, PatchEmbedder) or (
+                (info.task == FILL_MASK) != (getattr(adapter, "mask_id", None) is not None)
+            ):
+                raise ValueError("its inputs do not match its task")
             for each in (wiring, *stages.values()):
                 each.validate(adapter.max_length, adapter.width, info.recipe)
             named = info.task not in UNLABELLED
-            if len(info.labels) != wiring.results.shape[1] * named:
+            if len(info.labels) != wiring.output_shape[1] * named:
                 raise ValueError("its labels do not match its outputs")
             if info.batch_size != wiring.batch:
                 raise ValueError("it misstates its batch size")

@@ -13,7 +13,7 @@ from fheformer.storage.model_folders import find_half
 from fheformer.system.paths import PathLike
 
 # Where a model came from changes no answer. Every other field counts, including any new one.
-_PROVENANCE = ("source", "revision", "in_memory", "given_tokenizer")
+_PROVENANCE = ("source", "revision", "subfolder", "in_memory", "given_tokenizer")
 
 
 def checked_id(folder: PathLike) -> str:

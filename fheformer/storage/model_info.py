@@ -48,7 +48,7 @@ class Forecast:
 
 @dataclass(frozen=True)
 class SelfCheck:
-    """The simulated error against the float32 model, on texts that calibration did not see."""
+    """The simulated error against the float32 model, on inputs that calibration did not see."""
 
     tolerance: Real | None
     user_texts: Count
@@ -64,7 +64,7 @@ class SelfCheck:
         errors = f"{self.flagged} out of range"
         if self.mean_error is not None and self.worst_error is not None:
             errors = f"mean {self.mean_error:.2g}, worst {self.worst_error:.2g}, {errors}"
-        return f"{errors} (simulated, {self.held_out} held-out texts)"
+        return f"{errors} (simulated, {self.held_out} held-out inputs)"
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ class ModelInfo:
     recipe: Recipe = field(repr=False)
     forecast: Forecast = field(repr=False)
     self_check: SelfCheck = field(repr=False)
+    subfolder: str = ""  # of the repository `source`
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # the client scales each feature vector to length 1
     in_memory: bool = False  # `source` names a module, and nothing that can be loaded again

@@ -46,6 +46,11 @@ def _client_to_2(fields: _Tree, _: _Blobs) -> None:
     fields["content"]["settings"]["cuts_second"] = fields["info"]["task"] == "question-answering"
 
 
+def _client_to_3(fields: _Tree, _: _Blobs) -> None:
+    for wiring in (fields["content"]["wiring"], *fields["content"]["stages"].values()):
+        wiring["marks_last"] = wiring.get("tables") is not None  # which only decoders had
+
+
 def _info_to_2(info: _Tree) -> None:
     _state_recipe(info)
     info["multi_label"] = info["score_function"] == "sigmoid" and len(info["labels"]) > 1
@@ -88,7 +93,7 @@ def _drop_switch(attrs: _Tree, name: str) -> None:
 
 # For each kind, the step from format 1, then that from format 2, and so on.
 _STEPS: dict[str, list[Callable[[_Tree, _Blobs], None]]] = {
-    "client model": [_client_to_2],
+    "client model": [_client_to_2, _client_to_3],
     "server model": [_server_to_2],
     "evaluation keys": [_state_recipe],
 }

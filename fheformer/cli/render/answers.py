@@ -18,6 +18,13 @@ def _answer(result: Report, side: str = "") -> str:
     if "answer" in result:
         answer, score, start, end = (result[side + key] for key in ANSWER_KEYS)
         return f"{answer!r}  score {score:.4f}, characters {start} to {end}"
+    if ranked := result.get(side + "labels"):
+        scores = zip(ranked, result[side + "scores"], strict=True)
+        return ", ".join(f"{label!r} {score:.4f}" for label, score in scores)
+    if masks := result.get(side + "predictions"):
+        lists = masks if isinstance(masks[0], list) else [masks]
+        words = ([f"{x['token_str']!r} {x['score']:.4f}" for x in each] for each in lists)
+        return "; ".join(map(", ".join, words))
     label, logits = result[side + "label"], result[side + "logits"]
     names = "" if label is None else first_few(list(map(str, np.ravel(label))))
     if label == []:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fheformer.convert.approximate.fit import fit, spare_room
 from fheformer.convert.approximate.tensor import Budget, Tensor
+from fheformer.ir.graph import Op
 
 _ROUGH = 0.1
 _MOST_ROOM = 2.0
@@ -14,6 +17,21 @@ _PRODUCT_NOISE = 0.2  # about what is left of the noise where the variance is no
 # worst slot would soon be too much for it, and its guard would take a twelfth level, which a
 # decoder's stream cannot spare.
 _STEP_RATIO = 23_000
+
+
+def normalised(x: Tensor, epsilon: float, groups: int, root: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each of a row's `groups` over the root of its mean square. `root` takes 1 / sqrt."""
+    squares, (rows, width) = (x * x).precise(), x.shape
+    if groups == 1:
+        return x * root(squares.sum() / width + epsilon)
+    members = np.kron(np.eye(groups), np.ones(width // groups))
+    means = {"weight": members * groups / width, "bias": np.full(groups, epsilon)}
+    variances = squares.derive(Op.LINEAR, (), (rows, groups), **means)
+    # One series serves all groups, so each is brought to the middle of its domain.
+    seen = variances.samples.reshape(-1, groups).astype(float)
+    typical = np.sqrt(seen.min(axis=0) * seen.max(axis=0)) + 1e-30
+    back = {"weight": members.T / np.sqrt(typical), "bias": np.zeros(width)}
+    return x * root(variances / typical).derive(Op.LINEAR, (), x.shape, **back)
 
 
 def inverse_sqrt(variance: Tensor, budget: Budget) -> Tensor:

@@ -16,8 +16,8 @@ import numpy as np
 
 from fheformer.convert.approximate.activation import feature_ranges
 from fheformer.convert.approximate.tensor import Tensor
-from fheformer.inputs.embedder import Embedder
 from fheformer.ir.chebyshev import guard_depth, guard_slack
+from fheformer.ir.evaluate import own_features
 from fheformer.ir.functions import function_of
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -36,19 +36,16 @@ _RESPONSE_WIDENING = 1 / 16  # of the limit, as the peak: a response has room fo
 _GUARDED_PEAKS = 4.0
 _STRIP = 1 + guard_slack(guard_depth(1))
 _LEAST_PEAK = 1 / 16  # a bootstrap's smallest bound
-_LINEAR_STEPS = (Op.LINEAR, Op.AFFINE, Op.SUM, Op.FIRST_TOKEN, Op.TOKEN_MEAN)
+_LINEAR_STEPS = (
+    Op.LINEAR,
+    Op.AFFINE,
+    Op.SUM,
+    Op.FIRST_TOKEN,
+    Op.LAST_TOKEN,
+    Op.TOKEN_MEAN,
+    Op.SHIFT,
+)
 _LONGEST_ENDING = 4
-
-
-def embedding_limits(embedder: Embedder) -> np.ndarray:
-    """Return the largest size that any text can give each feature."""
-    settings, tables = embedder.state()
-    if settings["epsilon"] is not None:
-        sizes = np.full(embedder.width, math.sqrt(embedder.width))
-    else:
-        summed = (table for name, table in tables.items() if name not in ("scale", "shift"))
-        sizes = np.sum([np.maximum(x.max(axis=0), -x.min(axis=0)) for x in summed], axis=0)
-    return sizes * np.abs(tables.get("scale", 1.0)) + np.abs(tables.get("shift", 0.0))
 
 
 class OverflowGuard:
@@ -68,7 +65,7 @@ class OverflowGuard:
                 self._most_growth[source] = min(most, self._most_growth.get(source, most))
             if node in self._unwatched:
                 # An attention checks its scores, but not its values.
-                self._unwatched.update(node.inputs[2:] if node in guarded else node.inputs)
+                self._unwatched.update(node.inputs[2:3] if node in guarded else node.inputs)
         self._ending, node = set[Node](), graph.output
         while node.op in _LINEAR_STEPS and len(self._ending) < _LONGEST_ENDING:
             self._ending.add(node)
@@ -76,6 +73,9 @@ class OverflowGuard:
 
     def protect(self, node: Node, x: Tensor, inputs: list[Tensor], margin: float) -> Tensor:
         """Return `x`, which stands for `node`, with a guard or a wider bound if it needs one."""
+        if len(node.shape) == 3:  # a part of an attention's scores, which it checks
+            self._limits[node], self._reaches[node], self._growths[node] = np.ones(1), 1.0, 1.0
+            return x
         peak = max(x.node.peak, _LEAST_PEAK)
         limits = np.broadcast_to(self._limit(node, inputs, margin), node.shape[-1:])
         inherited = self._inherited_reach(node) * x.node.peak / peak
@@ -131,7 +131,7 @@ class OverflowGuard:
         limits, attrs = [self._limits[source] for source in node.inputs], node.attrs
         match node.op:
             case Op.INPUT:
-                return self._embeddings
+                return own_features(node, self._embeddings)
             case Op.POSITIONS:
                 return _by_feature(attrs["table"])
             case Op.LINEAR:
@@ -146,7 +146,7 @@ class OverflowGuard:
             case Op.MULTIPLY:
                 return limits[0] * limits[1]
             case Op.NORMALIZE:
-                return np.array(math.sqrt(node.shape[-1]))
+                return np.array(math.sqrt(node.shape[-1] / attrs.get("groups", 1)))
             case Op.ATTENTION:
                 return limits[2]
             case Op.ACTIVATION:

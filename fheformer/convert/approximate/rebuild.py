@@ -7,15 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from fheformer.convert.approximate import pseudo_sign
 from fheformer.convert.approximate.activation import activation
-from fheformer.convert.approximate.bpmax import bpmax
-from fheformer.convert.approximate.centring import centre_rows
-from fheformer.convert.approximate.normalize import inverse_sqrt
+from fheformer.convert.approximate.attention import Attention, padding_mask
+from fheformer.convert.approximate.normalize import inverse_sqrt, normalised
 from fheformer.convert.approximate.overflow import OverflowGuard
 from fheformer.convert.approximate.rows import AllRows, DistinctRows
 from fheformer.convert.approximate.softmax import softmax
@@ -23,6 +21,7 @@ from fheformer.convert.approximate.table import by_table
 from fheformer.convert.approximate.tensor import Budget, Tensor
 from fheformer.convert.probes import probe_names
 from fheformer.errors import ConversionError, InputError
+from fheformer.ir.evaluate import own_features
 from fheformer.ir.functions import ACTIVATIONS
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -87,18 +86,19 @@ def approximate(
     if embedding_limits is None:
         embedding_limits = np.abs(hidden).max(axis=(0, 1))
     custom = any(getattr(f, "func", f) not in _OWN for f in approximations.values())
-    rows = (DistinctRows if DistinctRows.suit(graph) and not custom else AllRows)(mask != 0)
+    rows = (DistinctRows if DistinctRows.suit(graph) and not custom else AllRows)(hidden, mask != 0)
     nodes = graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
-    generates = any(node.attrs.get("causal") for node in nodes)
+    is_causal, generates = graph.is_causal, any("cache" in node.attrs for node in nodes)
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
     probes, overflow = probe_names(graph), OverflowGuard(graph, budgets, embedding_limits)
     for node in nodes:
         inputs = [Tensor(built[s].node, built[s].samples, rows, node.path) for s in node.inputs]
         if node.op is Op.INPUT:
-            measured = replace(node, peak=float(np.abs(hidden).max()))
-            built[node] = Tensor(measured, rows.inputs(hidden), rows, node.path)
+            own = own_features(node, hidden)
+            measured = replace(node, peak=float(np.abs(own).max()))
+            built[node] = Tensor(measured, rows.inputs(own), rows, node.path)
         elif node.op is Op.POSITIONS:
             measured = replace(node, peak=float(np.abs(node.attrs["table"]).max()))
             built[node] = Tensor(measured, rows.apply(node, []), rows, node.path)
@@ -107,9 +107,12 @@ def approximate(
                 inputs, rows
             )
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
+        elif node.op is Op.SHIFT:  # whose kernel only moves rows
+            masked = inputs[0] * padding_mask(node.shape, {}, rows, node.path)
+            built[node] = masked.derive(node.op, (), node.shape, **node.attrs)
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
-        if generates and _is_swamped(built[node], rows):
+        if is_causal and len(node.shape) == 2 and _is_swamped(built[node], rows):
             built[node].precise()
         margin = budgets[node].margin if node in budgets else 0.0
         built[node] = overflow.protect(node, built[node], inputs, margin)
@@ -148,44 +151,14 @@ class _Layer:
         if self.node.op is Op.ACTIVATION:
             return x.with_extremes(attrs.get("seen"), partial(self._call, attrs["function"]))
         if self.node.op is Op.NORMALIZE:
-            variance = (x * x).precise().sum() / x.shape[-1] + attrs["epsilon"]
-            return x * self._call("inverse_sqrt", variance)
-        return self._attend(x, inputs[1], inputs[2], rows)
-
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, rows: AllRows) -> Tensor:
-        node, attrs = self.node, self.node.attrs
-        shape = (attrs["heads"], q.shape[0], k.shape[0])
-        heads = {"head_width": q.shape[1] // attrs["heads"]}
-        offset = 0.0 if attrs.get("bias") is None else attrs["bias"]
-
-        def products(keys: Tensor) -> Tensor:
-            return q.derive(Op.SCORES, (keys,), shape, scale=np.array(attrs["scale"]), **heads)
-
-        scores = products(k) + offset
+            root = partial(self._call, "inverse_sqrt")
+            return normalised(x, attrs["epsilon"], attrs.get("groups", 1), root)
+        attention = Attention(self.node, rows, self.budget, self.number)
         if "denominators" in attrs:
-            # The values have levels to spare, and one mask for them serves every layer.
-            values = v * _mask(v.shape, {}, rows, node.path)
-            powers = partial(bpmax, attrs=attrs, budget=self.budget)
-            weights = scores.with_extremes(attrs.get("seen"), powers)
-            return weights.derive(Op.MIX, (values,), node.shape)
-        causal = {"causal": True} if attrs.get("causal") else {}
-        visible = _mask(shape, heads | causal, rows, node.path)
+            return attention.by_bpmax(*inputs)
         # A user's function need not ignore a shift of its rows.
-        if self.approximations["softmax"] is softmax and attrs["scale"]:
-            slopes, heights = centre_rows(
-                q.samples, scores.samples, visible.samples > 0, rows.is_text(q.node)
-            )
-            k, offset = k - slopes.ravel() / attrs["scale"], offset - heights[:, None, None]
-        if causal:
-            k, v = self._cached(k, "keys", rows), self._cached(v, "values", rows)
-        scores = products(k) + offset
-        if causal:  # training has left the scores for later keys free to take any size
-            scores = scores * visible
-        return self._call("softmax", scores, visible).derive(Op.MIX, (v,), node.shape)
-
-    def _cached(self, x: Tensor, kind: str, rows: AllRows) -> Tensor:
-        text = x * _mask(x.shape, {}, rows, self.node.path)
-        return text.derive(Op.KEEP, (), x.shape, name=f"{kind} {self.number}")
+        centres = self.approximations["softmax"] is softmax
+        return attention.by_softmax(partial(self._call, "softmax"), centres, *inputs)
 
     def _call(self, name: str, x: Tensor, *others: Tensor) -> Tensor:
         result, path = self.approximations[name](x, *others, self.budget), self.node.path
@@ -194,8 +167,3 @@ class _Layer:
         if not math.isfinite(result.node.peak):
             raise ConversionError(f"{name} at {path} overflows on the calibration texts")
         return result
-
-
-def _mask(shape: tuple[int, ...], attrs: dict[str, Any], rows: AllRows, path: str) -> Tensor:
-    node = Node(Op.MASK, (), shape, attrs, path)
-    return Tensor(node, rows.apply(node, []), rows, path)

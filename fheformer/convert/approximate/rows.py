@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fheformer.ir.evaluate import apply
+from fheformer.ir.evaluate import apply, own_mask
 from fheformer.ir.graph import Graph, Node, Op
 
 _ROW_BY_ROW = (
@@ -24,14 +24,14 @@ _ROW_BY_ROW = (
 class AllRows:
     """Samples are [texts, *shape]. `keep` is [texts, tokens], and false on padding."""
 
-    def __init__(self, keep: np.ndarray) -> None:
-        self.keep = keep
+    def __init__(self, hidden: np.ndarray, keep: np.ndarray) -> None:
+        self._hidden, self.keep = hidden, keep
 
     def inputs(self, hidden: np.ndarray) -> np.ndarray:
         return hidden.astype(np.float32)
 
     def apply(self, node: Node, inputs: list[np.ndarray]) -> np.ndarray:
-        return apply(node, inputs, self.keep)
+        return apply(node, inputs, own_mask(node, self._hidden, self.keep))
 
     def is_text(self, node: Node) -> np.ndarray:
         """Return which rows of a matrix's samples are not padding."""
@@ -44,8 +44,8 @@ class DistinctRows(AllRows):
     A text's first row of padding stands for its others.
     """
 
-    def __init__(self, keep: np.ndarray) -> None:
-        super().__init__(keep)
+    def __init__(self, hidden: np.ndarray, keep: np.ndarray) -> None:
+        super().__init__(hidden, keep)
         self._computed = keep | (np.cumsum(~keep, axis=1) == 1)
         places = np.cumsum(self._computed).reshape(keep.shape) - 1
         first_padding = np.take_along_axis(places, keep.argmin(axis=1)[:, None], axis=1)
@@ -53,7 +53,9 @@ class DistinctRows(AllRows):
 
     @staticmethod
     def suit(graph: Graph) -> bool:
-        """Rows of padding differ where a constant has one for each position."""
+        """Rows of padding differ where a constant has one for each position, or rows move."""
+        if graph.source_start or any(node.op in (Op.SHIFT, Op.RELATIVE) for node in graph.nodes()):
+            return False
         constants = (
             node.attrs[name]
             for node in graph.nodes()

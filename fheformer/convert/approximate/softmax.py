@@ -26,6 +26,9 @@ _HEADROOM = 2.0
 _DRIFT = 5.0
 # The largest row sum. It balances the rounding noise of the powers against that of the inverse.
 _TOP = 256.0
+# Weights that add up to 1 have squares near 1 / n^2, which rounding would swamp. So they are made
+# to add up to n to this power, at which the squares' noise equals that of their sum's inverse.
+_GAIN_POWER = 0.375
 
 
 def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
@@ -59,13 +62,15 @@ def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
     degree = 2 ** _depth(ratio, errors[0], rough=squarings > 0) - 1
     most = min(_MOST_ROOM, math.sqrt(_ROUGH_RATIO / ratio))
     room = spare_room(ratio, degree, errors[0], most, rough=squarings > 0)
-    domain = (_TOP / (ratio * room**2), _TOP)
+    gain = tokens**_GAIN_POWER if squarings else 1.0
+    domain = (gain * _TOP / (ratio * room**2), gain * _TOP)
     top = highest + drift + root * math.log(room * headroom)
 
-    weights = (_powers(scores, top, root, domain[0] / tokens, budget).precise() * mask).precise()
+    weights = (_powers(scores, top, root, domain, budget).precise() * mask).precise()
     for done, error in enumerate(errors[:-1]):
-        weights = _normalise(weights, domain, error, rough=not done)
-        weights, domain = weights * weights, _squares_domain(error, _ratio(domain), tokens, budget)
+        weights = _normalise(weights, domain, error, not done, gain)
+        low, high = _squares_domain(error, _ratio(domain), tokens, budget)
+        weights, domain = weights * weights, (gain**2 * low, gain**2 * high)
     return _normalise(weights, domain, budget.error, rough=False)
 
 
@@ -93,14 +98,16 @@ def log_sum_exp(visible: np.ndarray, root: int) -> np.ndarray:
     return peaks[..., 0] + root * np.log(np.exp(powers, out=powers).sum(axis=-1))
 
 
-def _powers(scores: Tensor, top: float, root: int, least: float, budget: Budget) -> Tensor:
-    """_TOP * exp((x - top) / root), close enough for a row whose entries are all `least`."""
-    low, high = scores.range()
+def _powers(
+    scores: Tensor, top: float, root: int, sums: tuple[float, float], budget: Budget
+) -> Tensor:
+    """exp((x - top) / root) times the largest of the rows' `sums`, close enough for the least."""
+    (low, high), least = scores.range(), sums[0] / scores.shape[-1]
     domain = (low - budget.margin * (high - low), max(top, high + budget.margin * _DRIFT))
 
     def power(squarings: int) -> Function:
         share = 0.5**squarings
-        return lambda x: np.exp(((x - top) / root + math.log(_TOP)) * share)
+        return lambda x: np.exp(((x - top) / root + math.log(sums[1])) * share)
 
     # Each squaring doubles a relative error, but halves the exponent that the series must follow.
     fits = [
@@ -115,5 +122,7 @@ def _powers(scores: Tensor, top: float, root: int, least: float, budget: Budget)
     return result
 
 
-def _normalise(weights: Tensor, domain: tuple[float, float], error: float, rough: bool) -> Tensor:
-    return weights * weights.sum().approximate(np.reciprocal, domain, error, True, rough)
+def _normalise(
+    weights: Tensor, domain: tuple[float, float], error: float, rough: bool, total: float = 1.0
+) -> Tensor:
+    return weights * weights.sum().approximate(lambda x: total / x, domain, error, True, rough)

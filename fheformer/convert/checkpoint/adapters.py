@@ -22,6 +22,7 @@ _TASKS = {
     "TOKEN_CLS": "token-classification",
     "QUESTION_ANS": "question-answering",
     "CAUSAL_LM": GENERATION,
+    "SEQ_2_SEQ_LM": GENERATION,
     "FEATURE_EXTRACTION": "feature-extraction",
 }
 _BASE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")

@@ -7,19 +7,35 @@ from typing import Any
 import torch
 import transformers
 
-from fheformer.ir.tasks import GENERATION, TASKS, UNLABELLED
+from fheformer.ir.tasks import CLASSIFIERS, FILL_MASK, GENERATION, IMAGE_FEATURES, TASKS, UNLABELLED
 
 MULTI_LABEL = "multi_label_classification"
 _UNLIMITED = 1 << 20
 
 
-def task_of(class_names: list[str]) -> str:
-    if any(name.endswith("LMHeadModel") for name in class_names):  # as older decoders are named
+def task_of(class_names: list[str], config: Any = None) -> str:
+    """A masked language model is most often wanted for its features."""
+    generating = ["LMHeadModel"]  # as older decoders are named
+    generating += ["ForConditionalGeneration"] * bool(getattr(config, "is_encoder_decoder", False))
+    if any(name.endswith(tuple(generating)) for name in class_names):
         return GENERATION
     for task, head in TASKS.items():
-        if any(name.endswith(head) for name in class_names):
+        if head and task != FILL_MASK and any(name.endswith(head) for name in class_names):
             return task
-    return "feature-extraction"
+    return IMAGE_FEATURES if takes_images(config) else "feature-extraction"
+
+
+def takes_images(config: Any) -> bool:
+    return hasattr(config, "num_channels") and not hasattr(config, "vocab_size")
+
+
+def auto_class(task: str, config: Any) -> Any:
+    """Return the class of Transformers that builds this task's model."""
+    if task == GENERATION and config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    if not TASKS[task] and any(str(x).endswith("EncoderModel") for x in config.architectures or []):
+        return transformers.AutoModelForTextEncoding
+    return getattr(transformers, f"AutoModel{TASKS[task]}")
 
 
 def labels(task: str, config: Any, outputs: int) -> list[str]:
@@ -32,7 +48,7 @@ def labels(task: str, config: Any, outputs: int) -> list[str]:
 
 
 def score_function(task: str, problem_type: str | None, outputs: int) -> str:
-    if task != "text-classification":
+    if task not in CLASSIFIERS:
         return "softmax" if task == "token-classification" else "none"
     if problem_type == "regression":
         return "none"
@@ -41,7 +57,7 @@ def score_function(task: str, problem_type: str | None, outputs: int) -> str:
 
 def is_multi_label(task: str, problem_type: str | None, outputs: int, ending: str | None) -> bool:
     by_ending = ending == "sigmoid" or (problem_type == MULTI_LABEL and ending != "softmax")
-    return task == "text-classification" and outputs > 1 and by_ending
+    return task in CLASSIFIERS and outputs > 1 and by_ending
 
 
 def backbone(model: torch.nn.Module) -> Any:

@@ -1,4 +1,4 @@
-"""A module's last sigmoid or softmax, which the client applies so that the server need not.
+"""A module's last sigmoid, softmax or normalisation, which the client applies.
 
 Its logits then set the labels and the tolerance as any other model's do, and a small probability
 keeps its relative precision.
@@ -6,19 +6,18 @@ keeps its relative precision.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch.overrides import TorchFunctionMode
 
-from fheformer.ir.scores import FUNCTIONS
-
 _NAMES = {
     **dict.fromkeys(("sigmoid", "sigmoid_", "special_expit"), "sigmoid"),
     **dict.fromkeys(("softmax", "special_softmax"), "softmax"),
     **dict.fromkeys(("log_softmax", "special_log_softmax"), "log_softmax"),
+    "normalize": "normalize",
     "exp": "exp",  # of either, spelled out
     **dict.fromkeys(("linear", "matmul", "__matmul__", "mm", "addmm", "einsum"), "linear"),
 }
@@ -46,15 +45,17 @@ class EndingCalls(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def find_ending(run: Callable[[], np.ndarray]) -> tuple[Ending | None, bool]:
-    """Return the ending if the client can take it over, and whether there is one at all."""
+def find_ending(
+    run: Callable[[], np.ndarray], functions: Mapping[str, Callable[[np.ndarray], np.ndarray]]
+) -> tuple[Ending | None, bool]:
+    """Return the ending if it is one of `functions`, and whether there is one at all."""
     with EndingCalls() as calls:
         outputs = run()
-    if (last := ["linear", *calls.made][-1]) not in FUNCTIONS:
+    if (last := ["linear", *calls.made][-1]) not in functions:
         return None, last == "exp"
     ending = Ending(last, calls.made.count(last))
     with EndingCalls(ending):
         logits = run()
-    if np.allclose(FUNCTIONS[ending.function](logits), outputs, rtol=1e-4, atol=1e-6):
+    if np.allclose(functions[ending.function](logits), outputs, rtol=1e-4, atol=1e-6):
         return ending, True
     return None, last == "sigmoid"  # such as a rating of 5 * sigmoid(x)

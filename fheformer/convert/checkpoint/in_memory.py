@@ -17,16 +17,23 @@ import transformers
 from fheformer.convert.checkpoint import description, wrappers
 from fheformer.convert.checkpoint.description import MULTI_LABEL
 from fheformer.convert.checkpoint.ending import find_ending
+from fheformer.convert.checkpoint.images import ImageCheckpoint, load_processor
 from fheformer.convert.checkpoint.libraries import failing_as, quiet_transformers, reading
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer
 from fheformer.errors import CheckpointError, FHEFormerError, InputError, UnsupportedModelError
+from fheformer.inputs.adapter import Prepared
+from fheformer.inputs.patches import Pixels
 from fheformer.inputs.tokens import Tokens
+from fheformer.ir.scores import FUNCTIONS, unit_length
 from fheformer.ir.tasks import (
+    CLASSIFIERS,
     EMBEDDING,
     FEATURES,
+    FILL_MASK,
     GENERATION,
+    IMAGE_TASKS,
     OWN_POOLING,
     TASKS,
     canonical_task,
@@ -50,6 +57,7 @@ def copy_module(
     labels: Sequence[str] | None = None,
     problem_type: str | None = None,
     max_length: int | None = None,
+    image_processor: Any = None,
     **hub: Any,
 ) -> Checkpoint:
     """Copy `module`, and run it once at `max_length` to learn the shape of its output."""
@@ -63,35 +71,27 @@ def copy_module(
         options = {"pooling": pooling, "normalize": normalize, "tokenizer": tokenizer, **hub}
         found = _saved_and_loaded(module, source, task, options)
         return replace(found, labels=_choose_labels(found.task, labels, found.labels))
-    if tokenizer is None:
-        raise InputError(f"{name} needs its tokenizer: pass tokenizer=")
     is_adapted = wrappers.is_peft_model(module)
     task = _choose_task(module.get_base_model() if is_adapted else module, task)
+    if tokenizer is None and task not in IMAGE_TASKS:
+        raise InputError(f"{name} needs its tokenizer: pass tokenizer=")
     check_pooling(task, pooling, normalize)
-    if problem_type is not None and (
-        problem_type not in _PROBLEM_TYPES or task != "text-classification"
-    ):
+    if problem_type is not None and (problem_type not in _PROBLEM_TYPES or task not in CLASSIFIERS):
         raise InputError(
             f"problem_type goes with text-classification, and is one of {', '.join(_PROBLEM_TYPES)}"
         )
     model = _float32_copy(module, source)
+    known: dict[str, Any] = {"pooling": pooling, "normalize": bool(normalize), "in_memory": True}
     with quiet_transformers():
-        tokenizer = given_tokenizer(tokenizer, hub)
-    draft = Checkpoint(
-        model=model,
-        tokenizer=tokenizer,
-        task=task,
-        source=source,
-        max_positions=description.max_positions(model, tokenizer),
-        pooling=pooling,
-        normalize=bool(normalize),
-        in_memory=True,
-    )
-    if "attention_mask" not in draft.input_names and tokenizer.pad_token_id is None:
-        raise InputError(
-            f"{name} takes no attention_mask, and its tokenizer has no padding token, so nothing "
-            "marks the padding: add one or the other"
-        )
+        if task in IMAGE_TASKS:
+            known["processor"] = load_processor(
+                image_processor, {**hub, "trust_remote_code": False}
+            )
+            draft: Checkpoint = ImageCheckpoint(model, None, task, source, 0, **known)
+        else:
+            tokenizer = given_tokenizer(tokenizer, hub)
+            positions = description.max_positions(model, tokenizer)
+            draft = Checkpoint(model, tokenizer, task, source, positions, **known)
     example = _example(draft, max_length)
     if is_adapted:
         draft = _merged(draft, example)
@@ -102,6 +102,8 @@ def copy_module(
         draft = _as_classifier(draft, example, outputs, problem_type)
     else:
         draft.labels = description.labels(task, None, outputs)
+    if task in FEATURES and not (_is_stock(draft.model) or pooling or normalize is False):
+        draft = _with_client_ending(draft, example, task == EMBEDDING and per_token)
     if task in FEATURES and not per_token:
         draft.pooling = pooling or OWN_POOLING
     elif task == EMBEDDING:
@@ -127,9 +129,9 @@ def _saved_and_loaded(module: Any, source: str, task: str | None, options: Any) 
         return replace(found, model=copy.deepcopy(found.model), source=source, in_memory=True)
 
 
-def _merged(draft: Checkpoint, example: Tokens) -> Checkpoint:
-    own = description.task_of([type(draft.model.get_base_model()).__name__])
-    if draft.task in FEATURES and own != "feature-extraction":
+def _merged(draft: Checkpoint, example: Prepared) -> Checkpoint:
+    own = description.task_of([type(draft.model.get_base_model()).__name__], draft.config)
+    if draft.task in FEATURES and own not in FEATURES:
         return replace(draft, model=wrappers.merged(draft.model, draft.source))  # less its head
     before = draft.reference(example)
     found = replace(draft, model=wrappers.merged(draft.model, draft.source))
@@ -141,13 +143,26 @@ def _merged(draft: Checkpoint, example: Tokens) -> Checkpoint:
     return found
 
 
+def _with_client_ending(draft: Checkpoint, example: Prepared, is_pooled_later: bool) -> Checkpoint:
+    """Leave the last normalisation or softmax of some features to the client."""
+    functions = {"normalize": unit_length} | ({} if draft.normalize else FUNCTIONS)
+    ending = (
+        None if is_pooled_later else find_ending(partial(draft.reference, example), functions)[0]
+    )
+    if ending is not None and ending.function == "normalize":
+        return replace(draft, ending=ending, normalize=True)
+    return (
+        draft if ending is None else replace(draft, ending=ending, output_function=ending.function)
+    )
+
+
 def _as_classifier(
-    draft: Checkpoint, example: Tokens, outputs: int, problem_type: str | None
+    draft: Checkpoint, example: Prepared, outputs: int, problem_type: str | None
 ) -> Checkpoint:
     """Add the labels, and what the outputs mean."""
     ending, is_score = None, False
     if not _is_stock(draft.model):
-        ending, is_score = find_ending(partial(draft.reference, example))
+        ending, is_score = find_ending(partial(draft.reference, example), FUNCTIONS)
     draft, inner = replace(draft, ending=ending), description.backbone(draft.model)
     # A backbone's configuration does not name the outputs of a head that the user has put on it.
     names_them = inner is draft.model or (
@@ -185,9 +200,9 @@ def _choose_task(module: torch.nn.Module, task: str | None) -> str:
         if task is None:
             raise InputError(f"say what {name} is for: pass task= with one of {', '.join(TASKS)}")
         return canonical_task(task)
-    own = description.task_of([name])
+    own = description.task_of([name], module.config)
     task = own if task is None else canonical_task(task)
-    if task not in (own, *FEATURES):
+    if task not in (own, *FEATURES) and not name.endswith(TASKS[task]):
         raise InputError(
             f"{name} has no head for {task}: load it with AutoModel{TASKS[task]}, or pass "
             f"task={own!r}"
@@ -206,25 +221,36 @@ def _float32_copy(module: torch.nn.Module, source: str) -> torch.nn.Module:
     return model.eval().requires_grad_(False)
 
 
-def _example(checkpoint: Checkpoint, max_length: int | None) -> Tokens:
+def _example(checkpoint: Checkpoint, max_length: int | None) -> Prepared:
+    if isinstance(checkpoint, ImageCheckpoint):
+        pixels = np.random.default_rng(0).normal(size=(3, 3, *checkpoint.preprocessing.crop))
+        return Pixels(
+            pixels.astype(np.float32), np.ones((3, checkpoint.length_for(max_length)), np.int64)
+        )
+    tokenizer = checkpoint.tokenizer
+    if "attention_mask" not in checkpoint.input_names and tokenizer.pad_token_id is None:
+        raise InputError(
+            f"{type(checkpoint.model).__name__} takes no attention_mask, and its tokenizer has no "
+            "padding token, so nothing marks the padding: add one or the other"
+        )
     # A module may take only its own length. A length that is unusable is reported by the trace.
     usable = isinstance(max_length, Integral) and 2 <= max_length <= checkpoint.max_positions
     ones = np.ones((3, int(max_length or 0) if usable else _SHORT), dtype=np.int64)
-    tokenizer = checkpoint.tokenizer
     words = np.setdiff1d(np.arange(min(len(tokenizer), _WORDS)), [tokenizer.pad_token_id or 0])
     ids = np.random.default_rng(0).choice(words, ones.shape)
-    return Tokens(ids, 0 * ones, ones, np.zeros(len(ones), bool))
+    ids[:, -1] = [ids[:, -1], *checkpoint.special_ids[1]][-1]  # by which some models classify
+    return Tokens(ids, 0 * ones, ones, np.zeros(len(ones), bool), source_ids=ids, source_mask=ones)
 
 
-def _measure_output(checkpoint: Checkpoint, example: Tokens) -> tuple[bool, int]:
+def _measure_output(checkpoint: Checkpoint, example: Prepared) -> tuple[bool, int]:
     """Return whether there is an output for each token, and its width."""
     shape, ones = checkpoint.reference(example).shape, example.attention_mask
     per_input, per_token = shape[:-1] == ones.shape[:1], shape[:-1] == ones.shape
     fits, needed = {
-        "text-classification": (per_input, "[batch, labels]"),
+        **dict.fromkeys(CLASSIFIERS, (per_input, "[batch, labels]")),
         "token-classification": (per_token, "[batch, tokens, labels]"),
         "question-answering": (per_token and shape[-1] == 2, _ANSWER_SHAPES),
-        GENERATION: (per_token, "[batch, tokens, vocabulary]"),
+        **dict.fromkeys((GENERATION, FILL_MASK), (per_token, "[batch, tokens, vocabulary]")),
         **dict.fromkeys(FEATURES, (per_input or per_token, _FEATURE_SHAPES)),
     }[checkpoint.task]
     if not fits:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import transformers
 
 from fheformer.convert.checkpoint import description
 from fheformer.convert.checkpoint.adapters import Adapter
+from fheformer.convert.checkpoint.images import ImageCheckpoint, load_processor
 from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
 from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
 from fheformer.convert.checkpoint.sentence_modules import SentenceModules
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer, load_tokenizer
 from fheformer.convert.checkpoint.weights import load_model
-from fheformer.ir.tasks import EMBEDDING, FEATURES, canonical_task, check_pooling
+from fheformer.errors import InputError
+from fheformer.ir.tasks import EMBEDDING, FEATURES, IMAGE_TASKS, canonical_task, check_pooling
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 
@@ -28,7 +31,9 @@ def load_checkpoint(
     pooling: str | None = None,
     normalize: bool | None = None,
     tokenizer: Any = None,
+    image_processor: Any = None,
     revision: str | None = None,
+    subfolder: str | os.PathLike[str] | None = None,
     token: str | bool | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
@@ -46,13 +51,19 @@ def load_checkpoint(
         "local_files_only": local_files_only,
     }
     with quiet_transformers():
-        modules = SentenceModules(Repository.open(source, revision, hub))
+        root = Repository.open(source, revision, hub, subfolder)
+        source, modules = root.source, SentenceModules(root)
         own = modules.transformer
         adapter = Adapter(own, path.parent) if (path := own.find(ADAPTER_CONFIG)) else None
         with nullcontext(own) if adapter is None else adapter.base() as base:
             config = _load_config(own if own.find(CONFIG) else base, adapter)
             task = named or _own_task(config, modules, adapter)
             check_pooling(task, pooling, normalize)
+            if (is_visual := task in IMAGE_TASKS) != description.takes_images(config):
+                takes = "texts" if is_visual else "images"
+                raise InputError(
+                    f"{source} is a model of {takes}, and not for {task}: leave `task` out"
+                )
             head, normalized, activation = None, False, None
             if task == EMBEDDING:
                 pooling, head, normalized = modules.embedding(pooling)
@@ -63,7 +74,11 @@ def load_checkpoint(
             headless = task in FEATURES and bool(named or modules or adapter)
             supplied = () if adapter is None else adapter.supplied
             model = load_model(base, config, task, pooling, headless, supplied)
-            if given := tokenizer is not None:
+            given = (image_processor if is_visual else tokenizer) is not None
+            if is_visual:
+                where = {**hub, "trust_remote_code": False} if given else base.options
+                image_processor = load_processor(image_processor if given else base.source, where)
+            elif given:
                 tokenizer = given_tokenizer(tokenizer, hub)
             else:
                 files = own if adapter is None or any(map(own.find, _TOKENIZER_FILES)) else base
@@ -74,7 +89,8 @@ def load_checkpoint(
     for part in (model, *([] if head is None else [head])):
         require_finite(part, source)
     problem_type, outputs = getattr(config, "problem_type", None), config.num_labels
-    return Checkpoint(
+    kind: Any = partial(ImageCheckpoint, processor=image_processor) if is_visual else Checkpoint
+    return kind(
         model=model.eval().requires_grad_(False),
         tokenizer=tokenizer,
         task=task,
@@ -82,7 +98,8 @@ def load_checkpoint(
         score_function=activation or description.score_function(task, problem_type, outputs),
         source=source,
         revision=own.commit,
-        max_positions=description.max_positions(model, tokenizer),
+        subfolder=root.subfolder,
+        max_positions=0 if is_visual else description.max_positions(model, tokenizer),
         pooling=pooling,
         normalize=normalized if normalize is None else normalize,
         given_tokenizer=given,
@@ -105,4 +122,4 @@ def _load_config(repository: Repository, adapter: Adapter | None) -> Any:
 def _own_task(config: Any, modules: SentenceModules, adapter: Adapter | None) -> str:
     if modules:
         return "text-classification" if modules.is_cross_encoder else EMBEDDING
-    return (adapter and adapter.task) or description.task_of(config.architectures or [])
+    return (adapter and adapter.task) or description.task_of(config.architectures or [], config)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
@@ -22,10 +22,9 @@ from fheformer.convert.checkpoint.signature import Signature
 from fheformer.convert.checkpoint.text_rules import text_rules
 from fheformer.errors import CheckpointError, InputError, UnsupportedModelError
 from fheformer.inputs.columns import Text
-from fheformer.inputs.embedder import Embedder
-from fheformer.inputs.tokens import INPUTS, Tokens
+from fheformer.inputs.tokens import INPUTS, SOURCE, Tokens
 from fheformer.ir.scores import FUNCTIONS
-from fheformer.ir.tasks import FEATURES, GENERATION, POOLINGS
+from fheformer.ir.tasks import FEATURES, FILL_MASK, GENERATION
 
 _DEFAULT_MAX_LENGTH = 128
 _FORWARD_RULE = (
@@ -47,6 +46,7 @@ class Checkpoint:
     labels: list[str] = field(default_factory=list)
     score_function: str = "none"  # or "softmax" or "sigmoid"
     revision: str | None = None  # the hub's commit
+    subfolder: str = ""  # of that repository
     pooling: str | None = None  # set exactly when the output is one embedding for each input
     normalize: bool = False  # left to the client: nothing here applies it
     in_memory: bool = False  # `source` is then only a name
@@ -63,6 +63,47 @@ class Checkpoint:
     def config(self) -> Any:
         """The configuration of the Transformers model that this is or contains, or None."""
         return getattr(backbone(self.model), "config", None)
+
+    @cached_property
+    def has_source(self) -> bool:
+        """It generates from a text that its encoder has read."""
+        return self.task == GENERATION and bool(getattr(self.config, "is_encoder_decoder", False))
+
+    @cached_property
+    def start_id(self) -> int:
+        """The token with which an encoder-decoder's answer begins."""
+        configs = (getattr(backbone(self.model), "generation_config", None), self.config)
+        names = ("decoder_start_token_id", "bos_token_id")
+        for found in (getattr(config, name, None) for name in names for config in configs):
+            if isinstance(found, int):
+                return found
+        raise CheckpointError(
+            f"{self.source} names no decoder_start_token_id: add it to config.json"
+        )
+
+    @cached_property
+    def special_ids(self) -> tuple[list[int], list[int]]:
+        """What the tokenizer puts before a text, and after it."""
+        encoded = self.tokenizer("a", return_special_tokens_mask=True)
+        ids, added = encoded["input_ids"], [*encoded["special_tokens_mask"], 0]
+        start = added.index(0)
+        return ids[:start], [
+            i for i, is_added in zip(ids[start:], added[start:], strict=False) if is_added
+        ]
+
+    @property
+    def mask_id(self) -> int | None:
+        """The token to fill in, if that is the task."""
+        if self.task == FILL_MASK and self.tokenizer.mask_token_id is None:
+            raise CheckpointError(
+                f"the tokenizer of {self.source} has no mask token: pass another `task`"
+            )
+        return self.tokenizer.mask_token_id if self.task == FILL_MASK else None
+
+    @property
+    def traced_fields(self) -> tuple[str, ...]:
+        """The arrays of its inputs that `forward` is given."""
+        return (*INPUTS, *(SOURCE if self.has_source else ()))
 
     def length_for(self, max_length: int | None) -> int:
         """Return the length to convert for. The trace reports one that is unusable."""
@@ -97,6 +138,7 @@ class Checkpoint:
         return {
             "source": os.path.abspath(self.source) if is_local else self.source,
             "revision": self.revision,
+            "subfolder": self.subfolder,
             "task": self.task,
             "labels": self.labels,
             "score_function": self.score_function,
@@ -123,13 +165,22 @@ class Checkpoint:
         return found
 
     def forward(self, inputs: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        """Return the task's one tensor. `inputs` holds all of INPUTS."""
-        return self._call(
-            {name: inputs[name] for name in self.input_names}, inputs["attention_mask"]
-        )
+        """Return the task's one tensor. `inputs` holds all of `traced_fields`."""
+        return self._call({name: inputs[name] for name in self._given}, inputs["attention_mask"])
+
+    @property
+    def _given(self) -> list[str]:
+        return ["input_ids", *SOURCE] if self.has_source else self.input_names
 
     def _call(self, inputs: Mapping[str, torch.Tensor], mask: torch.Tensor) -> torch.Tensor:
         arguments = {own: inputs[name] for name, own in self._parameters(inputs).items()}
+        if self.has_source:  # a text with no answer yet is what a tokenizer gives
+            ids, started = inputs["input_ids"], "source_ids" in inputs
+            arguments = {
+                "input_ids": inputs.get("source_ids", ids),
+                "attention_mask": inputs.get("source_mask", mask),
+                "decoder_input_ids": ids if started else torch.full((len(ids), 1), self.start_id),
+            }
         with nullcontext() if self.ending is None else EndingCalls(self.ending):
             returned = self.model(**arguments)
         output = self._pooled(returned, mask)
@@ -144,7 +195,7 @@ class Checkpoint:
             )
         if output.ndim < 2:  # a regression head that squeezes its result
             output = output.reshape(len(mask), -1)
-        if self.pooling not in ("mean", "cls") or self.pools_itself:
+        if self.pooling not in ("mean", "cls", "last") or self.pools_itself:
             return output
         if output.shape[:-1] != mask.shape:
             raise InputError(
@@ -153,14 +204,15 @@ class Checkpoint:
             )
         if self.pooling == "cls":
             return output[:, 0]
+        if self.pooling == "last":
+            return output[torch.arange(len(mask)), mask.sum(1) - 1]
         return (output * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
 
     def _select(self, returned: Any) -> Any:
         fields = returned if isinstance(returned, Mapping) else {}
         if self.pooling == "pooler" and not self.pools_itself:
             if fields.get("pooler_output") is None:
-                others = " or ".join(name for name in POOLINGS if name != "pooler")
-                raise CheckpointError(f"{self.source} has no pooler: pass `pooling` {others}")
+                raise CheckpointError(f"{self.source} has no pooler: pass `pooling` mean or cls")
             return fields["pooler_output"]
         if "logits" in fields and self.task not in FEATURES:
             return fields["logits"]
@@ -171,14 +223,31 @@ class Checkpoint:
             return torch.stack([parts[0], parts[1]], dim=-1)
         return parts[0]
 
-    def reference(self, tokens: Tokens) -> np.ndarray:
+    def reference(self, tokens: Any) -> np.ndarray:
         """Return the logits for these very ids: [batch, outputs] or [batch, tokens, outputs]."""
         count, length = tokens.input_ids.shape
         if not count:
             raise InputError("there are no inputs: give at least one text")
         parts = tokens.batches(max(1, BATCH_TOKENS // length))
-        names = {*self.input_names, "input_ids", "attention_mask"}
-        return np.concatenate([self._run({n: getattr(part, n) for n in names}) for part in parts])
+        return np.concatenate([self._run(self._arrays(part)) for part in parts])
+
+    def _arrays(self, tokens: Tokens) -> Encoded:
+        return {
+            name: getattr(tokens, name) for name in {*self._given, "input_ids", "attention_mask"}
+        }
+
+    def each_alone(self, tokens: Tokens) -> list[np.ndarray]:
+        """Return each input's outputs with no padding, unless the model takes one length only."""
+        outputs = []
+        for one in tokens.batches(1):
+            arrays, length = self._arrays(one), one.attention_mask.sum()
+            lengths = {name: one.source_mask.sum() if name in SOURCE else length for name in arrays}
+            try:
+                (values,) = self._run({name: x[:, : lengths[name]] for name, x in arrays.items()})
+            except UnsupportedModelError:
+                (values,) = self._run(arrays)
+            outputs.append(values if values.ndim == 1 else values[:length])
+        return outputs
 
     def own_outputs(self, texts: Sequence[Text], max_length: int) -> list[np.ndarray]:
         """Return each text's logits, by way of the model's own tokenizer."""
@@ -188,6 +257,16 @@ class Checkpoint:
             return self.reader.outputs(self._run, texts, max_length, pad=True)
 
     def _run(self, arrays: Encoded) -> np.ndarray:
+        try:
+            return self._run_together(arrays)
+        except UnsupportedModelError:  # some classifiers take one text at a time
+            if (count := len(arrays["input_ids"])) > 1:
+                with suppress(UnsupportedModelError):
+                    rows = ({name: x[[i]] for name, x in arrays.items()} for i in range(count))
+                    return np.concatenate(list(map(self._run_together, rows)))
+            raise
+
+    def _run_together(self, arrays: Encoded) -> np.ndarray:
         inputs = {name: torch.tensor(values) for name, values in arrays.items()}
         mask = inputs.get("attention_mask", torch.ones_like(inputs["input_ids"]))
         failure = f"{self.source} fails on a batch of {list(mask.shape)} tokens"
@@ -196,15 +275,15 @@ class Checkpoint:
             with torch.no_grad(), quiet_transformers():
                 return self._call(inputs, mask).numpy()
 
-    def require_like(self, embedder: Embedder, rows: int, outputs: int) -> None:
+    def require_like(self, adapter: Any, rows: int, outputs: int) -> None:
         """Refuse to be the reference of a model that takes or gives something else."""
         problem = None
-        if self.tokenizer.backend_tokenizer.get_vocab() != embedder.vocabulary():
+        if self.tokenizer.backend_tokenizer.get_vocab() != adapter.vocabulary():
             problem = "another vocabulary"
-        elif self.max_positions < embedder.max_length:
+        elif self.max_positions < adapter.max_length:
             problem = f"only {self.max_positions} positions"
         else:
-            own = self.reference(embedder.tokenize(["a"], truncate=True))
+            own = self.reference(adapter.tokenize(["a"], truncate=True))
             if own.shape[-1] != outputs:
                 problem = f"{own.shape[-1]} outputs and not {outputs}"
             elif (own.ndim == 3) != (rows > 1 or self.task == GENERATION):
@@ -215,7 +294,7 @@ class Checkpoint:
                 f"{problem}: give `reference` the checkpoint that was converted, or one like it"
             )
 
-    def unpadded_reference(self, tokens: Tokens) -> list[np.ndarray]:
+    def unpadded_reference(self, tokens: Any) -> list[np.ndarray]:
         """Return each input's outputs: [outputs], or [tokens, outputs] without the padding.
 
         A decoder's are its logits for the next token. Tokens that remember their texts are made
@@ -228,10 +307,9 @@ class Checkpoint:
     def _unpadded(self, tokens: Tokens) -> list[np.ndarray]:
         if tokens.texts:
             return self.own_outputs(tokens.texts, tokens.input_ids.shape[1])
-        pairs = zip(self.reference(tokens), tokens.attention_mask, strict=True)
-        return [values if values.ndim == 1 else values[mask > 0] for values, mask in pairs]
+        return self.each_alone(tokens)
 
-    def final_outputs(self, tokens: Tokens) -> list[np.ndarray]:
+    def final_outputs(self, tokens: Any) -> list[np.ndarray]:
         """As `unpadded_reference`, but through the sigmoid or softmax that the model ends in."""
         if self.ending is not None:
             return replace(self, ending=None).unpadded_reference(tokens)

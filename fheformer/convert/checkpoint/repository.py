@@ -13,11 +13,12 @@ import safetensors.torch
 import torch
 
 from fheformer.convert.checkpoint.libraries import reading
-from fheformer.errors import CheckpointError
+from fheformer.errors import CheckpointError, InputError
 from fheformer.storage.hub import explain_hub_error, is_missing_file
+from fheformer.system.paths import PathLike
 
 CONFIG, ADAPTER_CONFIG, MODULES = "config.json", "adapter_config.json", "modules.json"
-_NO_CONFIG = f"{CONFIG}. Give a Transformers checkpoint"
+_REMEDY = "Give a Transformers checkpoint, and its `subfolder` if it is in one"
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,25 @@ class Repository:
     subfolder: str = ""
 
     @classmethod
-    def open(cls, source: str, revision: str | None, hub: dict[str, Any]) -> Repository:
+    def open(
+        cls,
+        source: str,
+        revision: str | None,
+        hub: dict[str, Any],
+        subfolder: PathLike | None = None,
+    ) -> Repository:
         """Every file then comes from one commit, even if the branch moves meanwhile."""
         marks = CONFIG, ADAPTER_CONFIG, MODULES
+        if not isinstance(subfolder, str | os.PathLike | None):
+            raise InputError(f"`subfolder` must be a folder's name, but is {subfolder!r:.40}")
+        inner = cls(source, None, hub).within(os.fspath(subfolder or "")).subfolder
         if os.path.isdir(source):
+            source = os.path.join(source, inner) if inner else source
             if not any(os.path.isfile(os.path.join(source, name)) for name in marks):
                 raise CheckpointError(
                     f"the folder {source} is not a checkpoint: it has no {CONFIG}. Give the folder "
-                    "that the model's and the tokenizer's save_pretrained wrote"
+                    "that the model's and the tokenizer's save_pretrained wrote, or name it as "
+                    "`subfolder`"
                 )
             return cls(source, None, hub)
         if os.path.exists(source):
@@ -43,13 +55,16 @@ class Repository:
         errors = []
         for name in marks:
             try:
-                path = huggingface_hub.hf_hub_download(source, name, revision=revision, **hub)
-                return cls(source, Path(path).parent.name, hub)  # as in snapshots/<commit>/<name>
+                file = PurePosixPath(inner, name)
+                path = huggingface_hub.hf_hub_download(source, str(file), revision=revision, **hub)
+                commit = Path(path).parents[len(file.parts) - 1].name  # snapshots/<commit>/<file>
+                return cls(source, commit, hub, inner)
             except Exception as error:  # the hub's HTTP library has its own hierarchy
                 errors.append(error)
                 if not is_missing_file(error, hub["local_files_only"]):
                     break
-        reason = explain_hub_error(errors[0], _NO_CONFIG, revision, hub["local_files_only"])
+        missing = f"{PurePosixPath(inner, CONFIG)}. {_REMEDY}"
+        reason = explain_hub_error(errors[0], missing, revision, hub["local_files_only"])
         raise CheckpointError(f"cannot load {source!r}: {reason}") from errors[0]
 
     @property
@@ -65,7 +80,7 @@ class Repository:
                 f"{self.source} names the folder {subfolder!r:.80}, which lies outside it: save "
                 "the checkpoint again"
             )
-        return replace(self, subfolder="/".join(path.parts))
+        return replace(self, subfolder="/".join(PurePosixPath(self.subfolder, path).parts))
 
     def find(self, name: str) -> Path | None:
         """Return a file, or None if there is none. Offline, the cache is all there is."""

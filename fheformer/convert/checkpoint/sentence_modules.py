@@ -14,7 +14,7 @@ from fheformer.convert.checkpoint.repository import CONFIG, MODULES, Repository
 from fheformer.errors import UnsupportedModelError
 
 _FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-_OLD_POOLINGS = {"cls_token": "cls", "mean_tokens": "mean"}
+_OLD_POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "lasttoken": "last"}
 _ACTIVATIONS = {nn.Identity: "none", nn.Sigmoid: "sigmoid", nn.Softmax: "softmax"}
 # Settings of the Transformer module that `encode` and `predict` ignore, or that are read here.
 _KNOWN_SETTINGS = {
@@ -109,6 +109,7 @@ class SentenceModules:
             old = [_OLD_POOLINGS.get(flag, flag) for flag in flags if flag != "include_prompt"]
             modes = config.get("pooling_mode") or old or ["mean"]
             mode = modes if isinstance(modes, str) else " and ".join(modes)
+            mode = _OLD_POOLINGS.get(mode, mode)
         remedy = " For other embeddings than its own, pass `pooling` mean or cls."
         if mode not in _OLD_POOLINGS.values():
             raise self._refusal(f"pools by {mode}", remedy)

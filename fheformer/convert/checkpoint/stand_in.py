@@ -16,7 +16,7 @@ from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.checkpoint.repository import MODULES, Repository
 from fheformer.errors import CheckpointError
-from fheformer.ir.tasks import EMBEDDING, GENERATION, TASKS, canonical_task
+from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task
 from fheformer.system.memory import require_memory
 from fheformer.system.paths import PathLike
 
@@ -33,19 +33,32 @@ class StandIn:
 
 
 def stand_in(
-    source: PathLike, task: str | None, revision: str | None, all_layers: bool = False, **hub: Any
+    source: PathLike,
+    task: str | None,
+    revision: str | None,
+    all_layers: bool = False,
+    subfolder: PathLike | None = None,
+    **hub: Any,
 ) -> StandIn:
     """`source` is a config.json, a folder with one, or a hub id. No weights are fetched."""
     source = os.path.expanduser(source)
     with quiet_transformers():
-        files = None if os.path.isfile(source) else Repository.open(source, revision, hub)
+        files = (
+            None if os.path.isfile(source) else Repository.open(source, revision, hub, subfolder)
+        )
+        source, options = (source, hub) if files is None else (files.source, files.options)
         with reading(source, "configuration"):
             file = os.path.join(source, "config.json") if os.path.isdir(source) else source
             if os.path.isfile(file) and os.path.getsize(file) > _MOST_CONFIG_BYTES:
                 raise ValueError("it is over 16 MiB")
             config = transformers.AutoConfig.from_pretrained(
-                source, revision=files and files.commit, trust_remote_code=False, **hub
+                source, **{**options, "trust_remote_code": False}
             )
+            if config.is_encoder_decoder or description.takes_images(config):
+                raise CheckpointError(
+                    f"{source} is an encoder-decoder or a model of images, whose cost is not "
+                    "predicted from a configuration: convert it, and inspect that folder"
+                )
             layers, words = int(config.num_hidden_layers), int(config.vocab_size)
             own = description.task_of(config.architectures or [])
         if not (0 < layers <= _MOST_LAYERS and words > 0):
@@ -55,7 +68,7 @@ def stand_in(
         task = canonical_task(task or own)
         # A classifier's last layer is cheaper than the others.
         kept = layers if all_layers else min(layers, 1 if task == GENERATION else 2)
-        loader = getattr(transformers, f"AutoModel{TASKS[task]}")
+        loader = description.auto_class(task, config)
         with reading(source, "configuration"):
             _cut_down(config, kept)
             with torch.device("meta"):
@@ -67,6 +80,7 @@ def stand_in(
     vocabulary = {"[PAD]": 0, **{str(word): word for word in range(1, _WORDS)}}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[PAD]"))
     checkpoint = copy_module(model, tokenizer, task)
+    checkpoint.tokenizer.mask_token = "1"
     checkpoint.source = source
     return StandIn(checkpoint, layers - kept, words / _WORDS)
 

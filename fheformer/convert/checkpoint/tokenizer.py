@@ -14,6 +14,7 @@ from fheformer.errors import CheckpointError, InputError
 from fheformer.inputs.embedder import Embedder
 
 _PAD_TOKENS = ("[PAD]", "<pad>")
+_MOST_SYMBOLS = 256
 
 
 def load_tokenizer(source: str, options: dict[str, Any]) -> Any:
@@ -51,8 +52,8 @@ def given_tokenizer(tokenizer: Any, hub: dict[str, Any]) -> Any:
             "tokenizer must be a Transformers tokenizer, a tokenizers.Tokenizer, a folder or a hub "
             f"id, but is {type(tokenizer).__name__}"
         )
-    _require_backend(tokenizer, "this model")
-    return copy.deepcopy(tokenizer)
+    _require_backend(tokenizer := copy.deepcopy(tokenizer), "this model")
+    return tokenizer
 
 
 def stand_in_tokenizer(embedder: Embedder) -> Any:
@@ -63,8 +64,36 @@ def stand_in_tokenizer(embedder: Embedder) -> Any:
     return tokenizer
 
 
+def _symbol_by_symbol(tokenizer: Any) -> tokenizers.Tokenizer | None:
+    """Rebuild a tokenizer in Python that finds its few symbols anywhere, as those of proteins do.
+
+    The trace checks the result against the original.
+    """
+    vocabulary, unknown = tokenizer.get_vocab(), tokenizer.unk_token
+    if len(vocabulary) > _MOST_SYMBOLS or unknown not in vocabulary:
+        return None
+    if tokenizer.tokenize("?" + "".join(vocabulary))[1:] != list(vocabulary):
+        return None
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unknown))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    backend.add_tokens(list(vocabulary))
+    backend.add_special_tokens(tokenizer.all_special_tokens)
+    names = {-1: "$A", -2: "$B"} | {number: symbol for symbol, number in vocabulary.items()}
+    single, pair = (
+        [names[i] for i in tokenizer.build_inputs_with_special_tokens(*texts)]
+        for texts in ([[-1]], [[-1], [-2]])
+    )
+    added = [(symbol, vocabulary[symbol]) for symbol in vocabulary.keys() & {*single, *pair}]
+    backend.post_processor = tokenizers.processors.TemplateProcessing(single, pair, sorted(added))
+    return backend
+
+
 def _require_backend(tokenizer: Any, source: str) -> None:
-    if not hasattr(tokenizer, "backend_tokenizer"):
+    if hasattr(tokenizer, "backend_tokenizer"):
+        return
+    if (backend := _symbol_by_symbol(tokenizer)) is not None:
+        tokenizer.backend_tokenizer = backend
+    else:
         raise CheckpointError(
             f"the tokenizer of {source} ({type(tokenizer).__name__}) has no form that the "
             "`tokenizers` library runs, which the client needs. Add a tokenizer.json"

@@ -9,13 +9,16 @@ from typing import Any
 import torch
 import transformers
 
+from fheformer.convert.checkpoint.description import auto_class
 from fheformer.convert.checkpoint.libraries import listed, reading
 from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import CheckpointError
-from fheformer.ir.tasks import FEATURES, TASKS
+from fheformer.ir.tasks import FEATURES
 
 # Constants that earlier versions of Transformers saved among the weights.
-_CONSTANTS = re.compile(r"(^|\.)(position_ids|token_type_ids|attn\.(masked_)?bias|inv_freq)$")
+_CONSTANTS = re.compile(
+    r"(^|\.)(position_ids|token_type_ids|(attn|attention)\.(masked_)?bias|inv_freq)$"
+)
 _STOCK = ("MODEL_MAPPING", "MODEL_FOR_PRETRAINING_MAPPING", "MODEL_FOR_MASKED_LM_MAPPING")
 _OWN_CLASS = "Load it with its own class, and pass that module to FHEModel.from_pretrained"
 
@@ -31,7 +34,7 @@ def load_model(
     """`headless` says that the user asked to go without the checkpoint's head. An adapter will
     replace the weights in `supplied`.
     """
-    source, loader = repository.source, getattr(transformers, f"AutoModel{TASKS[task]}")
+    source, loader = repository.source, auto_class(task, config)
     config.use_cache = False
     with reading(source, f"{task} weights"):
         model, report = loader.from_pretrained(
@@ -51,7 +54,7 @@ def load_model(
     if task in FEATURES:
         # The last hidden state does not pass through the pooler.
         pooler = [name for name in missing if name.startswith("pooler.")]
-        if pooling == "pooler" and (pooler or getattr(model, "pooler", None) is None):
+        if pooling == "pooler" and pooler:
             raise CheckpointError(f"{source} has no pooler weights: pass `pooling` mean or cls")
         missing = [name for name in missing if name not in pooler]
     unused = _unexplained(report["unexpected_keys"], model, headless)

@@ -7,17 +7,14 @@ logarithmically many comparisons. One more comparison marks the slots that are w
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
-from numpy.polynomial import chebyshev
-from scipy import optimize
 
-from fheformer.convert.approximate.fit import minimax
+from fheformer.convert.approximate.step import step_series
 from fheformer.convert.decoder.stages import keep
 from fheformer.convert.pack.layout import Grid
 from fheformer.convert.rewrite import linear
-from fheformer.ir.chebyshev import guard_depth, guard_slack
 from fheformer.ir.graph import Graph, Node, Op
 from fheformer.ir.picks import index_code
 
@@ -25,8 +22,6 @@ from fheformer.ir.picks import index_code
 # maximum's own error, most of which is the bootstraps' gain.
 _RESOLUTION, _HAIR = 3e-5, 8e-5
 NEAR_TIE = _HAIR + 2 * _RESOLUTION  # two logits further apart never tie
-_DEGREE = 31
-_INSIDE = 0.995  # each series stays this far inside the next one's domain, for the noise
 
 
 def picking_graph(head: Node, words: np.ndarray, spread: float, grid: Grid, level: int) -> Graph:
@@ -64,30 +59,10 @@ def _maximum(a: Node, b: Node) -> Node:
 
 
 def _step(x: Node) -> Node:
-    for series in _step_series():
+    for series in step_series(_RESOLUTION):
         x = _node(Op.POLYNOMIAL, (x,), x.shape, coefficients=series)
     return x
 
 
 def _node(op: Op, inputs: tuple[Node, ...], shape: tuple[int, ...], **attrs: object) -> Node:
     return Node(op, inputs, shape, attrs, "argmax")
-
-
-@cache
-def _step_series() -> list[np.ndarray]:
-    """Return series whose composite is 0 under -_RESOLUTION and 1 over it."""
-    chain: list[np.ndarray] = []
-    reach, low = 1 + guard_slack(guard_depth(_DEGREE)), _RESOLUTION
-    while True:
-        x = low + (reach - low) * (1 - np.cos(np.linspace(0, np.pi, 4000))) / 2
-        basis, series = chebyshev.chebvander(x, _DEGREE)[:, 1::2], np.zeros(_DEGREE + 1)
-        if low > 0.35:  # from here one series is flat to under the noise
-            series[0], series[1::2] = 0.5, minimax(basis, np.full(len(x), 0.5), np.inf)
-            return [*chain, series]
-        # The odd series under 1 whose least value is greatest.
-        ones = np.ones((len(x), 1))
-        rules = np.block([[basis, 0 * ones], [-basis, ones]]), np.append(_INSIDE * ones, 0 * ones)
-        goal = -np.eye(basis.shape[1] + 1)[-1]
-        series[1::2] = optimize.linprog(goal, *rules, bounds=(None, None)).x[:-1]
-        chain.append(series)
-        low, reach = 0.98 * chebyshev.chebval(np.linspace(low, reach, 10**5), series).min(), 1.0

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
-from fheformer.convert.decoder.stages import split_off_head
-from fheformer.convert.decoder.stream import centre_stream, scale_first_token
+from fheformer.convert.decoder.stages import split_off_cap, split_off_head
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.schedule.planner import chains
 from fheformer.convert.sensitivity import sensitivities
@@ -14,12 +13,9 @@ from fheformer.runtime.generation.positions import logits_at_every_position
 _SENSITIVITY_TOKENS = 2048  # few, since every position adds its own logits
 
 
-def centre_residuals(c: Conversion) -> None:
-    c.graph = centre_stream(c.graph)
-
-
-def shrink_first_token(c: Conversion) -> None:
-    c.graph = scale_first_token(c.graph, c.hidden, c.mask)
+def separate_cap(c: Conversion) -> None:
+    c.graph, c.logit_cap = split_off_cap(c.graph)
+    split_off_head(c.graph)  # which may refuse, and should before any calibration
 
 
 def measure_logits(c: Conversion) -> None:
@@ -37,6 +33,7 @@ def schedule_stages(c: Conversion) -> None:
     body, options = fold_constants(c.polynomial), c.options
     offered, packets = chains(options.insecure_log_degree, c.precision), not options.large_requests
     c.plan = schedule_decoder(body, c.head, c.embedder.words, c.logit_spread, offered, packets)
+    c.plan.wiring.cap = c.plan.wirings["step"].cap = c.logit_cap
 
 
 def simulate_positions(c: Conversion) -> None:

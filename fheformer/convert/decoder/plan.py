@@ -72,7 +72,10 @@ def schedule_decoder(
         "pick": _joined(step.wiring, pick.wiring),
     }
     forecast = combined({name: each.forecast for name, each in plans.items()}, step.program)
-    return Plan(stages, _joined(prefill.wiring, logits.wiring), forecast, wirings)
+    first = _joined(prefill.wiring, logits.wiring)
+    for wiring in (first, *wirings.values()):
+        wiring.source_start = body.source_start
+    return Plan(stages, first, forecast, wirings)
 
 
 def _carried_levels(program: Program) -> dict[str, int]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.rewrite import rewrite
+from fheformer.convert.trace.elementwise import treats_elements_alike
 from fheformer.errors import UnsupportedModelError
 from fheformer.ir.graph import Graph, Node, Op
 
@@ -30,6 +31,17 @@ def split_off_head(graph: Graph) -> tuple[Graph, Node]:
     return Graph(body, graph.tokens), head
 
 
+def split_off_cap(graph: Graph) -> tuple[Graph, float]:
+    """Return the logits before a last c * tanh(x / c), and c. It changes no token's rank."""
+    outer = graph.output
+    if outer.op is not Op.AFFINE or (tanh := outer.inputs[0]).attrs.keys() != {"function"}:
+        return graph, 0.0
+    cap, is_tanh = float(outer.attrs["scale"].flat[0]), tanh.attrs["function"] == "tanh"
+    if not (is_tanh and treats_elements_alike(outer) and cap > 0) or outer.attrs["shift"].any():
+        return graph, 0.0
+    return Graph(replace(outer, inputs=tanh.inputs), graph.tokens), cap
+
+
 def head_graph(head: Node, tokens: int) -> Graph:
     return Graph(head, tokens, shown=head)
 
@@ -49,8 +61,9 @@ def prefill_graph(body: Graph, levels: Mapping[str, int]) -> Graph:
 
 def step_graph(body: Graph) -> Graph:
     """Compute the newest token's row alone, and add its keys and values to the kept ones."""
-    one: dict[Node, Node] = {}
-    for node in body.nodes():
+    fixed = tuple(node for node in body.nodes() if node.attrs.get("fixed"))
+    one = {node: replace(node, op=Op.STATE, inputs=()) for node in fixed}
+    for node in body.nodes(after=fixed):
         inputs = tuple(one[source] for source in node.inputs)
         row = one[node] = replace(node, inputs=inputs, shape=(*node.shape[:-2], 1, node.shape[-1]))
         if node.op is Op.INPUT:

@@ -15,6 +15,14 @@ from fheformer.runtime.generation.prompts import chat_text
 _BREAKS = (" ", "\n", "\n", "\n\n", " \n", "\r\n", "\n    ", "\n\t")
 _BULLETS = ("", "- ", "* ", "> ", "1. ", "Q: ", "// ")
 _ROLES = ("system", "user", "assistant")
+_INSTRUCTIONS = (
+    "translate English to German: ",
+    "Translate to French: ",
+    "summarize: ",
+    "Answer the question. ",
+    "Is this review positive or negative? ",
+    "paraphrase: ",
+)
 
 
 def as_prompts(texts: list[Text], rules: Mapping[str, Any]) -> list[Text]:
@@ -32,6 +40,14 @@ def as_prompts(texts: list[Text], rules: Mapping[str, Any]) -> list[Text]:
             prompt = f" {prompt}"
         prompts.append(prompt)
     return prompts
+
+
+def as_instructions(texts: list[Text], config: Any) -> list[Text]:
+    """Put a task before most texts, as encoder-decoders are trained: ours, or their own."""
+    tasks = (getattr(config, "task_specific_params", None) or {}).values()
+    own = [task["prefix"] for task in tasks if isinstance(task, dict) and task.get("prefix")]
+    draw, starts = random.Random(0), [*own, *_INSTRUCTIONS, "", "", ""]
+    return [f"{draw.choice(starts)}{text}" for text in texts]
 
 
 def _chat(parts: list[str], draw: random.Random, rules: Mapping[str, Any]) -> str:

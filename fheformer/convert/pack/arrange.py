@@ -12,6 +12,8 @@ from fheformer.convert.pack.diagonals import gain
 from fheformer.convert.rewrite import linear, rewrite
 from fheformer.ir.graph import Graph, Node, Op
 
+_FROM_ALL_ROWS = (Op.FIRST_TOKEN, Op.LAST_TOKEN, Op.TOKEN_MEAN, Op.MIX)
+
 
 def slice_heads(graph: Graph, columns: int) -> Graph:
     """Cut each head into slices, so that a row holds one slice of as many heads as it can.
@@ -31,8 +33,8 @@ def slice_heads(graph: Graph, columns: int) -> Graph:
         if width >= whole:
             return node
         attrs: dict[str, Any] = {"head_width": width, "slices": whole // width}
-        if node.op is Op.MASK:
-            return replace(node, attrs=attrs)
+        if node.op not in (Op.SCORES, Op.MIX):
+            return replace(node, attrs={**node.attrs, "head_width": width})
 
         by_head = np.arange(heads * whole).reshape(-1, columns // width, whole // width, width)
         order = np.eye(heads * whole)[by_head.swapaxes(1, 2).ravel()]
@@ -61,7 +63,7 @@ def share_masks(graph: Graph) -> Graph:
     whole: dict[tuple[int, int], Node] = {}
 
     def rule(node: Node, _: bool) -> Node:
-        if node.op is not Op.MASK or len(node.shape) != 3 or node.attrs.get("causal"):
+        if node.op is not Op.MASK or len(node.shape) != 3 or node.attrs.keys() != {"head_width"}:
             return node
         heads = node.shape[0], node.attrs["head_width"]
         if node.shape[1] > 1:
@@ -77,7 +79,7 @@ def regroup_single_rows(graph: Graph) -> Graph:
     stays: set[Node] = set()
     for node in reversed(nodes):
         is_matrix_row = len(node.shape) == 2 and node.shape[0] == 1
-        if node in stays or not is_matrix_row or node.op in (Op.FIRST_TOKEN, Op.TOKEN_MEAN, Op.MIX):
+        if node in stays or not is_matrix_row or node.op in _FROM_ALL_ROWS:
             stays.update((node, *node.inputs))
 
     new: dict[Node, Node] = {}

@@ -68,6 +68,11 @@ class Layout:
         return self.grid.stride if (self.index == self.index[:, :, :1]).all() else self.grid.slots
 
     @property
+    def is_cyclic(self) -> bool:
+        """All rows are alike, so a rotation that runs on into the next one is harmless."""
+        return len(self.shape) == 2 and self.shape[0] == self.grid.batch == 1
+
+    @property
     def shared(self) -> int:
         """The groups whose sums are gathered in one ciphertext, and so must be alive together."""
         return 1 if self.grid.batch > 1 and self.blocks >= STREAMED_BLOCKS else self.span

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fheformer.convert.pack import attention, layout, rows
+from fheformer.convert.pack import attention, layout, relative, rows, weights
 from fheformer.convert.pack.arrange import regroup_single_rows, share_masks
 from fheformer.convert.pack.builder import Builder
 from fheformer.convert.pack.layout import STREAMED_BLOCKS, Axis, Grid, Layout
@@ -87,8 +87,10 @@ class _Packer:
         self.layouts: dict[Node, Layout] = {}
         self.packed: dict[Node, PackedNode] = {}
         nodes = graph.nodes()
-        self.width = next((node.shape[1] for node in nodes if node.op is Op.INPUT), 0)
-        self.sources = Sources(self.builder, self.width)
+        inputs = [node for node in nodes if node.op is Op.INPUT]
+        self.width = max((node.shape[1] for node in inputs), default=0)
+        total = inputs[0].attrs.get("total", self.width) if inputs else 0
+        self.sources = Sources(self.builder, total)
         # A decoder's stages may have no answer for the client, or nothing to guard.
         self.shown = graph.shown or (None if graph.output.op is Op.KEEP else graph.output)
         self.guards: dict[Grid, list[int]] = {} if graph.shown else {grid: []}
@@ -140,6 +142,8 @@ class _Packer:
             lanes=np.stack([self._lanes(output[3]) for output in outputs]),
             tables=sources.tables,
             steps=any(node.op is Op.NEWEST for node in self.packed),
+            marks_last=any(node.op in (Op.NEWEST, Op.LAST_TOKEN) for node in self.packed),
+            table_keys=sources.table_keys,
         )
         nodes, epilogue = list(self.packed.values()), builder.take()
         return PackedGraph(
@@ -216,8 +220,12 @@ class _Packer:
                 return self.regrouping.move(builder, inputs[0])
             case Op.LINEAR:
                 pieces = self._pieces(node, len(inputs[0]))
-                product = rows.dense(builder, inputs[0], attrs["weight"], own, pieces)
+                product = weights.product(builder, inputs[0], attrs["weight"], own, pieces)
                 return rows.affine(builder, product, own, one, attrs["bias"])
+            case Op.RELATIVE:
+                return relative.scores(builder, inputs[0], attrs, own)
+            case Op.SHIFT:
+                return [rows.shift(builder, block, attrs["steps"]) for block in inputs[0]]
             case Op.AFFINE:
                 return rows.affine(builder, inputs[0], own, attrs["scale"], attrs["shift"])
             case Op.ADD | Op.MULTIPLY:
@@ -244,9 +252,9 @@ class _Packer:
                 q, k = inputs
                 return attention.scores(builder, q, k, own, attrs["head_width"], attrs["scale"])
             case Op.MIX:
-                weights = self.layouts[node.inputs[0]]
-                width = node.shape[1] // weights.shape[0] // attrs.get("slices", 1)
-                return attention.mix(builder, inputs[0], inputs[1], weights, width)
+                read = self.layouts[node.inputs[0]]
+                width = node.shape[1] // read.shape[0] // attrs.get("slices", 1)
+                return attention.mix(builder, inputs[0], inputs[1], read, width)
         raise ValueError(f"{node.op} at {node.path} must be approximated before packing")
 
     def _elementwise(self, node: Node, left: list[int], right: list[int]) -> list[int]:
@@ -265,6 +273,6 @@ class _Packer:
 
 def _projection(node: Node) -> Node:
     """Return the weight matrix that makes a query, key or value."""
-    while node.op is not Op.LINEAR:
+    while node.op is not Op.LINEAR and node.inputs:
         node = node.inputs[0]
     return node

@@ -1,4 +1,4 @@
-"""Kernels that work within or across rows: weight matrices, sums and the first token."""
+"""Kernels that work within or across rows: sums, shifts and the first token."""
 
 from __future__ import annotations
 
@@ -6,26 +6,6 @@ import numpy as np
 
 from fheformer.convert.pack.builder import Builder
 from fheformer.convert.pack.layout import Axis, Layout
-from fheformer.ir.program import Code
-
-
-def dense(
-    builder: Builder, x: list[int], weight: np.ndarray, layout: Layout, most: tuple[int, int]
-) -> list[int]:
-    """In pieces of at most `most` ciphertexts out and in, so that neither side is whole at once."""
-    grid, results = layout.grid, []
-    attrs = {"columns": grid.columns, "cyclic": _is_cyclic(layout)}
-    height, width = (blocks * grid.columns for blocks in most)
-    for rows in np.split(weight, range(height, len(weight), height)):
-        sums: list[int] = []
-        for start in range(0, len(x), most[1]):
-            piece = np.ascontiguousarray(rows[:, start * grid.columns :][:, :width], np.float32)
-            inputs, outputs = x[start : start + most[1]], -(-len(rows) // grid.columns)
-            with builder.together():
-                products = builder.emit(Code.DENSE, inputs, outputs, weights=piece, **attrs)
-                sums = list(map(builder.add, sums, products)) if sums else products
-        results += sums
-    return results
 
 
 def affine(
@@ -58,13 +38,8 @@ def summed_layout(layout: Layout, squares: bool) -> Layout:
     """
     if layout.axis is Axis.GATHERED:
         return layout
-    waits = len(layout.shape) == 3 or (squares and not _is_cyclic(layout))
+    waits = len(layout.shape) == 3 or (squares and not layout.is_cyclic)
     return layout.gathered() if waits and layout.axis is Axis.ALONG_ROWS else layout.summed()
-
-
-def _is_cyclic(layout: Layout) -> bool:
-    """All rows are alike, so a rotation that runs on into the next one is harmless."""
-    return len(layout.shape) == 2 and layout.shape[0] == layout.grid.batch == 1
 
 
 def last_axis_sum(
@@ -77,7 +52,7 @@ def last_axis_sum(
     if layout.axis is not Axis.ALONG_ROWS:
         return affine(builder, groups, summed, scale, np.array(0.0))
     factors = layout.summed().constant(scale)
-    if _is_cyclic(layout):
+    if layout.is_cyclic:
         totals = (builder.window_sum(group, layout.grid.columns, 1) for group in groups)
         return list(map(builder.multiply_plain, totals, factors))
     if summed.axis is Axis.REPEATED:
@@ -106,6 +81,22 @@ def spread(builder: Builder, sums: list[int], layout: Layout) -> list[int]:
 def one_row(builder: Builder, x: int, row: int) -> int:
     """Every row becomes this one."""
     return column_sum(builder, builder.multiply_plain(x, _row_mask(builder, row)))
+
+
+def shift(builder: Builder, x: int, steps: int) -> int:
+    """Row t becomes row t + `steps`, or zero past either end."""
+    grid = builder.grid
+    origins = np.arange(grid.slots) // grid.stride + steps
+    moved = by_powers_of_two(builder, x, steps)
+    return builder.multiply_plain(moved, (origins >= 0) & (origins < grid.rows))
+
+
+def by_powers_of_two(builder: Builder, x: int, rows: int) -> int:
+    """Rotate by any number of rows, with few keys."""
+    for bit in range(abs(rows).bit_length()):
+        if abs(rows) >> bit & 1:
+            x = builder.rotate(x, (builder.grid.stride << bit) * (1 if rows > 0 else -1))
+    return x
 
 
 def stack(builder: Builder, blocks: list[int]) -> int:

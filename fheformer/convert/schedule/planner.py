@@ -99,15 +99,28 @@ def plan_on(graph: Graph, columns: int, costs: CostModel, packets: bool) -> Plan
     return None if placement is None else _plan(packed, placement, costs, packets)
 
 
+def require_room(exact: Graph, insecure_log_degree: int | None) -> None:
+    """Refuse, before any calibration, a graph whose heads no grid can hold."""
+    heads = (
+        node.shape[1] // node.attrs["heads"] for node in exact.nodes() if "heads" in node.attrs
+    )
+    _require_fit(exact.tokens, max([2, *heads]), 1 << (insecure_log_degree or LOG_DEGREE) - 1)
+
+
+def _require_fit(tokens: int, width: int, slots: int) -> None:
+    if tokens * width > slots:
+        raise ConversionError(
+            f"{tokens} tokens with heads {width} wide do not fit in {slots} slots: "
+            f"use `max_length={slots // width}` or less"
+        )
+
+
 def _packings(graph: Graph, slots: int, batch: int) -> Iterator[PackedGraph]:
     """Wider rows mean fewer ciphertexts; narrower ones, sparser bootstraps."""
     widths = [node.shape[1] for node in graph.nodes() if len(node.shape) == 2]
     narrowest, most = max(head_width(graph), 2), slots // graph.tokens // batch
-    if most < narrowest and batch == 1:
-        raise ConversionError(
-            f"{graph.tokens} tokens with heads {narrowest} wide do not fit in {slots} slots: "
-            f"use `max_length={slots // narrowest}` or less"
-        )
+    if batch == 1:
+        _require_fit(graph.tokens, narrowest, slots)
     for width in sorted({min(power_of_two(width), most) for width in (widths[0], max(widths))}):
         columns = min(max(width, narrowest), most)
         if columns >= narrowest:

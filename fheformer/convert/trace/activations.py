@@ -32,6 +32,6 @@ def fuse_activations(graph: Graph) -> None:
             continue
         for root, curve in curves[node].items():
             for name, expected in known.items():
-                # The tolerance allows for constants that were rounded to float32.
-                if np.allclose(curve, expected, rtol=1e-6, atol=1e-6):
+                # The tolerance allows for constants that were rounded to a few digits.
+                if np.allclose(curve, expected, rtol=1e-6, atol=5e-5):
                     node.op, node.inputs, node.attrs = Op.ACTIVATION, (root,), {"function": name}

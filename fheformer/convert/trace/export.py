@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import warnings
+from contextlib import redirect_stderr
 from typing import Any
 
 import torch
@@ -10,8 +12,10 @@ from torch.fx.node import map_aggregate
 
 from fheformer.convert.checkpoint.libraries import quiet_transformers
 from fheformer.convert.checkpoint.plain import Checkpoint
+from fheformer.convert.trace.advice import advice
 from fheformer.errors import UnsupportedModelError, first_line
-from fheformer.inputs.tokens import INPUTS, Tokens
+
+_ALIASES = {"multiply": "mul", "divide": "div", "true_divide": "div", "subtract": "sub"}
 
 
 class _TaskModel(torch.nn.Module):
@@ -20,24 +24,30 @@ class _TaskModel(torch.nn.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.model, self.head = checkpoint.model, checkpoint.head
-        self._forward = checkpoint.forward
+        self._forward, self._fields = checkpoint.forward, checkpoint.traced_fields
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
-        return self._forward(dict(zip(INPUTS, inputs, strict=True)))
+        return self._forward(dict(zip(self._fields, inputs, strict=True)))
 
 
-def export(checkpoint: Checkpoint, probes: Tokens) -> torch.export.ExportedProgram:
-    """Record the model for a batch of one. Its inputs are INPUTS, in order."""
+def export(checkpoint: Checkpoint, probes: Any) -> torch.export.ExportedProgram:
+    """Record the model for a batch of one. Its inputs are its `traced_fields`, in order."""
     # A padded example, so that no shortcut for an all-ones mask is recorded.
-    example = tuple(torch.tensor(getattr(probes, name)[-1:]) for name in INPUTS)
+    example = tuple(torch.tensor(getattr(probes, name)[-1:]) for name in checkpoint.traced_fields)
     try:
-        with torch.no_grad(), quiet_transformers(), warnings.catch_warnings():
+        # A failure prints the whole record so far.
+        with (
+            torch.no_grad(),
+            quiet_transformers(),
+            warnings.catch_warnings(),
+            redirect_stderr(io.StringIO()),
+        ):
             warnings.simplefilter("ignore")
             return torch.export.export(_TaskModel(checkpoint), example, strict=False)
     except Exception as error:  # the model's own code runs here
         raise UnsupportedModelError(
             f"torch.export cannot trace {checkpoint.source}: {first_line(error)}. The model must "
-            "map token ids and a padding mask to its outputs without branching on their values"
+            f"map its inputs to its outputs without branching on their values. {advice(checkpoint)}"
         ) from error
 
 
@@ -74,7 +84,8 @@ def is_in_place(step: torch.fx.Node) -> bool:
 
 def operation_name(step: torch.fx.Node) -> str:
     """Return the name without its overload: "add" for aten.add.Tensor, "add_" for aten.add_."""
-    return str(getattr(step.target, "overloadpacket", step.target).__name__)
+    name = str(getattr(step.target, "overloadpacket", step.target).__name__)
+    return _ALIASES.get(name, name)
 
 
 def module_path(step: torch.fx.Node) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,7 +27,35 @@ def as_matrix(site: Site, x: Any) -> Node:
     rows, features = index[:, 0] // width, index[0] % width
     if not torch.equal(index, rows[:, None] * width + features):
         raise Unsupported("across tokens, or on each head apart")
-    return _select(site, x.node, rows, features)
+    return select(site, x.node, rows, features)
+
+
+class Groups(NamedTuple):
+    """The vectors along a tensor's last axis. Each is a run of a row's features, such as a head."""
+
+    node: Node  # with the runs side by side
+    number: int  # of runs in a row
+    places: torch.Tensor  # of each vector: row * number + run
+
+    def arranged(self, node: Node) -> Hidden:
+        """Return a node with as many runs, of any length, in the tensor's arrangement."""
+        size = node.shape[1] // self.number
+        return Hidden(node, self.places[..., None] * size + torch.arange(size))
+
+
+def as_groups(site: Site, x: Any, kinds: torch.Tensor | int = 0) -> Groups:
+    """Vectors of the same features share a run, unless they are of different `kinds`."""
+    if not isinstance(x, Hidden) or not x.index.ndim or not x.index.numel():
+        raise Unsupported("on something other than hidden states")
+    width = x.node.shape[1]
+    rows, features = x.index // width, x.index % width
+    _, run = torch.unique(kinds * width + features[..., 0], return_inverse=True)
+    runs = features.new_zeros(int(run.max()) + 1, features.shape[-1])
+    runs[run] = features
+    if (rows != rows[..., :1]).any() or not torch.equal(runs[run], features):
+        raise Unsupported("across tokens")
+    kept, row = torch.unique(rows[..., 0], return_inverse=True)
+    return Groups(select(site, x.node, kept, runs.flatten()), len(runs), row * len(runs) + run)
 
 
 def whole(site: Site, x: Any) -> Hidden:
@@ -42,7 +70,7 @@ def whole(site: Site, x: Any) -> Hidden:
     if not x.index.numel() or not (counts[rows][:, features] == 1).all():
         raise Unsupported("on repeated or scattered elements")
     renumbered = counts.flatten().cumsum(dim=0) - 1
-    return Hidden(_select(site, x.node, rows, features), renumbered[x.index])
+    return Hidden(select(site, x.node, rows, features), renumbered[x.index])
 
 
 def spread(constant: Any, x: Hidden) -> np.ndarray:
@@ -60,15 +88,47 @@ def spread(constant: Any, x: Hidden) -> np.ndarray:
     return matrix[0].copy() if (matrix == matrix[0]).all() else matrix
 
 
-def _select(site: Site, node: Node, rows: torch.Tensor, features: torch.Tensor) -> Node:
-    height, width = node.shape
-    if not torch.equal(features, torch.arange(width)):
-        node = _select_features(site, node, features.numpy())
-    if torch.equal(rows, torch.arange(height)):
+def as_linear(node: Node) -> tuple[Node, np.ndarray, np.ndarray]:
+    """Return the source, the weight and the bias that give a node. It may be its own source."""
+    if node.op is Op.LINEAR:
+        return node.inputs[0], node.attrs["weight"], node.attrs["bias"]
+    if node.op is not Op.AFFINE or node.attrs["shift"].ndim > 1:
+        return node, np.eye(node.shape[1]), np.zeros(node.shape[1])
+    (source, weight, bias), scale = as_linear(node.inputs[0]), node.attrs["scale"]
+    return source, weight * scale[:, None], bias * scale + node.attrs["shift"]
+
+
+def linear_node(site: Site, source: Node, weight: np.ndarray, bias: Any = 0.0) -> Node:
+    attrs = {"weight": weight, "bias": bias + np.zeros(len(weight))}
+    return Node(Op.LINEAR, (source,), (source.shape[0], len(weight)), attrs, site.path)
+
+
+def is_rotary(node: Node) -> bool:
+    """It is a sum of tensors that each have a factor for every position."""
+    if node.op is Op.ADD or (node.op is Op.AFFINE and not node.attrs["shift"].any()):
+        return all(map(is_rotary, node.inputs))
+    return node.op is Op.MULTIPLY and node.inputs[1].op is Op.POSITIONS
+
+
+def select(site: Site, node: Node, rows: torch.Tensor, features: torch.Tensor) -> Node:
+    """The same choice gives the same node, by which a norm knows its own input again."""
+    key = node, rows.numpy().tobytes(), features.numpy().tobytes()
+    if key not in site.walk.selections:
+        if not torch.equal(features, torch.arange(node.shape[1])):
+            node = _select_features(site, node, features.numpy())
+        site.walk.selections[key] = _select_rows(site, node, rows)
+    return site.walk.selections[key]
+
+
+def _select_rows(site: Site, node: Node, rows: torch.Tensor) -> Node:
+    if torch.equal(rows, torch.arange(node.shape[0])):
         return node
-    if rows.tolist() == [0]:
-        return Node(Op.FIRST_TOKEN, (node,), (1, node.shape[1]), path=site.path)
-    raise Unsupported("on a choice of tokens other than all of them or the first")
+    if site.walk.generates:
+        raise Unsupported("on some of the tokens, in a decoder")
+    # Of a text with no padding, the last row is its last token.
+    if op := {(node.shape[0] - 1,): Op.LAST_TOKEN, (0,): Op.FIRST_TOKEN}.get(tuple(rows.tolist())):
+        return Node(op, (node,), (1, node.shape[1]), path=site.path)
+    raise Unsupported("on a choice of tokens other than all of them, the first or the last")
 
 
 def _select_features(site: Site, node: Node, features: np.ndarray) -> Node:
@@ -77,16 +137,9 @@ def _select_features(site: Site, node: Node, features: np.ndarray) -> Node:
         # A fused projection, such as one for q, k and v, falls into its parts.
         attrs = {name: node.attrs[name][features] for name in ("weight", "bias")}
         return Node(Op.LINEAR, node.inputs, shape, attrs, node.path)
-    if node.op is Op.POSITIONS:
-        return replace(node, shape=shape, attrs={"table": node.attrs["table"][:, features]})
-    if _is_rotary(node):  # a key that several heads share is copied in its weights
+    # A key that several heads share is thus copied in its weights.
+    if node.op in (Op.AFFINE, Op.POSITIONS) or is_rotary(node):
         inputs = tuple(_select_features(site, source, features) for source in node.inputs)
-        return replace(node, inputs=inputs, shape=shape)
-    attrs = {"weight": np.eye(node.shape[1])[features], "bias": np.zeros(len(features))}
-    return Node(Op.LINEAR, (node,), shape, attrs, site.path)
-
-
-def _is_rotary(node: Node) -> bool:
-    if node.op is Op.ADD:
-        return all(map(_is_rotary, node.inputs))
-    return node.op is Op.MULTIPLY and node.inputs[1].op is Op.POSITIONS
+        attrs = {k: x[..., features] if np.ndim(x) else x for k, x in node.attrs.items()}
+        return replace(node, inputs=inputs, shape=shape, attrs=attrs)
+    return linear_node(site, node, np.eye(node.shape[1])[features])

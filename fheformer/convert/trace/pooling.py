@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from fheformer.convert.trace import operations
-from fheformer.convert.trace.layout import spread, whole
+from fheformer.convert.trace.layout import arranged, spread, whole
 from fheformer.convert.trace.values import Hidden, Probed, Site, Unsupported, Weighted, is_constant
 from fheformer.ir.graph import Node, Op
 
@@ -35,7 +35,7 @@ def applies(name: str, arguments: list[Any]) -> bool:
 
 def settle(site: Site, x: Weighted) -> Hidden:
     """Return the node that `x` equals on the text. No result reads the padding's rows."""
-    mask = site.probes.attention_mask
+    mask = site.mask
     weights = x.weights[:, 0]  # all of a text's tokens weigh the same
     if x.summed:
         weights = weights * mask.sum(axis=1, keepdims=True)
@@ -46,18 +46,18 @@ def settle(site: Site, x: Weighted) -> Hidden:
     if np.allclose(weights[0], 1, rtol=1e-5):
         return x.hidden
     scale = torch.tensor(weights[0])[x.hidden.index % len(weights[0])]
-    return operations.RULES["mul"](site, x.hidden, scale)
+    return operations.affine(site, x.hidden, scale)
 
 
 def _weighted(site: Site, x: Any) -> Weighted:
     if isinstance(x, Weighted):
         return x
     x = whole(site, x)
-    return Weighted(x, np.ones((len(site.probes.input_ids), *x.node.shape)))
+    return Weighted(x, np.ones((len(site.mask), *x.node.shape)))
 
 
 def _weigh(site: Site, x: Any, factor: Any, change: Callable[[Any], Any] = lambda f: f) -> Weighted:
-    x, mask = _weighted(site, x), site.probes.attention_mask
+    x, mask = _weighted(site, x), site.mask
     samples = factor.samples if isinstance(factor, Probed) else [factor] * len(mask)
     samples = [change(torch.as_tensor(sample, dtype=torch.float64)) for sample in samples]
     weights = np.stack(
@@ -96,12 +96,14 @@ def _where(site: Site, condition: Any, kept: Any, other: Any) -> Weighted:
 
 
 def _sum(site: Site, x: Any, axes: Any = None, keepdim: bool = False, *_: Any) -> Weighted:
-    x, mask = _weighted(site, x), site.probes.attention_mask
+    x, mask = _weighted(site, x), site.mask
     source, index = x.hidden.node, x.hidden.index
     features = index % source.shape[1]
     axes = axes or list(range(index.ndim))
     kept = features.amin(axes, keepdim)
     is_over_tokens = kept.numel() == source.shape[1] and source.shape[0] == mask.shape[1]
+    if site.walk.generates:
+        raise Unsupported("over the tokens, in a decoder")
     if not is_over_tokens or not torch.equal(kept, features.amax(axes, keepdim)):
         raise Unsupported("over an axis other than the tokens")
     if x.weights[mask == 0].any():
@@ -110,11 +112,32 @@ def _sum(site: Site, x: Any, axes: Any = None, keepdim: bool = False, *_: Any) -
     return Weighted(Hidden(mean, kept), x.weights, summed=True)
 
 
-def _mean(site: Site, x: Any, axes: Any = None, keepdim: bool = False, *_: Any) -> Weighted:
-    return _divide(site, _sum(site, x, axes, keepdim), site.probes.attention_mask.shape[1])
+def _mean(
+    site: Site, x: Any, axes: Any = None, keepdim: bool = False, *_: Any
+) -> Weighted | Hidden:
+    if isinstance(x, Hidden) and site.mask.all() and x.index.min() >= x.node.shape[1]:
+        return _mean_past_first(site, x, axes, keepdim)
+    return _divide(site, _sum(site, x, axes, keepdim), site.tokens)
 
 
-RULES: dict[str, Callable[..., Weighted]] = {
+def _mean_past_first(site: Site, x: Hidden, axes: Any, keepdim: bool) -> Hidden:
+    """Of an image's patches, without its class token. The count is the same for every input."""
+    node, count = x.node, site.tokens - 1
+    if axes not in ([1], [-2]) or not torch.equal(
+        x.index, arranged(node, (1, -1, node.shape[1])).index[:, 1:]
+    ):
+        raise Unsupported("over some of the tokens, other than all but the first")
+    shape = (1, 1, -1) if keepdim else (1, -1)
+    mean, first = (
+        arranged(Node(op, (node,), (1, node.shape[1]), path=site.path), shape)
+        for op in (Op.TOKEN_MEAN, Op.FIRST_TOKEN)
+    )
+    return operations.add(
+        site, operations.affine(site, mean, site.tokens / count), first, -1 / count
+    )
+
+
+RULES: dict[str, Callable[..., Weighted | Hidden]] = {
     "mul": _multiply,
     "div": _divide,
     "masked_fill": _masked_fill,

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.errors import UnsupportedModelError
-from fheformer.inputs.embedder import Embedder
+from fheformer.inputs.adapter import InputAdapter, Prepared
 from fheformer.inputs.tokens import Tokens
 from fheformer.ir.evaluate import evaluate
 from fheformer.ir.graph import Graph
+from fheformer.ir.tasks import GENERATION
 
 # Relative to the largest output. The checkpoint's own float32 rounding is far below it.
 _TOLERANCE = 1e-3
@@ -17,40 +21,64 @@ _TOLERANCE = 1e-3
 _CURVE_TOLERANCE = 0.05
 
 
+def configured_pad_id(checkpoint: Checkpoint) -> int | None:
+    found = getattr(checkpoint.config, "pad_token_id", None)
+    return found if isinstance(found, int) and found >= 0 else None
+
+
 def pad_id(checkpoint: Checkpoint) -> int:
     """Return the id that fills an input up to its length."""
-    configured = getattr(checkpoint.config, "pad_token_id", None)
-    choices = (checkpoint.tokenizer.pad_token_id, configured, 0)
+    choices = (checkpoint.tokenizer.pad_token_id, configured_pad_id(checkpoint), 0)
     return next(int(choice) for choice in choices if choice is not None)
 
 
 def make_probes(checkpoint: Checkpoint, max_length: int) -> Tokens:
     """Return random tokens: one input with no padding, then two with more and more of it."""
     random = np.random.default_rng(0)
-    config, padding = checkpoint.config, pad_id(checkpoint)
-    vocabulary = min(len(checkpoint.tokenizer), getattr(config, "vocab_size", 1 << 30))
-    lengths = np.array([max_length, max(1, 2 * max_length // 3), max(1, max_length // 4)])
-    mask = (np.arange(max_length) < lengths[:, None]).astype(np.int64)
-    ids = random.choice(np.setdiff1d(np.arange(vocabulary), [padding]), size=mask.shape)
+    probes = _random_texts(checkpoint, random, [max_length, 2 * max_length // 3, max_length // 4])
+    if not checkpoint.has_source:
+        return probes
+    source = _random_texts(checkpoint, random, [max_length, max_length // 3, max_length - 1])
+    return replace(probes, source_ids=source.input_ids, source_mask=source.attention_mask)
+
+
+def _random_texts(
+    checkpoint: Checkpoint, random: np.random.Generator, lengths: list[int]
+) -> Tokens:
+    padding, (before, after) = pad_id(checkpoint), checkpoint.special_ids
+    vocabulary = min(len(checkpoint.tokenizer), getattr(checkpoint.config, "vocab_size", 1 << 30))
+    lengths = [max(length, len(before + after), 1) for length in lengths]
+    mask = (np.arange(lengths[0]) < np.array(lengths)[:, None]).astype(np.int64)
+    unusual = [x for x in (padding, checkpoint.tokenizer.mask_token_id, *after) if x is not None]
+    ids = random.choice(np.setdiff1d(np.arange(vocabulary), unusual), size=mask.shape)
     ids[mask == 0] = padding
-    # Random ids would miss a model that treats the special tokens apart.
-    special = [i for i in checkpoint.tokenizer("")["input_ids"] if i != padding][: max_length - 1]
-    ids[0, : len(special)] = special
-    if lengths[1] > 2 and "attention_mask" in checkpoint.input_names:
+    # Random ids would miss a model that treats the special tokens apart. A pair has one inside.
+    ids[0, len(before)] = [ids[0, len(before)], *after][-1]
+    for row, length in zip(ids, lengths, strict=True):
+        row[: len(before)], row[length - len(after) : length] = before, after
+    if "attention_mask" in checkpoint.input_names:
         # Text can spell the padding token, which tells what follows the ids from what follows
         # the mask.
-        ids[1, 1] = padding
+        if lengths[1] > max(2, len(after) + 1):
+            ids[1, 1] = padding
+        last = configured_pad_id(checkpoint)
+        if not after and last is not None and last < vocabulary and checkpoint.task != GENERATION:
+            ids[0, -1] = last
     types = np.zeros_like(mask)
     if "token_type_ids" in checkpoint.input_names:
-        types = mask * (np.arange(max_length) >= (lengths[:, None] + 1) // 2)
+        types = mask * (np.arange(lengths[0]) >= (np.array(lengths)[:, None] + 1) // 2)
     return Tokens(ids, types, mask, truncated=np.zeros(len(lengths), dtype=bool))
 
 
 def check_against_checkpoint(
-    checkpoint: Checkpoint, embedder: Embedder, graph: Graph, probes: Tokens, expected: np.ndarray
+    checkpoint: Checkpoint,
+    adapter: InputAdapter,
+    graph: Graph,
+    probes: Prepared,
+    expected: Sequence[np.ndarray],
 ) -> None:
     """Raise unless the two halves together compute `expected`, the checkpoint's own outputs."""
-    if error := mismatch(embedder, graph, probes, expected):
+    if error := mismatch(adapter, graph, probes, expected):
         raise UnsupportedModelError(
             f"the trace of {checkpoint.source} differs from the model by {error:.3g} on test "
             "inputs. The model does something that torch.export does not record, or that "
@@ -59,13 +87,12 @@ def check_against_checkpoint(
 
 
 def mismatch(
-    embedder: Embedder, graph: Graph, tokens: Tokens, expected: np.ndarray
+    adapter: InputAdapter, graph: Graph, inputs: Prepared, expected: Sequence[np.ndarray]
 ) -> float | None:
-    """Return the trace's worst error, or None if rounding explains it."""
-    traced = evaluate(graph, embedder.embed(tokens), tokens.attention_mask)
-    expected = expected.reshape(traced.shape)
-    text = tokens.attention_mask[:, : traced.shape[1]] == 1
-    error = np.abs(traced - expected)[text].max()
+    """Return the trace's worst error, or None if rounding explains it. `expected` is unpadded."""
+    traced = evaluate(graph, adapter.embed(inputs), inputs.attention_mask)
+    ours, theirs = traced[inputs.attention_mask[:, : traced.shape[1]] > 0], np.vstack(expected)
+    error = np.abs(ours - theirs).max() if ours.shape == theirs.shape else np.inf
     curves = any("curve" in node.attrs for node in graph.nodes())
-    limit = (_CURVE_TOLERANCE if curves else _TOLERANCE) * max(1.0, np.abs(expected[text]).max())
+    limit = (_CURVE_TOLERANCE if curves else _TOLERANCE) * max(1.0, np.abs(theirs).max())
     return None if error <= limit else float(error)

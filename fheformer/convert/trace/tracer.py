@@ -1,9 +1,9 @@
-"""From a checkpoint to the client's Embedder and the server's Graph.
+"""From a checkpoint to the client's adapter and the server's Graph.
 
 `export` records the model as ATen operations, and `interpreter` walks them once with the symbolic
-`values`, emitting nodes through `operations`, `attention` and `pooling`. `activations` and
-`elementwise` then fuse functions that arrived in pieces, `embeddings` splits off the client's
-share, and `probes` and `own_texts` check the result.
+`values`, emitting nodes by the rules in `operations`, `products`, `norms`, `attention`, `pooling`
+and their like. `activations` and `elementwise` then fuse functions that arrived in pieces,
+`embeddings` or `patches` gives the client's share, and `probes` and `own_inputs` check the result.
 """
 
 from __future__ import annotations
@@ -14,18 +14,26 @@ from typing import Any
 import numpy as np
 import torch
 
+from fheformer.convert.checkpoint.images import ImageCheckpoint
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.trace.activations import fuse_activations
 from fheformer.convert.trace.elementwise import fuse_curves
 from fheformer.convert.trace.embeddings import reading_settings, split_off_embedder, tokenizer_json
 from fheformer.convert.trace.export import export
 from fheformer.convert.trace.interpreter import Interpreter
-from fheformer.convert.trace.own_texts import require_same_outputs, require_same_tokens
-from fheformer.convert.trace.probes import check_against_checkpoint, make_probes
-from fheformer.errors import InputError
-from fheformer.inputs.embedder import Embedder
+from fheformer.convert.trace.own_inputs import (
+    require_same_outputs,
+    require_same_pixels,
+    require_same_tokens,
+)
+from fheformer.convert.trace.probes import check_against_checkpoint, configured_pad_id, make_probes
+from fheformer.convert.trace.values import Walk, to_array
+from fheformer.errors import InputError, UnsupportedModelError
+from fheformer.inputs.embedder import Embedder, without_trailing
+from fheformer.inputs.patches import PatchEmbedder, Pixels
 from fheformer.inputs.tokens import Tokens
-from fheformer.ir.graph import Graph
+from fheformer.ir.graph import Graph, Node, Op
+from fheformer.ir.tasks import GENERATION
 
 
 class GraphModule(torch.nn.Module):
@@ -56,17 +64,47 @@ def trace(checkpoint: Checkpoint, max_length: int, tables: bool = False) -> tupl
         reading = reading_settings(checkpoint)
         return checkpoint.model.split(max_length, tokenizer_json(checkpoint), **reading)
     probes = make_probes(checkpoint, max_length)
-    expected = checkpoint.reference(probes)  # first, since export obscures a model's own errors
-    output, lookups = Interpreter(checkpoint, probes, tables).run(export(checkpoint, probes))
-    graph = Graph(output, max_length)
-    fuse_activations(graph)
-    if tables:
-        fuse_curves(graph)
-    embedder = split_off_embedder(graph, lookups, checkpoint)
+    checkpoint.reference(probes)  # first, since export obscures a model's own errors
+    walk = Walk(probes, checkpoint.task == GENERATION, configured_pad_id(checkpoint))
+    graph, inputs = _graph(checkpoint, walk, tables)
+    embedder = split_off_embedder(graph, inputs, checkpoint, walk)
+    expected, probes = checkpoint.each_alone(probes), without_trailing(probes, walk.trailing_pad_id)
     check_against_checkpoint(checkpoint, embedder, graph, probes, expected)
     require_same_tokens(checkpoint, embedder)
     require_same_outputs(checkpoint, embedder, graph)
     return embedder, graph
+
+
+def trace_images(checkpoint: ImageCheckpoint, tables: bool = False) -> tuple[PatchEmbedder, Graph]:
+    """As `trace`. The processor's size sets the length."""
+    steps, rows = checkpoint.preprocessing, checkpoint.length_for(None)
+    pixels = np.random.default_rng(0).normal(size=(1, 3, *steps.crop)).astype(np.float32)
+    probes = Pixels(pixels, np.ones((1, rows), np.int64))
+    graph, inputs = _graph(checkpoint, Walk(probes), tables)
+    patches, *others = inputs.values()
+    if others:
+        raise UnsupportedModelError(f"{checkpoint.source} embeds an image twice: use ViT or DINOv2")
+    embedder = PatchEmbedder(steps, patches.kernel, to_array(patches.offset).reshape(rows, -1))
+    check_against_checkpoint(
+        checkpoint, embedder, graph, probes, checkpoint.unpadded_reference(probes)
+    )
+    require_same_pixels(checkpoint, embedder)
+    return embedder, graph
+
+
+def _graph(checkpoint: Checkpoint, walk: Walk, tables: bool) -> tuple[Graph, dict[Node, Any]]:
+    """Also return what each INPUT node stands for."""
+    output, inputs = Interpreter(checkpoint, walk, tables).run(export(checkpoint, walk.probes))
+    graph = Graph(output, walk.probes.attention_mask.shape[1])
+    fuse_activations(graph)
+    if tables:
+        fuse_curves(graph)
+    nodes = graph.nodes()
+    if {Op.TOKEN_MEAN, Op.LAST_TOKEN} <= {node.op for node in nodes}:
+        raise UnsupportedModelError(
+            f"{checkpoint.source} pools by both the mean and the last token: keep one of them"
+        )
+    return graph, {node: inputs[node] for node in nodes if node in inputs}
 
 
 def _check_length(checkpoint: Checkpoint, max_length: int) -> None:

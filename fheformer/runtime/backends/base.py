@@ -72,7 +72,9 @@ class Backend(ABC):
     @abstractmethod
     def encrypt(self, inputs: Prepared) -> Any: ...
 
-    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> Any:
+    def encrypt_turn(
+        self, ids: Sequence[int], turn: Turn, count: int, source: Sequence[int]
+    ) -> Any:
         """As `Client.encrypt_turn`, for a back end that supports decoders."""
         raise NotImplementedError
 
@@ -102,8 +104,10 @@ class ClientBackend(Backend):
     def encrypt(self, inputs: Prepared) -> Request:
         return self.client.encrypt(inputs)
 
-    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> Request:
-        return self.client.encrypt_turn(ids, turn, count)
+    def encrypt_turn(
+        self, ids: Sequence[int], turn: Turn, count: int, source: Sequence[int]
+    ) -> Request:
+        return self.client.encrypt_turn(ids, turn, count, source)
 
     def decrypt(self, response: Response, request: Request) -> Outputs:
         return self.client.decrypt(response, request=request)

@@ -46,8 +46,10 @@ class SimulateBackend(Backend):
     def encrypt(self, inputs: Prepared) -> Prepared:
         return inputs
 
-    def encrypt_turn(self, ids: Sequence[int], turn: Turn, count: int) -> _TurnRequest:
-        groups = turn_slots(self.client_half, ids, not turn.number, count)
+    def encrypt_turn(
+        self, ids: Sequence[int], turn: Turn, count: int, source: Sequence[int]
+    ) -> _TurnRequest:
+        groups = turn_slots(self.client_half, ids, not turn.number, count, source)
         return _TurnRequest(turn, [slots for _, slots in groups])
 
     def evaluate(self, request: Prepared | _TurnRequest, progress: bool) -> _Results:
@@ -58,7 +60,7 @@ class SimulateBackend(Backend):
         return self._simulators[START].infer(half.wiring, hidden, mask, self.threads, entries)
 
     def decrypt(self, response: _Results, request: object) -> Outputs:
-        return Outputs(response, self.client_half.wiring.results.shape, info=self.client_half.info)
+        return Outputs(response, self.client_half.wiring.output_shape, info=self.client_half.info)
 
     def _take_turn(self, turn: Turn, groups: list[np.ndarray]) -> _Results:
         state, answers = dict(self._cache) if turn.number else {}, []

@@ -36,4 +36,4 @@ def logits_at_every_position(
             continue
         blocks = second.run(outputs[:, rows])[0].reshape(len(shrinks), wiring.rows, -1)
         logits = np.hstack(list(blocks[:, : keep.sum()]), dtype=np.float32)
-        yield wiring.on_grid(logits[:, : wiring.results.size])
+        yield wiring.finished(logits[:, : wiring.results.size])

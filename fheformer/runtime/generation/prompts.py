@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NoReturn, TypeAlias
+from typing import NamedTuple, NoReturn, TypeAlias
 
 from fheformer.errors import InputError
 from fheformer.runtime.generation.sampling import Decoding
@@ -18,6 +18,13 @@ Prompt: TypeAlias = "str | _Messages"  # a text, or a chat
 _TRAINING_MARKS = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 # Transformers' own, since a template might treat another differently. Its space shows a trim.
 _GO_ON = "CONTINUE_FINAL_MESSAGE_TAG "
+
+
+class PromptIds(NamedTuple):
+    """The tokens that a decoder goes on from, and the text that an encoder before it reads."""
+
+    ids: list[int]
+    source: Sequence[int] = ()
 
 
 def check_prompt(prompt: object) -> None:
@@ -44,7 +51,7 @@ def continues_message(prompt: Prompt, decoding: Decoding) -> bool:
     return prompt[-1]["role"] == "assistant" if asked is None else asked
 
 
-def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[int]:
+def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> PromptIds:
     """The last new token is never fed back, and so needs no position."""
     check_prompt(prompt)
     if not model.stages:
@@ -54,6 +61,8 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[i
     template = model.info.chat_template, model.info.special_tokens
     render = _unfinished_chat if continues_message(prompt, decoding) else chat_text
     text = prompt if isinstance(prompt, str) else render(*template, prompt)
+    if model.embedder.has_source:
+        return PromptIds(model.embedder.start_ids, _source_ids(model, text, not is_chat, decoding))
     room = model.info.max_length - count + 1
     ids = model.embedder.prompt_ids(text, not is_chat, room if decoding.truncate else None)
     if len(ids) > room:
@@ -61,6 +70,23 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> list[i
             f"a prompt of {len(ids)} tokens and {count} new ones need a `max_length` of "
             f"{len(ids) + count - 1}, but it is {model.info.max_length}: ask for fewer, convert "
             "with a larger `max_length`, or pass `truncate=True` to keep the prompt's end"
+        )
+    return PromptIds(ids)
+
+
+def _source_ids(model: ClientModel, text: str, special: bool, decoding: Decoding) -> list[int]:
+    """The text and its answer each have all of the model's length."""
+    most = model.info.max_length
+    ids = model.embedder.prompt_ids(text, special, most if decoding.truncate else None, "right")
+    if len(ids) > most:
+        raise InputError(
+            f"the prompt has {len(ids)} tokens, but `max_length` is {most}: convert with a larger "
+            "`max_length`, or pass `truncate=True` to keep the prompt's start"
+        )
+    if decoding.max_new_tokens > most:
+        raise InputError(
+            f"{decoding.max_new_tokens} new tokens are more than `max_length={most}`: ask for "
+            "fewer, or convert with a larger `max_length`"
         )
     return ids
 

@@ -33,12 +33,19 @@ class Rules:
     min_new_tokens: Count | None = None
     suppress_tokens: list[Count] = field(default_factory=list)
     begin_suppress_tokens: list[Count] = field(default_factory=list)
+    forced_bos_token_id: Count | None = None
+    forced_eos_token_id: Count | None = None
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], samples: bool, server_picks: bool) -> Rules:
         """Raises InputError for a setting that would apply here, and that cannot be followed."""
         known = {each.name for each in fields(cls)}
         for name in sorted(config.keys() - known):
+            if name == "num_beams":
+                raise InputError(
+                    "the checkpoint sets 'num_beams', and generate follows one text only: pass "
+                    "`num_beams=1` to accept that"
+                )
             if samples or name not in _OTHER_SAMPLING:
                 raise InputError(
                     f"the checkpoint sets {name!r:.40}, which generate cannot follow: remove that "
@@ -52,7 +59,8 @@ class Rules:
                 "generation_config.json, and convert it again"
             ) from error
         for name in sorted(known - {"temperature", "top_k", "top_p", "min_p"}):
-            if server_picks and (getattr(rules, name) or 0) != (getattr(cls(), name) or 0):
+            unset = (None, 0) if name == "min_new_tokens" else (getattr(cls(), name),)
+            if server_picks and getattr(rules, name) not in unset:
                 raise InputError(
                     f"the checkpoint sets {name!r}, which the server's pick of a token cannot "
                     "follow: leave `non_interactive=True` out"
@@ -60,10 +68,23 @@ class Rules:
         return rules
 
     def penalised(
-        self, logits: np.ndarray, prompt: Sequence[int], new: Sequence[int], stops: Sequence[int]
+        self,
+        logits: np.ndarray,
+        prompt: Sequence[int],
+        new: Sequence[int],
+        stops: Sequence[int],
+        most: int,
     ) -> np.ndarray:
-        """Return the logits after `prompt` and `new`, with -inf for each token that is banned."""
+        """Return the logits after `prompt` and `new`, with -inf for each token that is banned.
+
+        There will be at `most` so many new tokens.
+        """
         ids, tokens, penalty = [*prompt, *new], np.arange(len(logits)), self.repetition_penalty
+        forced = self.forced_bos_token_id if len(ids) == 1 else None
+        if len(new) + 1 == most and self.forced_eos_token_id is not None:
+            forced = self.forced_eos_token_id
+        if forced is not None:
+            return np.where(tokens == forced, 0.0, -math.inf)
         lowered = logits.astype(float) * np.where(logits < 0, penalty, 1 / penalty)
         scores = np.where(np.isin(tokens, ids), lowered, logits)
 

@@ -19,6 +19,7 @@ _NUMBERS: list[tuple[str, type, Callable[[Any], bool], str]] = [
     ("temperature", Real, lambda x: 0 <= x < math.inf, "a number from 0 up"),
     ("top_k", Integral, lambda n: n >= 0, "a whole number from 1 up, or 0 for all"),
     ("top_p", Real, lambda x: 0 < x <= 1, "over 0 and at most 1"),
+    ("num_beams", Integral, lambda n: n == 1, "1, since there is no beam search"),
     ("seed", Integral, lambda n: n >= 0, "a whole number from 0 up"),
 ]
 
@@ -42,6 +43,7 @@ class Decoding:
     do_sample: bool | None = None
     continue_final_message: bool | None = None  # by default, if it is the assistant's
     stop_early: bool = False  # which shows a server where the text ends
+    num_beams: int | None = None  # 1 overrides a checkpoint that asks for more
 
     def __post_init__(self) -> None:
         for name, kind, holds, wanted in _NUMBERS:
@@ -65,6 +67,7 @@ class Decoding:
 
     def rules(self, config: Mapping[str, Any]) -> Rules:
         """Return a checkpoint's generation `config`, with these options in place of its own."""
+        config = {k: v for k, v in config.items() if k != "num_beams" or self.num_beams is None}
         rules = Rules.from_config(config, self.samples, self.non_interactive)
         if rules.temperature is None:
             rules = replace(rules, temperature=self.default_temperature)
@@ -82,7 +85,7 @@ class Decoding:
         new: list[int] = []
 
         def choose(logits: np.ndarray) -> int:
-            scores = rules.penalised(logits, prompt, new, stops)
+            scores = rules.penalised(logits, prompt, new, stops, self.max_new_tokens)
             new.append(_sample(scores, rules, random) if self.samples else int(scores.argmax()))
             return new[-1]
 

@@ -74,7 +74,7 @@ class OpenFHEBackend(Backend):
     def decrypt(self, response: list[Ciphertext], request: object) -> Outputs:
         wiring, info = self.client_half.wiring, self.client_half.info
         results = wiring.gather(self.decrypt_slots(response)[None])
-        return Outputs(results, wiring.results.shape, info=info)
+        return Outputs(results, wiring.output_shape, info=info)
 
     def decrypt_slots(self, outputs: list[Ciphertext]) -> np.ndarray:
         """Return [output ciphertexts, slots]."""
