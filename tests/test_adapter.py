@@ -67,5 +67,5 @@ def test_arrays_are_stored_simulated_and_encrypted_as_texts_are(toy_model, tmp_p
     encrypted = client.decrypt(server.evaluate(client.encrypt(arrays), progress=False))
     for outputs in (model.simulate(arrays), encrypted):
         np.testing.assert_allclose(outputs.logits, toy_model.reference(TEXTS), atol=0.05)
-    with pytest.raises(InputError, match="its input is patches"):
+    with pytest.raises(InputError, match="this one takes patches"):
         model.tokenize("a film")

@@ -53,6 +53,7 @@ def test_another_package_names_its_back_end_in_an_entry_point(toy_folder, tmp_pa
 
 OPTIONS = {
     Feature.DECODER: {"task": "text-generation"},
+    Feature.IMAGES: {"task": "image-classification"},
     Feature.BATCHES: {"batch_size": 4},
     Feature.TABLES: {"activation": "lut"},
     Feature.LABEL: {"output_type": "label"},

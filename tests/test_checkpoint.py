@@ -9,8 +9,9 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from tiny_models import make_checkpoint
+from tiny_models import make_checkpoint, make_tokenizer
 
+from fheformer import FHEModel
 from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.errors import CheckpointError, InputError
 from fheformer.inputs.tokens import Tokens
@@ -194,3 +195,24 @@ def refusing_hub(monkeypatch):
 def test_hub_errors(tmp_path, code, message):
     with pytest.raises(CheckpointError, match=message):
         load_checkpoint(f"owner/{code}", revision="v2", token=False, cache_dir=tmp_path)
+
+
+@pytest.mark.parametrize("on_hub", [False, True])
+def test_a_checkpoint_in_a_subfolder_converts_and_is_found_again(tmp_path, on_hub):
+    root = tmp_path / "models--owner--name"
+    make_checkpoint(snapshot := root / "snapshots" / ("a" * 40), num_labels=2, num_hidden_layers=1)
+    inner = make_checkpoint(snapshot / "runs" / "best", num_labels=3, num_hidden_layers=1, seed=1)
+    (root / "refs").mkdir()
+    (root / "refs" / "main").write_text("a" * 40)
+    source = "owner/name" if on_hub else snapshot
+    options = {"cache_dir": tmp_path, "local_files_only": True, "insecure_log_degree": 10}
+    model = FHEModel.from_pretrained(source, subfolder="runs/best", max_length=4, **options)
+    model.save_pretrained(tmp_path / "converted")
+    plain = transformers.AutoModelForSequenceClassification.from_pretrained(inner)
+    expected = plain(**make_tokenizer()("good", return_tensors="pt")).logits.detach()
+    opened = FHEModel.from_pretrained(tmp_path / "converted", **options)
+    np.testing.assert_allclose(opened.simulate("good").logits, expected, atol=0.05)
+    np.testing.assert_allclose(opened.reference("good"), expected, atol=1e-5)
+    for name, message in (("../..", "lies outside"), ("absent", "absent|not in the cache")):
+        with pytest.raises(CheckpointError, match=message):
+            FHEModel.from_pretrained(source, subfolder=name, **options)

@@ -141,7 +141,7 @@ def test_sampling_has_the_distribution_of_transformers_pipeline(source, settings
 
 @pytest.mark.parametrize(
     "settings",
-    [{"num_beams": 2}, {"forced_bos_token_id": 0}, {"stop_strings": ["a"]}, {"typical_p": 0.5}],
+    [{"encoder_no_repeat_ngram_size": 2}, {"stop_strings": ["a"]}, {"typical_p": 0.5}],
 )
 def test_a_setting_that_cannot_be_followed_is_refused(source, settings):
     config = configured(source, do_sample=True, **settings)[1]["sampling"]

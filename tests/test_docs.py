@@ -9,9 +9,10 @@ from pathlib import Path
 import openpyxl
 import pytest
 import transformers
+from PIL import Image
 from serving import Served
 from test_glue import SENTENCES, write_sst2
-from tiny_models import WORDS, make_checkpoint, make_decoder
+from tiny_models import WORDS, make_checkpoint, make_decoder, make_vision_model
 
 import fheformer
 from fheformer import FHEModel, commands, lut
@@ -35,6 +36,10 @@ TOYS = {
     "dslim/bert-base-NER": "token-classification",
     "distilbert/distilbert-base-cased-distilled-squad": "question-answering",
     "sentence-transformers/all-MiniLM-L6-v2": "feature-extraction",
+    "distilbert/distilbert-base-uncased": "fill-mask",
+    "facebook/bart-large-mnli": "classifier",
+    "facebook/dinov2-small": "images",
+    "google/flan-t5-small": "encoder-decoder",
     "distilbert/distilgpt2": "decoder",
     "HuggingFaceTB/SmolLM2-135M-Instruct": "decoder",
 }
@@ -45,7 +50,13 @@ def toy(tmp_path_factory):
     @cache
     def make(kind):
         folder, options = tmp_path_factory.mktemp(kind), {"num_hidden_layers": 1}
-        if kind == "decoder":
+        if kind == "images":
+            return str(make_vision_model(folder, "dinov2", "AutoModel"))
+        if kind == "encoder-decoder":
+            make_checkpoint(
+                folder, "t5", kind, d_kv=8, d_ff=32, num_layers=1, decoder_start_token_id=1
+            )
+        elif kind == "decoder":
             make_decoder(folder, "gpt2", **options)
         elif kind in ("ranker", "classifier"):
             make_checkpoint(folder, num_labels=1 + (kind == "classifier"), **options)
@@ -70,10 +81,11 @@ def toy_world(monkeypatch, tmp_path):
     for row in (("title", "review"), SENTENCES[:2]):
         workbook.active.append(row)
     workbook.save(tmp_path / "reviews.xlsx")
+    Image.linear_gradient("L").save(tmp_path / "photo.jpg")
     convert = FHEModel.from_pretrained
 
     def on_a_toy_ring(model, **options):
-        if not is_converted(model):
+        if not is_converted(model) and "images" not in str(model):
             options["max_length"] = 32 if "decoder" not in str(model) else 16
         return convert(model, **{**options, "insecure_log_degree": 10})
 

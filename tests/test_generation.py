@@ -211,7 +211,7 @@ def test_what_is_not_for_decoders_says_so(model, toy_folder, tmp_path):
 
 def test_a_prompt_out_of_range_gets_no_token(folders):
     model = FHEModel.from_pretrained(folders("gpt2"), **TOY)
-    arrays = model.client_half.embedder._arrays
+    arrays = model.client_half.embedder._tables[0].arrays
     arrays["words"] = 30 * arrays["words"]
     generate = pipeline("text-generation", model, progress=False, max_new_tokens=2)
     for non_interactive in (False, True):

@@ -10,7 +10,7 @@ from tiny_models import make_tokenizer
 from torch import nn
 from torch.nn import functional
 
-from fheformer import FHEModel
+from fheformer import FHEModel, pipeline
 from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.trace.tracer import trace
 from fheformer.errors import UnsupportedModelError
@@ -165,6 +165,8 @@ def test_the_client_applies_the_last_step_of_features(last):
     model = FHEModel.from_pretrained(module, task="feature-extraction", **TOY)
     assert {domain.function for domain in model.server_half.record.domains} == {"tanh"}
     np.testing.assert_allclose(model.simulate(TEXTS).logits, alone(module), atol=0.01)
+    extract = pipeline(None, model, backend="simulate")
+    np.testing.assert_allclose(extract(TEXTS), alone(module), atol=0.01)
     np.testing.assert_allclose(model.reference(TEXTS), alone(module), atol=1e-5)
 
 

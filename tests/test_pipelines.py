@@ -180,8 +180,8 @@ def test_the_first_token_and_the_pooler(tmp_path, family, pooling):
 @pytest.mark.parametrize("family", ["bert", "distilbert"])  # one not saved, and one never there
 def test_a_missing_pooler_is_refused(tmp_path, family):
     make_checkpoint(tmp_path, family, "token-classification")
-    with pytest.raises(CheckpointError, match=r"no pooler weights.*`pooling` mean"):
-        load_checkpoint(tmp_path, "feature-extraction", pooling="pooler")
+    with pytest.raises(CheckpointError, match=r"no pooler.*`pooling` mean"):
+        FHEModel.from_pretrained(tmp_path, task="feature-extraction", pooling="pooler")
 
 
 def every_answer(model, longest=15, whole_words=True):
@@ -297,7 +297,7 @@ def test_bad_calls_are_named(request, name, inputs, options, message):
 @pytest.mark.parametrize(
     ("task", "options", "message"),
     [
-        ("feature-extraction", {"pooling": "max"}, "one of mean, cls, pooler"),
+        ("feature-extraction", {"pooling": "max"}, "one of mean, cls, last, pooler"),
         ("text-classification", {"normalize": True}, "`task='feature-extraction'"),
         ("text-classification", {"labels": ["a"]}, r"config\.json"),
         ("text-classification", {"max_lenght": 8}, "unknown option 'max_lenght'"),

@@ -73,7 +73,7 @@ def rounds(record):
 
 
 def push_out_of_range(client):
-    client.half.embedder._arrays["words"] = 30 * client.half.embedder.words
+    client.half.embedder._tables[0].arrays["words"] = 30 * client.half.embedder.words
 
 
 def test_the_rounds_are_alike_for_every_prompt_and_answer(server, client, seen):

@@ -64,7 +64,7 @@ def test_any_elementwise_function_becomes_one_table(name):
     "function",
     [
         lambda x: x.cumsum(-1),
-        lambda x: x.flip(-1).abs(),
+        lambda x: x.flip(1).abs(),
         lambda x: x.softmax(-1),
         lambda x: x.clamp(min=torch.arange(32.0)),
         lambda x: x + torch.rand_like(x),
@@ -138,7 +138,9 @@ def tabulated(function, samples):
     x = Node(Op.INPUT, (), samples.shape[1:])
     keep = np.ones(samples.shape[:2], bool)
     result = by_table(
-        function, Tensor(x, samples.astype(np.float32), AllRows(keep), ""), Budget(1e-3, 0.3)
+        function,
+        Tensor(x, samples.astype(np.float32), AllRows(samples, keep), ""),
+        Budget(1e-3, 0.3),
     )
     graph = Graph(result.node, samples.shape[1])
     return graph, Graph(graph.nodes()[1], graph.tokens), keep

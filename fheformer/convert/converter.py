@@ -93,10 +93,11 @@ def _meet_tolerance(c: Conversion) -> Conversion:
             return c
         if passable is None and c.target.met(c.errors):
             passable = c
+        is_at_floor = Feature.TABLES in c.features or (passable is not None and not finer)
         if np.mean([each is None for each in c.errors]) > 0.01:
             margin *= 1.7
-        elif Feature.TABLES in c.features and mean_error(c.errors) > _LEAST_GAIN * last_error:
-            break  # what is left is the tables' noise, which no depth lessens
+        elif is_at_floor and mean_error(c.errors) > _LEAST_GAIN * last_error:
+            break  # what is left is the noise of tables or bootstraps, which no depth lessens
         else:
             worst = np.quantile(c.target.shares(c.errors), 0.99, method="higher")
             error, last_error = error / np.clip(safety * worst, 4, 16), mean_error(c.errors)
@@ -110,7 +111,9 @@ def precisions(c: Conversion) -> list[Precision]:
     """Return those to try in turn. With no tolerance, nothing would check a cheap one."""
     if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
         return [FINE]
-    if Feature.IMAGES in c.features:  # whose long rows of scores gather noise, and are slow to check
+    if (
+        Feature.IMAGES in c.features
+    ):  # whose long rows of scores gather noise, and are slow to check
         return [MEDIUM, FINE]
     return [*[COARSE] * _NEVER_COARSE.isdisjoint(c.features), MEDIUM, MEDIUM, FINE]
 

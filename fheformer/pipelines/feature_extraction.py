@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from fheformer.inputs.texts import Texts, is_single
 from fheformer.pipelines.base import Pipeline
+from fheformer.runtime.outputs import output_of
+from fheformer.storage.model_info import ModelInfo
+
+
+def as_lists(info: ModelInfo, results: list[np.ndarray | None]) -> list[Any]:
+    return [None if values is None else output_of(info, values).tolist() for values in results]
 
 
 class FeatureExtractionPipeline(Pipeline):
@@ -17,7 +25,7 @@ class FeatureExtractionPipeline(Pipeline):
         """
         settings = self.settings(options, self._defaults)
         results = self._run(self.model.tokenize(texts, text_pair, truncate=settings.truncate))
-        features = [None if values is None else values.tolist() for values in results]
+        features = as_lists(self.model.info, results)
         if self.model.info.pooling or is_single(texts):
             return features
         return [[values] for values in features]

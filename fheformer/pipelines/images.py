@@ -8,6 +8,7 @@ from typing import Any
 from fheformer.errors import InputError
 from fheformer.inputs.images import is_one_image
 from fheformer.pipelines.base import Pipeline
+from fheformer.pipelines.feature_extraction import as_lists
 from fheformer.pipelines.text_classification import RankSettings, ranked_labels
 
 
@@ -51,5 +52,5 @@ class ImageFeatureExtractionPipeline(Pipeline):
                 "pipeline()"
             )
         results = self._run(self.model.client_half.adapter.prepare(inputs, None, False))
-        answers = [[None if values is None else values.tolist()] for values in results]
+        answers = [[values] for values in as_lists(self.model.info, results)]
         return answers[0] if is_one_image(inputs) else answers

@@ -89,7 +89,10 @@ def approximate(
     rows = (DistinctRows if DistinctRows.suit(graph) and not custom else AllRows)(hidden, mask != 0)
     nodes = graph.nodes()
     uses_left = Counter(source for node in nodes for source in node.inputs)
-    is_causal, generates = graph.is_causal, any("cache" in node.attrs for node in nodes)
+    generates = any("cache" in node.attrs for node in nodes)
+    # A post-norm model's stream passes through every norm, and so must be bootstrapped.
+    is_pre_norm = any(uses_left[node.inputs[0]] > 1 for node in nodes if node.op is Op.NORMALIZE)
+    spares_peaks = graph.is_causal and is_pre_norm
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
     probes, overflow = probe_names(graph), OverflowGuard(graph, budgets, embedding_limits)
@@ -112,7 +115,7 @@ def approximate(
             built[node] = masked.derive(node.op, (), node.shape, **node.attrs)
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
-        if is_causal and len(node.shape) == 2 and _is_swamped(built[node], rows):
+        if spares_peaks and len(node.shape) == 2 and _is_swamped(built[node], rows):
             built[node].precise()
         margin = budgets[node].margin if node in budgets else 0.0
         built[node] = overflow.protect(node, built[node], inputs, margin)

@@ -29,6 +29,7 @@ _TOP = 256.0
 # Weights that add up to 1 have squares near 1 / n^2, which rounding would swamp. So they are made
 # to add up to n to this power, at which the squares' noise equals that of their sum's inverse.
 _GAIN_POWER = 0.375
+_MOST_SQUARES_NOISE = 8.0  # in budgets, since few rows are flat
 
 
 def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
@@ -71,6 +72,9 @@ def softmax(scores: Tensor, mask: Tensor, budget: Budget) -> Tensor:
         weights = _normalise(weights, domain, error, not done, gain)
         low, high = _squares_domain(error, _ratio(domain), tokens, budget)
         weights, domain = weights * weights, (gain**2 * low, gain**2 * high)
+        # A bootstrap's noise follows the largest square, which is n^2 times those of a flat row.
+        if budget.noise * tokens**1.5 > _MOST_SQUARES_NOISE * budget.error:
+            weights.precise()
     return _normalise(weights, domain, budget.error, rough=False)
 
 

@@ -238,16 +238,18 @@ class Checkpoint:
 
     def each_alone(self, tokens: Tokens) -> list[np.ndarray]:
         """Return each input's outputs with no padding, unless the model takes one length only."""
-        outputs = []
-        for one in tokens.batches(1):
-            arrays, length = self._arrays(one), one.attention_mask.sum()
-            lengths = {name: one.source_mask.sum() if name in SOURCE else length for name in arrays}
-            try:
-                (values,) = self._run({name: x[:, : lengths[name]] for name, x in arrays.items()})
-            except UnsupportedModelError:
-                (values,) = self._run(arrays)
-            outputs.append(values if values.ndim == 1 else values[:length])
-        return outputs
+        try:
+            outputs = [self._run(self._unpadded_arrays(one))[0] for one in tokens.batches(1)]
+        except UnsupportedModelError:
+            outputs = list(self.reference(tokens))
+        pairs = zip(outputs, tokens.attention_mask.sum(axis=1), strict=True)
+        return [values if values.ndim == 1 else values[:length] for values, length in pairs]
+
+    def _unpadded_arrays(self, one: Tokens) -> Encoded:
+        return {
+            name: x[:, : (one.source_mask if name in SOURCE else one.attention_mask).sum()]
+            for name, x in self._arrays(one).items()
+        }
 
     def own_outputs(self, texts: Sequence[Text], max_length: int) -> list[np.ndarray]:
         """Return each text's logits, by way of the model's own tokenizer."""

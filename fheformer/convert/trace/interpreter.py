@@ -54,7 +54,7 @@ from fheformer.convert.trace.values import (
     Weighted,
     as_number,
 )
-from fheformer.errors import UnsupportedModelError, first_line
+from fheformer.errors import UnsupportedModelError
 from fheformer.ir.graph import Node, Op
 
 _COPIES = {"alias", "clone", "contiguous", "detach", "dropout", "to", "_to_copy", "type_as"}
@@ -82,6 +82,8 @@ _KNOWN = {
     "sym_size",
 }
 _RESUMING = ("linear", "layer_norm")
+# What torch and NumPy raise where a rule meets shapes or operands that it was not written for.
+_MISFITS = (RuntimeError, LookupError, ValueError, TypeError, AttributeError)
 
 
 class Interpreter:
@@ -117,8 +119,9 @@ class Interpreter:
                     values[step.name] = value = self._call(site, step, list(args), dict(kwargs))
                     if step in written and torch.is_tensor(value):  # each probe may write its own
                         values[step.name] = Probed([value.clone() for _ in site.mask])
-            except Unsupported as problem:
+            except (Unsupported, *_MISFITS) as error:
                 name = "the output" if step.op == "output" else operation_name(step)
+                problem = error if isinstance(error, Unsupported) else "in an unusual form"
                 self._problems.setdefault(f"{name} {problem}".strip(), []).append(site.path)
                 values[step.name] = Unknown()
             for source in step.all_input_nodes:
@@ -181,19 +184,13 @@ class Interpreter:
         if not probed:
             return step.target(*args, **kwargs)
         apart = frozenset().union(*(x.apart for x in probed))
-        if (
-            name in token_ids.COMPARISONS
-            and probed == args[:1]
-            and hasattr(self._walk.probes, "input_ids")
-        ):
-            apart |= token_ids.told_apart(
-                site, self._checkpoint, args[0], lambda ids: step.target(ids, *args[1:], **kwargs)
-            )
+        for ids in probed if name in token_ids.COMPARISONS else []:
+            if token_ids.are_ids(site, self._checkpoint, ids):
+                apart |= token_ids.told_apart(
+                    site, self._checkpoint, ids, _given(step, (args, kwargs), ids)
+                )
         calls = (moves.on_probe((args, kwargs), probe) for probe in range(len(site.mask)))
-        try:
-            return Probed([step.target(*own, **named) for own, named in calls], apart)
-        except (RuntimeError, IndexError) as error:  # the record holds for one length of text
-            raise Unsupported(f"that fails on another text ({first_line(error)})") from error
+        return Probed([step.target(*own, **named) for own, named in calls], apart)
 
     def _as_curve(self, site: Site, step: torch.fx.Node, arguments: Any) -> Hidden | None:
         arguments = map_aggregate(arguments, lambda x: self._entered(site, x))
@@ -317,6 +314,18 @@ def _in_the_embeddings(name: str, arguments: list[Any]) -> Lookups | Patches | N
     if name == "add" and any(isinstance(x, Patches) for x in arguments):
         return patches.extend(name, arguments)
     return None
+
+
+def _given(step: torch.fx.Node, arguments: Any, operand: Probed) -> Callable[[Any], Any]:
+    """Return the step as a function of one operand. The others must not depend on the input."""
+
+    def call(value: Any) -> Any:
+        args, kwargs = map_aggregate(
+            arguments, lambda x: value if x is operand else _constant_if_alike(x)
+        )
+        return step.target(*args, **kwargs)
+
+    return call
 
 
 def _constant_if_alike(value: Any) -> Any:

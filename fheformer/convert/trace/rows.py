@@ -47,7 +47,12 @@ def last_token(site: Site, x: Chosen) -> Hidden:
     if not same or site.walk.generates:
         raise Unsupported("on a choice of features or tokens that depends on the input")
     if taken != rows.max(axis=1, keepdims=True).tolist():
-        if taken != (np.arange(site.tokens) * (ids != site.walk.pad_id)).max(axis=1, keepdims=True).tolist():
+        if (
+            taken
+            != (np.arange(site.tokens) * (ids != site.walk.pad_id))
+            .max(axis=1, keepdims=True)
+            .tolist()
+        ):
             raise Unsupported("on tokens that the ids or the mask choose, other than the last")
         site.walk.trailing_pad_id = site.walk.pad_id
     return Hidden(Node(Op.LAST_TOKEN, (x.node,), (1, width), path=site.path), first % width)

@@ -16,15 +16,16 @@ COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge", "isin"}
 _REFUSAL = "that tells tokens apart by their ids, other than the padding"
 
 
+def are_ids(site: Site, checkpoint: Checkpoint, value: Probed) -> bool:
+    fields = {"input_ids", "source_ids"}.intersection(checkpoint.traced_fields)
+    given = (getattr(site.walk.probes, name) for name in fields)
+    return any(all(map(np.array_equal, map(np.ravel, value.samples), own)) for own in given)
+
+
 def told_apart(
-    site: Site, checkpoint: Checkpoint, ids: Any, compare: Callable[[Any], Any]
+    site: Site, checkpoint: Checkpoint, ids: Probed, compare: Callable[[Any], Any]
 ) -> frozenset[int]:
-    """Return the special tokens that a comparison singles out, if its operand is the ids."""
-    probes = site.walk.probes
-    given = (probes.input_ids, *([probes.source_ids] if checkpoint.has_source else []))
-    found = [np.ravel(sample) for sample in ids.samples] if isinstance(ids, Probed) else []
-    if not any(len(found) == len(own) and all(map(np.array_equal, found, own)) for own in given):
-        return frozenset()
+    """Return the special tokens that a comparison of the ids singles out."""
     vocabulary = torch.arange(len(checkpoint.tokenizer))
     text = vocabulary[vocabulary != pad_id(checkpoint)]
     answers = compare(text.reshape(-1, *[1] * ids.samples[0].ndim)).flatten(1)
