@@ -51,7 +51,7 @@ def test_the_survey(task, kind):
 
 
 def traced_logits(plain, texts, words):
-    embedder, graph = trace(copy_module(plain, words), 11)
+    embedder, graph = trace(copy_module(plain, words), 12)
     tokens = embedder.tokenize(texts)
     outputs = evaluate(graph, embedder.embed(tokens), tokens.attention_mask)
     last = np.minimum(tokens.attention_mask.sum(axis=1), outputs.shape[1]) - 1
@@ -232,6 +232,14 @@ def test_an_encoder_decoder_generates_what_transformers_does(translators, kind, 
 def test_an_encoder_decoders_limits_are_named(translators, prompt, options, message):
     with pytest.raises(InputError, match=message):
         commands.generate(translators("bart")[1], prompt, backend="simulate", **options, **QUIET)
+
+
+@pytest.mark.parametrize(("kind", "task"), [("roberta", "fill-mask"), ("gpt2", CLASSIFIERS)])
+def test_a_cost_is_predicted_from_the_configuration(tmp_path, kind, task):
+    build(kind, AUTO[CLASSIFIERS]).config.save_pretrained(tmp_path)
+    report = commands.inspect(tmp_path, task=task, max_length=4)
+    assert (report["task"], report["from_configuration"]) == (task, True)
+    assert report["bootstraps"] > 4
 
 
 def test_a_refusal_comes_before_any_calibration(monkeypatch):

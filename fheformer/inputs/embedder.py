@@ -84,6 +84,8 @@ class Embedder(TextTokenizer):
         self.types = min(len(arrays.get("token_types", [0])), 2)  # that a text or a pair can have
         self.vocabulary_size: int = min(len(self.words), self._tokenizer.get_vocab_size())
         self.entry_count = self.types * len(self.words) + 1  # of the server's table
+        if (settings.mask_id or 0) >= len(self.words):
+            raise ValueError("its mask is no token")
 
     @property
     def words(self) -> np.ndarray:

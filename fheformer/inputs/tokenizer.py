@@ -30,6 +30,8 @@ class TokenizerSettings:
     split_special_tokens: bool = False
     # Set where a pair loses only the end of its second text, as a question's context does.
     cuts_second: bool = False
+    # Set where a cut pair's odd token stays in its first text, as with tokenizers in Python.
+    favours_first: bool = False
     prompt: str = ""  # put before each input
     # Tokens that the plain model treats in a way of its own, and that no text may therefore hold.
     reserved_ids: list[Count] = field(default_factory=list)
@@ -175,7 +177,7 @@ class TextTokenizer:
                     f"{self.max_length}: convert with a larger `max_length`, or pass "
                     "`truncate=True`"
                 )
-            kept = _longest_first(lengths, room)
+            kept = _longest_first(lengths, room, self._settings.favours_first)
             if pair and self._settings.cuts_second:
                 kept = [lengths[0], room - lengths[0]]
                 if kept[1] < 1:
@@ -234,12 +236,13 @@ def _checked_parts(text: object, name: str) -> list[str]:
     return parts
 
 
-def _longest_first(lengths: list[int], room: int) -> list[int]:
+def _longest_first(lengths: list[int], room: int, favours_first: bool) -> list[int]:
     """Share `room` tokens. The longer text, or the second of two equal ones, gets an odd token."""
     if len(lengths) == 1:
         return [room]
     shorter = min(*lengths, room // 2)
-    return [room - shorter, shorter] if lengths[0] > lengths[1] else [shorter, room - shorter]
+    is_first = lengths[0] > (shorter if favours_first else lengths[1])
+    return [room - shorter, shorter] if is_first else [shorter, room - shorter]
 
 
 def _excerpt(text: str) -> str:

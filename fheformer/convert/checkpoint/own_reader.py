@@ -30,7 +30,7 @@ class OwnReader:
         """Return one input's arrays, with no padding."""
         first, *second = [text] if isinstance(text, str) else text
         first = self.prompt + first
-        if second and len(first) + len(second[0]) > _LONG * max_length:
+        if second and self.tokenizer.is_fast and len(first) + len(second[0]) > _LONG * max_length:
             first, *second = self._shortened([first, *second], max_length)
         encoded = self.tokenizer(
             [first],

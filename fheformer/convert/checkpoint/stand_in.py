@@ -77,10 +77,12 @@ def stand_in(
         with torch.random.fork_rng():
             torch.manual_seed(0)
             model = loader.from_config(config, dtype=torch.float32)
-    vocabulary = {"[PAD]": 0, **{str(word): word for word in range(1, _WORDS)}}
+    names = {getattr(config, "mask_token_id", None) or _WORDS - 1: "[MASK]"}
+    names[getattr(config, "pad_token_id", None) or 0] = "[PAD]"
+    vocabulary = {names.get(word, str(word)): word for word in range(_WORDS)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[PAD]"))
     checkpoint = copy_module(model, tokenizer, task)
-    checkpoint.tokenizer.mask_token = "1"
+    checkpoint.tokenizer.mask_token = "[MASK]"
     checkpoint.source = source
     return StandIn(checkpoint, layers - kept, words / _WORDS)
 
@@ -89,6 +91,6 @@ def _cut_down(config: Any, layers: int) -> None:
     config.num_hidden_layers, config.vocab_size = layers, _WORDS
     if getattr(config, "layer_types", None):
         config.layer_types = config.layer_types[:layers]
-    for name in ("pad_token_id", "bos_token_id", "eos_token_id"):
+    for name in ("pad_token_id", "bos_token_id", "eos_token_id", "mask_token_id"):
         if getattr(config, name, None) not in (None, *range(_WORDS)):
             setattr(config, name, None)

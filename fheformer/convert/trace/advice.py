@@ -19,11 +19,10 @@ _KINDS = {
     r"mamba|\bssm\b|rwkv|recurrent|linear_attn|\b(lstm|gru|rnn)": (
         "This model carries a state from token to token. Use one with softmax attention."
     ),
-    r"conv2d|pool2d": "Convolutions over an image do not convert. Use ViT or DINOv2.",
     r"\b(amax|max|adaptive_max_pool1d|max_pool1d)\b": (
         "A maximum does not convert. Pool by the masked mean, the first token or the last."
     ),
-    r"as_strided|unfold|im2col": (
+    r"as_strided|unfold|im2col|query_global": (
         "This model cuts its text into overlapping chunks. For local attention use one that masks "
         "its scores, such as ModernBERT."
     ),
@@ -36,11 +35,12 @@ def advice(checkpoint: Checkpoint, problems: Iterable[str] = ()) -> str:
     if lines and all(FOR_TABLES in line for line in lines):
         return "Pass `activation='lut'`, which takes any function of each element."
     found = " ".join(lines or (name for name, _ in checkpoint.model.named_modules()))
+    if checkpoint.task in IMAGE_TASKS:
+        return "Only attention over all of an image's patches converts. Use ViT or DINOv2."
     if kind := next((text for pattern, text in _KINDS.items() if re.search(pattern, found)), None):
         return kind
     if checkpoint.task == GENERATION and "sees later tokens" in found:
         return "It is an encoder, and cannot generate: pass another `task`."
-    is_text = checkpoint.task not in IMAGE_TASKS
-    if is_text and "padding" in found and "attention_mask" not in checkpoint.input_names:
+    if "padding" in found and "attention_mask" not in checkpoint.input_names:
         return "To be given the mask, forward must take a parameter named attention_mask."
     return _MANUAL

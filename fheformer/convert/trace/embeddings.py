@@ -157,6 +157,7 @@ def reading_settings(checkpoint: Checkpoint) -> dict[str, Any]:
         "truncation_side": checkpoint.tokenizer.truncation_side,
         "split_special_tokens": bool(checkpoint.tokenizer.split_special_tokens),
         "cuts_second": checkpoint.reader.cuts_second,
+        "favours_first": not checkpoint.tokenizer.is_fast,
         "prompt": checkpoint.prompt,
         "mask_id": checkpoint.mask_id,
     }

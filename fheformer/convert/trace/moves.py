@@ -49,7 +49,7 @@ NAMES = (
 def move(site: Site, step: torch.fx.Node, args: list[Any], kwargs: dict) -> Any:
     first, *rest = args
     parts = list(first) if operation_name(step) in JOINS else [first]
-    parts = [x for x in parts if not isinstance(x, Hidden) or x.index.numel()] or parts[:1]
+    parts = [part for part in parts if not _is_empty(part)] or parts[:1]
 
     def apply(tensors: list[torch.Tensor], others: Any = (rest, kwargs)) -> Any:
         if operation_name(step) in JOINS:
@@ -75,6 +75,12 @@ def move(site: Site, step: torch.fx.Node, args: list[Any], kwargs: dict) -> Any:
     if torch.is_tensor(moved):
         return replace(parts[0], index=moved)
     return [replace(parts[0], index=index) for index in moved]
+
+
+def _is_empty(part: Any) -> bool:
+    """Such as a cache before its first use."""
+    tensor = part.index if isinstance(part, Hidden) else part
+    return torch.is_tensor(tensor) and not tensor.numel()
 
 
 def on_probe(arguments: Any, probe: int) -> Any:
