@@ -126,11 +126,20 @@ def test_a_decoder_embeds_by_its_last_token():
     plain = build(
         "qwen3", transformers.AutoModel, num_hidden_layers=1, layer_types=["full_attention"]
     )
-    options = {"tokenizer": tokenizer(), "pooling": "last", "backend": "simulate", **SHORT}
+    options = {"tokenizer": tokenizer(), "backend": "simulate", **SHORT}
     embeddings = pipeline("sentence-embedding", plain, **options)(TEXTS)
     inputs = (tokenizer()(text, return_tensors="pt") for text in TEXTS)
     expected = [plain(**each).last_hidden_state[0, -1].numpy() for each in inputs]
     np.testing.assert_allclose(embeddings, expected, atol=0.02)
+
+
+def test_the_encoder_of_t5_embeds_by_its_mean(tmp_path):
+    plain = build("t5", transformers.AutoModelForTextEncoding, num_layers=1)
+    plain.save_pretrained(tmp_path)
+    options = {"tokenizer": tokenizer(), "backend": "simulate", **SHORT}
+    embedding = pipeline("sentence-embedding", tmp_path, **options)(TEXTS[0])
+    (features,) = plain(**tokenizer()(TEXTS[0], return_tensors="pt")).last_hidden_state
+    np.testing.assert_allclose(embedding, features.mean(dim=0), atol=0.02)
 
 
 def turns(model, ids, counts, source=()):

@@ -92,7 +92,6 @@ def approximate(
     generates = any("cache" in node.attrs for node in nodes)
     # A post-norm model's stream passes through every norm, and so must be bootstrapped.
     is_pre_norm = any(uses_left[node.inputs[0]] > 1 for node in nodes if node.op is Op.NORMALIZE)
-    spares_peaks = graph.is_causal and is_pre_norm
     built: dict[Node, Tensor] = {}
     sites: list[Site] = []
     probes, overflow = probe_names(graph), OverflowGuard(graph, budgets, embedding_limits)
@@ -115,7 +114,7 @@ def approximate(
             built[node] = masked.derive(node.op, (), node.shape, **node.attrs)
         else:
             built[node] = inputs[0].derive(node.op, tuple(inputs[1:]), node.shape, **node.attrs)
-        if spares_peaks and len(node.shape) == 2 and _is_swamped(built[node], rows):
+        if is_pre_norm and len(node.shape) == 2 and _is_swamped(built[node], rows):
             built[node].precise()
         margin = budgets[node].margin if node in budgets else 0.0
         built[node] = overflow.protect(node, built[node], inputs, margin)
@@ -132,7 +131,7 @@ def approximate(
 
 
 def _is_swamped(x: Tensor, rows: AllRows) -> bool:
-    """A decoder makes a few tokens huge: the first, and later ones in texts such as "not not not".
+    """A pre-norm model makes a few tokens huge: special ones, or those of "not not not".
 
     A bootstrap's noise follows the peak, and would drown the others.
     """

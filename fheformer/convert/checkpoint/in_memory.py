@@ -107,7 +107,7 @@ def copy_module(
     if task in FEATURES and not per_token:
         draft.pooling = pooling or OWN_POOLING
     elif task == EMBEDDING:
-        draft.pooling = "mean"
+        draft.pooling = draft.usual_pooling()
     return replace(draft, labels=_choose_labels(task, labels, draft.labels))
 
 

@@ -90,7 +90,7 @@ def load_checkpoint(
         require_finite(part, source)
     problem_type, outputs = getattr(config, "problem_type", None), config.num_labels
     kind: Any = partial(ImageCheckpoint, processor=image_processor) if is_visual else Checkpoint
-    return kind(
+    checkpoint: Checkpoint = kind(
         model=model.eval().requires_grad_(False),
         tokenizer=tokenizer,
         task=task,
@@ -109,6 +109,9 @@ def load_checkpoint(
         prompt=modules.prompt if follows else "",
         longest_text=longest_text,
     )
+    if task == EMBEDDING and pooling is None:
+        checkpoint.pooling = checkpoint.usual_pooling()
+    return checkpoint
 
 
 def _load_config(repository: Repository, adapter: Adapter | None) -> Any:

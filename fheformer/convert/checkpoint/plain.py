@@ -117,6 +117,17 @@ class Checkpoint:
         asks = self.task == "question-answering"
         return OwnReader(self.tokenizer, self.prompt, asks, self._signature.required)
 
+    def usual_pooling(self) -> str:
+        """In a decoder, whose first token cannot tell what follows, only the last sees the text."""
+        ids = np.array([[3, 4, 5], [3, 6, 7]])
+        example = Tokens(ids, 0 * ids, np.ones_like(ids), np.zeros(len(ids), bool))
+        try:
+            one, other = replace(self, pooling=None).reference(example)
+        except UnsupportedModelError:  # a module may take only its own length
+            return "mean"
+        is_causal = np.allclose(one[0], other[0], rtol=1e-5, atol=1e-6)
+        return "last" if is_causal and self.config is not None else "mean"
+
     def has_room_for(self, text: Text, max_length: int) -> bool:
         """Say whether cutting can make an input fit. A question is never cut."""
         if not (self.reader.cuts_second and isinstance(text, tuple) and isinstance(text[0], str)):

@@ -74,10 +74,10 @@ class SentenceModules:
                 backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
             return int(settings.get("max_seq_length") or tokenizer.model_max_length)
 
-    def embedding(self, pooling: str | None) -> tuple[str, nn.Module | None, bool]:
+    def embedding(self, pooling: str | None) -> tuple[str | None, nn.Module | None, bool]:
         """Return the pooling, the layers after it, and whether the result is then normalised."""
         if not self:
-            return pooling or "mean", None, False
+            return pooling, None, False
         kind = self._settings.get("model_type", "SentenceTransformer")
         if kind != "SentenceTransformer":
             raise self._refusal(f"is a {kind}")
