@@ -111,9 +111,8 @@ def precisions(c: Conversion) -> list[Precision]:
     """Return those to try in turn. With no tolerance, nothing would check a cheap one."""
     if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
         return [FINE]
-    if (
-        Feature.IMAGES in c.features
-    ):  # whose long rows of scores gather noise, and are slow to check
+    # An image's long rows of scores gather noise, and are slow to check.
+    if Feature.IMAGES in c.features:
         return [MEDIUM, FINE]
     return [*[COARSE] * _NEVER_COARSE.isdisjoint(c.features), MEDIUM, MEDIUM, FINE]
 

@@ -137,10 +137,8 @@ class ConversionOptions:
         """Check what depends on the checkpoint, whose fields of ModelInfo are in `meaning`."""
         task, labels = meaning["task"], len(meaning["labels"])
         require_compatible(features_of({**vars(self), "task": task}))
-        classifies, decides = (
-            task in ("text-classification", IMAGE_LABELS),
-            self.output_type == "label",
-        )
+        classifies = task in ("text-classification", IMAGE_LABELS)
+        decides = self.output_type == "label"
         if task == ZERO_SHOT:
             entailment(meaning["labels"])
         has_threshold, most = self.threshold is not None, _native.MOST_LABELS

@@ -22,14 +22,9 @@ class ImageClassificationPipeline(Pipeline):
 
     def __call__(self, inputs: Any = None, images: Any = None, **options: Any) -> Any:
         """Return an image's best labels with their scores, or a list with each image's."""
-        settings, given = (
-            self.settings(options, self._defaults),
-            images if inputs is None else inputs,
-        )
-        info, results = (
-            self.model.info,
-            self._run(self.model.client_half.adapter.prepare(given, None, False)),
-        )
+        settings, info = self.settings(options, self._defaults), self.model.info
+        given = images if inputs is None else inputs
+        results = self._run(self.model.client_half.adapter.prepare(given, None, False))
         most = None if info.output_type == "label" else settings.top_k
         answers = [ranked_labels(info, x, settings.function_to_apply)[:most] for x in results]
         return answers[0] if is_one_image(given) else answers

@@ -103,7 +103,8 @@ def copy_module(
     else:
         draft.labels = description.labels(task, None, outputs)
     if task in FEATURES and not (_is_stock(draft.model) or pooling or normalize is False):
-        draft = _with_client_ending(draft, example, task == EMBEDDING and per_token)
+        is_pooled_later = task == EMBEDDING and per_token
+        draft = draft if is_pooled_later else _with_client_ending(draft, example)
     if task in FEATURES and not per_token:
         draft.pooling = pooling or OWN_POOLING
     elif task == EMBEDDING:
@@ -143,17 +144,15 @@ def _merged(draft: Checkpoint, example: Prepared) -> Checkpoint:
     return found
 
 
-def _with_client_ending(draft: Checkpoint, example: Prepared, is_pooled_later: bool) -> Checkpoint:
+def _with_client_ending(draft: Checkpoint, example: Prepared) -> Checkpoint:
     """Leave the last normalisation or softmax of some features to the client."""
     functions = {"normalize": unit_length} | ({} if draft.normalize else FUNCTIONS)
-    ending = (
-        None if is_pooled_later else find_ending(partial(draft.reference, example), functions)[0]
-    )
-    if ending is not None and ending.function == "normalize":
+    ending, _ = find_ending(partial(draft.reference, example), functions)
+    if ending is None:
+        return draft
+    if ending.function == "normalize":
         return replace(draft, ending=ending, normalize=True)
-    return (
-        draft if ending is None else replace(draft, ending=ending, output_function=ending.function)
-    )
+    return replace(draft, ending=ending, output_function=ending.function)
 
 
 def _as_classifier(

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fheformer.convert.rewrite import power_of_two
 from fheformer.convert.trace.layout import as_groups, as_linear, select
 from fheformer.convert.trace.masks import MASKED, mask_attrs
 from fheformer.convert.trace.values import (
@@ -95,10 +96,8 @@ def attend(site: Site, weights: Scores, v: Any) -> Hidden:
     if not weights.normalised:
         raise Unsupported("of attention scores that have had no softmax")
     _require_keys(site, weights, -1)
-    head, query = (
-        weights.index[..., 0] // site.tokens**2,
-        weights.index[..., 0] // site.tokens % site.tokens,
-    )
+    head = weights.index[..., 0] // site.tokens**2
+    query = weights.index[..., 0] // site.tokens % site.tokens
     values = _by_head(site, v, head)
     if values.shape != weights.q.shape:
         raise Unsupported("with values of another width than the keys")
@@ -106,7 +105,7 @@ def attend(site: Site, weights: Scores, v: Any) -> Hidden:
     attrs |= {"cap": weights.cap} if weights.cap else {}
     inputs, width = [weights.q, weights.k, values], values.shape[1] // weights.heads
     if weights.relative:
-        own = {"head_width": 1 << (width - 1).bit_length()}
+        own = {"head_width": power_of_two(width)}
         terms = (replace(node, attrs=node.attrs | own) for node in weights.relative)
         inputs.append(reduce(lambda a, b: Node(Op.ADD, (a, b), a.shape, path=site.path), terms))
     node = Node(Op.ATTENTION, tuple(inputs), values.shape, attrs, site.path)
@@ -160,10 +159,8 @@ def _scale(site: Site, a: Any, b: Any) -> Scores:
         )
         for node in scores.relative
     )
-    offsets, cap = (
-        [offset * factor for offset in scores.offsets],
-        scores.cap and scores.cap * factor,
-    )
+    offsets = [offset * factor for offset in scores.offsets]
+    cap = scores.cap and scores.cap * factor
     return replace(scores, scale=scores.scale * factor, offsets=offsets, cap=cap, relative=relative)
 
 

@@ -312,7 +312,7 @@ def _in_the_embeddings(name: str, arguments: list[Any]) -> Lookups | Patches | N
     if name in ("add", "mul", "div") and any(isinstance(x, Lookups) for x in arguments):
         return embeddings.extend(name, arguments)
     if name == "add" and any(isinstance(x, Patches) for x in arguments):
-        return patches.extend(name, arguments)
+        return patches.extend(arguments)
     return None
 
 

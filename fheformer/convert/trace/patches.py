@@ -54,15 +54,10 @@ def moved(parts: list[Any], move: Callable[[list[torch.Tensor]], torch.Tensor]) 
     return replace(own, index=index, offset=offset)
 
 
-def extend(name: str, arguments: list[Any]) -> Patches | None:
+def extend(arguments: list[Any]) -> Patches | None:
     """Return the patches after an addition, or None if it is not the client's."""
     a, b = arguments[:2] if isinstance(arguments[0], Patches) else arguments[1::-1]
-    if (
-        name != "add"
-        or arguments[2] != 1
-        or not is_constant(b)
-        or (a.offset + b).shape != a.index.shape
-    ):
+    if arguments[2] != 1 or not is_constant(b) or (a.offset + b).shape != a.index.shape:
         return None
     return replace(a, offset=a.offset + b)
 
