@@ -96,8 +96,16 @@ assert os.wait()[1] == 0
 """
 FORK_IN_A_SIGNAL_HANDLER = """
 expected, children = answer("good"), []
-signal.signal(signal.SIGUSR1, lambda *_: children.append(fork()))
-threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+
+def fork_once(_, frame):
+    # Elsewhere a file may be open, whose position the two processes would share.
+    if frame.f_code.co_name in ("generate_keys", "advance") and not children:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        children.append(None)
+        children[0] = fork()
+
+signal.signal(signal.SIGALRM, fork_once)
+signal.setitimer(signal.ITIMER_REAL, 0.05, 0.01)
 try:
     while not children:
         client.generate_keys(progress=False)
