@@ -51,6 +51,10 @@ class OutOfRangeError(FHEFormerError):
     """An input left the calibrated ranges, so its encrypted answer means nothing."""
 
 
+class NotPicklableError(FHEFormerError, TypeError):
+    """The object holds keys or a connection, which only their own files or calls can pass on."""
+
+
 class ClusterError(FHEFormerError):
     """A Ray cluster cannot be joined, or its workers cannot do the work."""
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from fheformer.convert.cache import ConversionCache, conversion_key
+from fheformer.convert.like import inherited
 from fheformer.convert.options import ConversionOptions, shows_options
 from fheformer.errors import CheckpointError, FormatError, InputError
 from fheformer.inputs.adapter import Prepared
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.inputs.tokens import Tokens
-from fheformer.ir.scores import unit_length
+from fheformer.inputs.windows import TextOptions, Windows
+from fheformer.ir.scores import FUNCTIONS, unit_length
 from fheformer.ir.tasks import IMAGE_TASKS, OWN_POOLING
 from fheformer.model_card import write_model_card
 from fheformer.runtime.backends.base import Backend
@@ -23,6 +27,8 @@ from fheformer.runtime.backends.simulate import SimulateBackend
 from fheformer.runtime.client import Client
 from fheformer.runtime.generation.positions import logits_at_every_position
 from fheformer.runtime.outputs import OnOutOfRange, Outputs
+from fheformer.runtime.readings import Reading, read
+from fheformer.runtime.recovery import Answer
 from fheformer.runtime.server import Server
 from fheformer.runtime.session import Session
 from fheformer.sources import Source, load_source
@@ -51,28 +57,46 @@ class FHEModel:
             raise FormatError("the two halves come from different conversions: convert again")
         self.info = replace(client.info, source=origins.resolve(client.info.source))
         self.client_half, self.server_half = client.rounded(), server
-        self._source, self._hub = checkpoint, hub or {}
+        self.held_checkpoint, self._hub = checkpoint, hub or {}
 
     @classmethod
     @shows_options
-    def from_pretrained(cls, model: Source, **options: Any) -> FHEModel:
+    def from_pretrained(cls, model: Source | FHEModel, **options: Any) -> FHEModel:
         """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted model.
 
         A module is copied and never changed. A converted model refuses options unlike its own.
         """
+        if not is_converted(model, **(where := hub_options(options))):
+            return cls._converted(model, ConversionOptions.of(inherited(options)))
         chosen = ConversionOptions.of(options)
-        if is_converted(model, **(where := hub_options(options))):
-            client = ClientModel.load(model, **where)
-            opened = cls(client, ServerModel.load(model, **where), hub=chosen.hub)
+        if isinstance(model, FHEModel):
+            opened = model
+        else:
+            folder = cast(PathLike, model)
+            halves = ClientModel.load(folder, **where), ServerModel.load(folder, **where)
+            opened = cls(*halves, hub=chosen.hub)
             opened.info.require_secure(chosen.insecure_log_degree is not None)
-            chosen.require_unchanged(model, opened.info, options, bool(client.wiring.packet_bounds))
-            return opened
+        has_packets = bool(opened.client_half.wiring.packet_bounds)
+        chosen.require_unchanged(model, opened.info, options, has_packets)
+        return opened
+
+    @classmethod
+    def _converted(cls, model: Any, options: ConversionOptions) -> FHEModel:
+        inputs = options.calibration_inputs()  # a mistake here must not wait for a download
+        cache = ConversionCache() if options.cache else None
+        key = conversion_key(model, options, inputs) if cache and cache.limit else None
+        if cache and key and (halves := cache.find(key, options)):
+            return cls(*halves, hub=options.hub)
+        if options.progress and isinstance(model, str | os.PathLike):
+            print(f"Converting {model}; a large model takes minutes.", file=sys.stderr)
         from fheformer.convert.converter import convert  # which imports torch
 
-        texts = chosen.calibration_inputs()  # a mistake here must not wait for a download
-        source = load_source(model, chosen)
-        converted = cls(*convert(source, chosen, texts), source, chosen.hub)
+        source = load_source(model, options)
+        converted = cls(*convert(source, options, inputs), source, options.hub)
         converted._hide_path()
+        # The checkpoint may have changed while it loaded.
+        if cache and key and key == conversion_key(model, options, inputs):
+            cache.keep(key, converted.client_half, converted.server_half)
         return converted
 
     def _hide_path(self) -> None:
@@ -108,16 +132,20 @@ class FHEModel:
         texts: Texts | Tokens,
         text_pair: str | None = None,
         *,
-        truncate: bool = False,
         on_out_of_range: OnOutOfRange = "raise",
         seed: int = 0,
         threads: int | None = None,
+        progress: bool = True,
+        **reading: Any,
     ) -> Outputs:
-        """Run the same instructions with modelled noise, in the clear. Nothing is encrypted."""
-        backend = SimulateBackend(threads=threads)
+        """Run the same instructions with modelled noise, in the clear. Nothing is encrypted.
+
+        `reading` has `truncate`, `long_texts`, `stride`, `text_column` and `pair_column`.
+        """
+        backend = SimulateBackend(threads=threads, progress=progress)
         backend.seed = seed
-        tokens = self.client_half.adapter.prepare(texts, text_pair, truncate)
-        return self.session(backend).outputs(tokens, on_out_of_range)
+        inputs = TextOptions(**reading).prepare(self.client_half.adapter, texts, text_pair)
+        return self.session(backend).outputs(inputs, on_out_of_range).indexed_like(texts)
 
     def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:
         """Yield a decoder's simulated logits after each token of a text; None if out of range."""
@@ -133,18 +161,32 @@ class FHEModel:
         texts: Texts | Prepared,
         text_pair: str | None = None,
         *,
-        truncate: bool = False,
         model: Source | None = None,
+        **reading: Any,
     ) -> list[np.ndarray]:
         """Return each input's outputs from the float32 source model, or from `model`.
 
         The texts go through that model's own tokenizer, and all of its output to its forward.
+        `reading` is as for `simulate`.
         """
-        tokens = self.client_half.adapter.prepare(texts, text_pair, truncate)
         if isinstance(texts, Tokens):
-            tokens = self.client_half.embedder.without_stale_texts(texts)
-        outputs = self.plain_model(model).final_outputs(tokens)
-        return list(map(unit_length, outputs)) if self.info.normalize else outputs
+            texts = self.client_half.embedder.without_stale_texts(texts)
+        inputs = TextOptions(**reading).prepare(self.client_half.adapter, texts, text_pair)
+        readings = self.plain_readings(inputs, self.plain_model(model))
+        return [cast(np.ndarray, each.values) for each in readings]
+
+    def plain_readings(self, inputs: Windows, plain: Checkpoint) -> list[Reading]:
+        """Their values have been through the model's last function."""
+        # Windows are merged before that function, as the encrypted ones are.
+        evaluate = plain.unpadded_reference if inputs.splits else plain.final_outputs
+        outputs = evaluate(inputs.rows)
+        outputs = list(map(unit_length, outputs)) if self.info.normalize else outputs
+        readings = list(read(self.info, inputs, map(Answer, outputs)))
+        for reading in readings if inputs.splits else ():
+            finish = FUNCTIONS[plain.output_function]
+            reading.values = finish(cast(np.ndarray, reading.values))
+            reading.windows = [x._replace(values=finish(x.values)) for x in reading.windows]
+        return readings
 
     def connect(
         self,
@@ -174,7 +216,7 @@ class FHEModel:
         return plain
 
     def _own_source(self) -> Checkpoint:
-        if self._source is None:
+        if self.held_checkpoint is None:
             if self.info.in_memory:
                 raise CheckpointError(
                     f"this model was converted from {self.info.source}, which cannot be loaded "
@@ -185,15 +227,15 @@ class FHEModel:
                     "this model was converted from a local checkpoint, whose path only the "
                     "machine that converted it keeps: give that checkpoint to compare with"
                 )
-            self._source = self._load_like_source(
+            self.held_checkpoint = self._load_like_source(
                 self.info.source, revision=self.info.revision, subfolder=self.info.subfolder or None
             )
-        return self._source
+        return self.held_checkpoint
 
     def _load_like_source(self, model: Source, **where: Any) -> Checkpoint:
         from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer  # which imports torch
 
-        info, own, tokenizer = self.info, self._source, None
+        info, own, tokenizer = self.info, self.held_checkpoint, None
         is_given = info.given_tokenizer or not isinstance(model, str | os.PathLike)
         if is_given and info.task in IMAGE_TASKS:
             where["image_processor"] = getattr(own, "processor", None)

@@ -5,14 +5,18 @@ The functions import torch, which opening a converted folder does not need.
 
 from __future__ import annotations
 
+import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fheformer.convert.options import ConversionOptions
 from fheformer.errors import CheckpointError, InputError
-from fheformer.ir.tasks import IMAGE_TASKS, canonical_task, check_pooling, serves
+from fheformer.inputs.columns import Text
+from fheformer.ir.tasks import IMAGE_TASKS, canonical_task, check_pooling, is_for_images, serves
+from fheformer.storage.repository import CONFIG, RepositoryFiles
 from fheformer.system.paths import PathLike
 
 if TYPE_CHECKING:
@@ -20,12 +24,15 @@ if TYPE_CHECKING:
 
     from fheformer.convert.checkpoint.plain import Checkpoint
 
-Source: TypeAlias = "PathLike | torch.nn.Module"
+Source: TypeAlias = "PathLike | torch.nn.Module | Checkpoint"
 
 
 def load_source(model: Source, options: ConversionOptions) -> Checkpoint:
     from fheformer.convert.checkpoint.in_memory import copy_module
+    from fheformer.convert.checkpoint.plain import Checkpoint
 
+    if isinstance(model, Checkpoint):
+        return model
     common = {"pooling": options.pooling, "normalize": options.normalize, **options.hub}
     common |= {"task": options.task, "tokenizer": options.tokenizer}
     common |= {"image_processor": options.image_processor}
@@ -43,24 +50,26 @@ def load_source(model: Source, options: ConversionOptions) -> Checkpoint:
 
 def takes_images(model: Source, options: ConversionOptions) -> bool | None:
     """Tell without loading any weights. None leaves it, and any error, to the conversion."""
-    from fheformer.convert.checkpoint.repository import CONFIG, Repository
-
     if options.task is not None:
         return canonical_task(options.task) in IMAGE_TASKS
     if not isinstance(model, str | os.PathLike):
         return options.image_processor is not None
     try:
-        files = Repository.open(
-            os.path.expanduser(model), options.revision, options.hub, options.subfolder
-        )
-        config = files.read_json(CONFIG)
-    except CheckpointError:
+        where = options.revision, options.hub, options.subfolder
+        path = RepositoryFiles.open(os.path.expanduser(model), *where).find(CONFIG)
+        config = path and json.loads(path.read_bytes())
+    except (CheckpointError, OSError, ValueError, RecursionError):
         return None
-    return (
-        "num_channels" in config and "vocab_size" not in config
-        if isinstance(config, dict)
-        else None
-    )
+    return is_for_images(config) if isinstance(config, dict) else None
+
+
+def count_windows(model: Source, options: ConversionOptions, texts: Iterable[Text]) -> int:
+    """Estimate how many inputs the texts make with the usual stride, before any conversion."""
+    plain = load_source(model, options)
+    length = max(plain.length_for(options.max_length), 4)
+    whole = (" ".join(text) if isinstance(text, tuple) else str(text) for text in texts)
+    counts = (len(plain.tokenizer(text, verbose=False)["input_ids"]) for text in whole)
+    return sum(1 + max(math.ceil((count - length) / (0.75 * (length - 2))), 0) for count in counts)
 
 
 def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:

@@ -13,6 +13,14 @@ import httpx2
 TOKENS = {name: f"{name}-0123456789abcdef" for name in ("first", "second", "third", "fourth")}
 
 
+def certificate(folder, name="IP:127.0.0.1"):
+    """Return the files of a certificate that signs itself, and of its key."""
+    cert, key = folder / "cert.pem", folder / "key.pem"
+    make = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName={name}"
+    subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    return cert, key
+
+
 def until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -22,10 +30,10 @@ def until(condition, seconds=120):
 
 
 class Served:
-    def __init__(self, folder, root, *options, tokens=True):
+    def __init__(self, folder, root, *options, tokens=True, own_state=True):
         self.state, self.log, self.port = root / "state", root / "log", 0
         self._command = [sys.executable, "-m", "fheformer", "serve", folder, *options]
-        self._command += ["--state-dir", self.state, "--threads", 1]
+        self._command += ["--state-dir", self.state] * own_state + ["--threads", 1]
         if "--key-memory-gib" not in options:
             self._command += ["--key-memory-gib", 0.2]
         if tokens:
@@ -73,12 +81,13 @@ class Call(NamedTuple):
 
 class Proxy(ThreadingHTTPServer):
     """A reverse proxy that adds no header. It lists the calls in `seen`, and passes the answer to
-    a route in `changes` through that function.
+    a route in `changes` through that function. It hangs up on a body of over `most` bytes.
     """
 
-    def __init__(self, target, port=0):
+    def __init__(self, target, port=0, most=float("inf")):
         super().__init__(("127.0.0.1", port), _Forward)
         self.url, self.seen, self.changes = f"http://127.0.0.1:{self.server_port}", [], {}
+        self.most = most
         self.upstream = httpx2.Client(base_url=target, trust_env=False, timeout=60)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -91,7 +100,9 @@ class Proxy(ThreadingHTTPServer):
 class _Forward(BaseHTTPRequestHandler):
     def forward(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
+        if (length := int(headers.get("content-length", 0))) > self.server.most:
+            return
+        body = self.rfile.read(length)
         self.server.seen.append(Call(self.command, self.path, headers, body))
         passed = {name: value for name, value in headers.items() if name != "host"}
         answer = self.server.upstream.request(self.command, self.path, headers=passed, content=body)

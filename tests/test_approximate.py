@@ -12,7 +12,7 @@ from fheformer.convert.approximate.tensor import Budget
 from fheformer.convert.fold import fold_constants
 from fheformer.convert.recipes import COARSE, FINE
 from fheformer.convert.rewrite import linear, narrow_to_first_token
-from fheformer.convert.schedule.planner import schedule
+from fheformer.convert.schedule.planner import chains, schedule
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.ir.chebyshev import chebyshev_series, guard_slack
 from fheformer.ir.evaluate import evaluate
@@ -67,7 +67,10 @@ def answered_and_exact(node, calibration, hidden, precision):
     graph, mask = Graph(node, TOKENS), np.ones(calibration.shape[:2], dtype=int)
     budgets = {node: Budget(1e-3, 0.3, noise=precision.noise)}
     polynomial, _ = approximate(graph, calibration, mask, with_built_in(None), budgets)
-    plan, mask = schedule(fold_constants(polynomial), precision=precision), mask[: len(hidden)]
+    plan, mask = (
+        schedule(fold_constants(polynomial), offered=chains(None, precision)),
+        mask[: len(hidden)],
+    )
     found = Simulator(plan.program).infer(plan.wiring, hidden, mask)
     kept = np.array([result is not None for result in found])
     answered = np.stack([result for result in found if result is not None])

@@ -212,7 +212,7 @@ def test_predictions_stay_text_in_a_spreadsheet(toy_folder, tmp_path):
     assert (report["truncated"], rows[-1]["truncated"]) == (1, "True")
     cut = [json.loads(rows[-1][f"{side}_logits"]) for side in ("plain", "converted")]
     assert cut[0] == pytest.approx(cut[1], abs=0.05)
-    for name, message in (("dev.tsv", "inputs"), ("p.xlsx", "format"), ("p.csv/a.csv", "cannot")):
+    for name, message in (("dev.tsv", "inputs"), ("p.ods", "format"), ("p.csv/a.csv", "cannot")):
         with pytest.raises(InputError, match=message):
             commands.glue("sst2", toy_folder, predictions=tmp_path / name, **options)
 

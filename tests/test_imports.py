@@ -9,10 +9,11 @@ ROOT = Path(__file__).parents[1]
 # A part may import itself and those in later groups.
 PYTHON = (
     "__main__ > cli > commands > __init__ > bench > scoring pipelines > model"
-    " > pictures model_card sources > distill > convert lut tfhe > serve > runtime"
+    " > pictures model_card sources results > distill > convert lut tfhe > serve > runtime"
     " > storage > inputs > ir > system > errors _native"
 )
 WITHOUT_TORCH = ["serve", "runtime", "storage", "inputs", "ir", "system", "lut", "tfhe", "pictures"]
+WITHOUT_TORCH += ["results"]
 NATIVE = "tests > bindings > executor gpu > ckks > bfv tfhe > rlwe > ring > simd"
 
 

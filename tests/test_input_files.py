@@ -10,7 +10,7 @@ from pyarrow import parquet
 from fheformer import read_texts
 from fheformer.errors import InputError
 from fheformer.inputs.columns import ColumnNames
-from fheformer.inputs.files.reader import Examples, NamedSource, read_examples
+from fheformer.inputs.files.reader import LabelledTexts, NamedSource, read_examples
 
 PAIRS = [("Why, then?", 'He said "no".'), ("Où ça", "Ici; là")]
 CSV = 'text,text_pair\n"Why, then?","He said ""no""."\nOù ça,Ici; là\n'
@@ -106,7 +106,7 @@ def test_an_unusable_file_is_refused_with_the_cause(tmp_path, name, content, mes
 )
 def test_labels_come_as_written(tmp_path, name, content, labels):
     (tmp_path / name).write_text(content)
-    assert read_examples(tmp_path / name) == Examples(["a, b", "c"], labels)
+    assert read_examples(tmp_path / name) == LabelledTexts(["a, b", "c"], labels)
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_parquet_is_read_like_a_table(tmp_path):
     path, (first, second) = tmp_path / "a.parquet", zip(*PAIRS, strict=True)
     table = {"label": [0.5, 2.0], "Hypothesis": second, "Premise": first}
     parquet.write_table(pyarrow.table(table), path)
-    assert read_examples(path) == Examples(PAIRS, ["0.5", "2.0"])
+    assert read_examples(path) == LabelledTexts(PAIRS, ["0.5", "2.0"])
     for table, message in (
         ({"text": ["a", None]}, "row 2 .* no string"),
         ({"review": ["a"]}, "review.* called text"),
@@ -241,7 +241,7 @@ def test_named_columns_win_in_every_format(tmp_path, suffix):
         save = {"parquet": frame.to_parquet, "xlsx": frame.to_excel}.get(suffix, frame.to_csv)
         save(path)
     found = read_examples(NamedSource(path, ColumnNames("review", label_column="Stars")))
-    assert found == Examples(["a", "b"], ["5", "1"])
+    assert found == LabelledTexts(["a", "b"], ["5", "1"])
     for source in (path, frame):
         assert read_texts(source, text_column="title", pair_column="Re View")[1] == ("t", "b")
         assert read_texts(source, pair_column="title")[0] == ("x", "t")
@@ -253,7 +253,7 @@ def test_a_workbook_gives_its_one_table(tmp_path):
     path, notes = tmp_path / "a.xlsx", [["Made by Ann"], ["in May"]]
     table = [["Survey"], [], [None, "Text", "label"], [None, "a_x000D_\nb", True], [], [None, 7, 0]]
     workbook(path, notes=notes, data=table, hidden=table)
-    assert read_examples(path) == Examples(["a\r\nb", "7"], ["true", "0"])
+    assert read_examples(path) == LabelledTexts(["a\r\nb", "7"], ["true", "0"])
     for sheets, message in (
         ({"one": table, "two": table}, "'one', 'two'"),
         ({"notes": notes, "data": [["id", "review"], [1, "a"], [2, "b"]]}, "'id', 'review'"),

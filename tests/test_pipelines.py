@@ -1,6 +1,7 @@
 """Each task through `pipeline` and `run`, beside Transformers' own answers."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from fheformer.convert.checkpoint.loading import load_checkpoint
 from fheformer.convert.trace.tracer import trace
 from fheformer.errors import CheckpointError, InputError
 from fheformer.ir.evaluate import evaluate
-from fheformer.runtime.outputs import Outputs
+from fheformer.runtime.recovery import Answer
 
 TOY = {"max_length": 16, "insecure_log_degree": TOY_LOG_DEGREE}
 TAGS = dict(enumerate(["O", "B-PER", "I-PER", "I-LOC", "MISC"]))
@@ -60,7 +61,7 @@ def answer_with(monkeypatch, results):
 
     def session(model, *arguments):
         made = real(model, *arguments)
-        made.outputs = lambda tokens: Outputs(results(model, tokens), (1, 1))
+        made._answers = lambda tokens, *_: map(Answer, results(model, tokens))
         return made
 
     monkeypatch.setattr(FHEModel, "session", session)
@@ -90,6 +91,47 @@ def ours(model, **options):
 
 def theirs(model, **options):
     return transformers.pipeline(model.info.task, model.info.source, **options)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES[1:])
+@pytest.mark.parametrize("stride", [0, 3, 13])
+def test_a_long_texts_entities_are_those_of_transformers(tagger, exact, strategy, stride):
+    text, options = " ".join(TEXTS * 2), {"aggregation_strategy": strategy, "stride": stride}
+    expected = theirs(tagger)
+    expected.tokenizer.model_max_length = TOY["max_length"]
+    assert len(found := ours(tagger)(text, **options)) > 3
+    assert found == near(expected(text, **options))
+
+
+def test_an_answer_is_found_in_any_window(reader, exact):
+    context = "the film is good " * 6
+    found = ours(reader)(QUESTION, context, doc_stride=2, top_k=999, max_answer_len=1)
+    assert {each["start"] for each in found} == {m.start() for m in re.finditer(r"\w+", context)}
+    alone = ours(reader)(QUESTION, context[: 2 * 17 + 8], top_k=999, max_answer_len=1)[0]
+    assert found[0]["score"] >= alone["score"] - 1e-6  # which is the first window's best
+
+
+def test_a_cut_text_is_marked_in_every_kind_of_answer(tagger, reader, encoder, scorer):
+    texts = ["a good film", "a good film " * 9]
+    for model in (tagger, encoder, scorer):
+        whole, cut = ours(model, truncation=True)(texts, **{"top_k": 1} if model is scorer else {})
+        assert (hasattr(whole, "truncated"), cut.truncated) == (False, True)
+        assert model.simulate(texts, truncate=True).truncated == [False, True]
+    whole, cut = ours(reader, long_texts="truncate")(QUESTION, texts)
+    assert ("truncated" in whole, cut["truncated"]) == (False, True)
+    assert ours(scorer, truncate=True)(texts[1])[0]["truncated"]
+    assert "truncated" not in ours(scorer, truncate=True)(texts[1], long_texts="window")[0]
+
+
+def test_the_command_puts_each_tag_beside_its_word(tagger, run, exact):
+    text = TEXTS[3]
+    code, out = run(tagger, "--text", text, "--long-texts", "window", "--json")
+    (result,) = json.loads(out)["results"]
+    assert (code, [each["word"] for each in result["words"]]) == (0, text.split())
+    assert result["entities"] == near(theirs(tagger)(text, aggregation_strategy="simple"))
+    tags = {x["start"]: x["entity"] for x in theirs(tagger)(text, ignore_labels=[])}
+    shown = " ".join(f"{word[0]}/{tags[word.start()]}" for word in re.finditer(r"\w+", text))
+    assert shown in run(tagger, "--text", text)[1]
 
 
 def near(answer, error=1e-5):
@@ -278,7 +320,7 @@ def test_inputs_out_of_range(tagger, reader, encoder, run, monkeypatch):
     [
         ("tagger", ["a"], {"aggregation_strategy": "best"}, "one of none, simple"),
         ("tagger", ["a"], {"ignore_labels": "O"}, "must be a list"),
-        ("tagger", ["a"], {"top_k": 1}, "takes truncate, aggregation_strategy"),
+        ("tagger", ["a"], {"top_k": 1}, "takes truncate, .* aggregation_strategy"),
         ("tagger", [("a", "pair")], {}, "single texts"),
         ("reader", ["who"], {}, "needs its context"),
         ("reader", ["who", " "], {}, "both a question and a context"),

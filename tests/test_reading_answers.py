@@ -53,7 +53,7 @@ def test_every_label_that_applies_is_given_or_none(tmp_path, capsys):
         == 0
     )
     shown = capsys.readouterr().out
-    assert all(f"]  {names}\n" in shown for names in ("a, c", "(no label applies)", "b"))
+    assert all(f"]  {x}" in shown for x in ("a, c  score", "(no label applies)\n", "b  score"))
 
 
 @pytest.mark.parametrize(

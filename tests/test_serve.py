@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import socket
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,7 +14,7 @@ from pathlib import Path
 import httpx2
 import numpy as np
 import pytest
-from serving import TOKENS, Proxy, Served, until
+from serving import TOKENS, Proxy, Served, certificate, until
 from support import python
 
 from fheformer import Client, FHEFormerError, commands
@@ -244,7 +243,11 @@ def test_a_full_disk_loses_nothing(toy_folder, toy_model, keys, tmp_path):
         assert refusal(client.submit, client.encrypt(TEXTS[0])) == 507
         assert refusal(connect(server, keys, "second", wait=0).upload_keys) == 507
         until(lambda: server.call("GET", "/health").status_code == 503)
+        resource.prlimit(*limit, (1 << 20, before[1]))  # room for a result, and not for keys
+        until(lambda: client.status(job)["state"] == "done")
+        assert "no room for uploads" in server.call("GET", "/health").json()["status"]
         resource.prlimit(*limit, before)
+        assert server.call("GET", "/health").json() == {"status": "ok"}
         check(client, job, toy_model, TEXTS * 2)
         assert connect(server, keys, "second").query(TEXTS[0]).status == ["ok"]
 
@@ -366,10 +369,7 @@ def test_a_local_secret_goes_only_to_the_running_server_that_made_it(toy_folder,
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_tls_is_verified(toy_folder, keys, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    make += " -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    cert, key = certificate(tmp_path)
     with Served(toy_folder, tmp_path, "--tls-cert", cert, "--tls-key", key, tokens=False) as server:
         with pytest.raises(ServiceError, match="`ca_file"):
             connect(server, keys)

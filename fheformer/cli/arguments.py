@@ -7,31 +7,19 @@ import re
 from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
+from typing import Any
 
 from fheformer import __version__
 from fheformer.bench.suite import BENCHMARKS, PEERS
-from fheformer.convert.options import CHOICES, ConversionOptions
-from fheformer.ir.tasks import POOLINGS, TASKS
-from fheformer.runtime.devices.choice import DEVICES
+from fheformer.cli import groups
+from fheformer.ir.tasks import POOLINGS
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
-from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WAIT
+from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT
 from fheformer.scoring.tasks import GLUE_TASKS
 from fheformer.serve.limits import Limits
 
 _MODEL = "a checkpoint or a converted model, as a folder or a hub id"
-_TOY = "a toy ring, for tests only"
-_SPILLS = "such as 16GiB; what does not fit waits on disk (default: what is free)"
 _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and summary
-# The flags that are added in several places, each with its metavar, type and help.
-_SHARED: dict[str, tuple[str | None, type, str]] = {
-    "--data-dir": ("DIR", str, "a folder of GLUE's files (default: the hub's)"),
-    "--device": (None, str, f"{', '.join(DEVICES)} (default: auto, a GPU if it is faster)"),
-    "--max-length": ("N", int, "tokens; cost follows this (default: 128)"),
-    "--memory-limit": ("SIZE", str, _SPILLS),
-    "--ray": ("ADDRESS", str, "evaluate on this Ray cluster's workers"),
-    "--task": (None, str, f"{', '.join(TASKS)} (default: the checkpoint's own)"),
-    "--threads": ("N", int, "default: one for each core"),
-}
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -65,34 +53,24 @@ def _parsers() -> list[argparse.ArgumentParser]:
 
     run = command("run", "answer under encryption in one process, beside the plain model")
     run.add_argument("model", metavar="MODEL", help=_MODEL)
-    _add_texts(run)
-    _add_insight(run)
-    _add_comparison(run, backend="native")
-    _add_conversion(run)
+    groups.add_texts(run)
+    groups.add_answers(run)
+    groups.add_insight(run)
+    groups.add_comparison(run, backend="native")
+    groups.add_conversion(run)
 
     convert = command("convert", "convert a checkpoint into a client and a server folder")
     convert.add_argument("model", metavar="MODEL", help=_MODEL)
     convert.add_argument("-o", "--output", metavar="DIR", required=True, help="where to write")
-    _add_columns(convert)
-    _add_conversion(convert)
+    groups.add_columns(convert)
+    groups.add_conversion(convert, cached=False)
 
     _add_inspect(command)
     _add_generate(command)
     _add_file_commands(command)
     _add_http_commands(command)
 
-    glue = command("glue", "score the plain and the converted model on a GLUE task")
-    add = glue.add_argument
-    add("glue_task", metavar="TASK", help=", ".join(GLUE_TASKS))
-    add("model", metavar="MODEL", help=_MODEL)
-    _add_shared(glue, "--data-dir")
-    add("--limit", type=int, metavar="N", help="score the first N examples of each set")
-    add("--predictions", metavar="FILE", help="write each example: .csv, .tsv, .jsonl or .json")
-    add("--resume", metavar="FILE", help="keep progress here, and continue from it")
-    add("--truncate", action="store_true", help="always on: both models get the same cut text")
-    _add_columns(glue)
-    _add_comparison(glue, backend="simulate")
-    _add_conversion(glue)
+    _add_scores(command)
 
     distill = command("distill", "train a student that is cheaper to encrypt")
     add = distill.add_argument
@@ -101,7 +79,8 @@ def _parsers() -> list[argparse.ArgumentParser]:
     source = distill.add_mutually_exclusive_group(required=True)
     source.add_argument("--glue", metavar="TASK", help=", ".join(GLUE_TASKS))
     source.add_argument("--train", metavar="FILE", help="your texts, with or without labels")
-    _add_shared(distill, "--data-dir", "--task")
+    add("--validation", metavar="FILE", help="labelled texts to score both on, with --train")
+    groups.add_shared(distill, "--data-dir", "--task")
     add("--pooling", choices=POOLINGS, help="one embedding for each text, not features per token")
     add("--max-length", type=int, metavar="N", help="the most tokens it will take (default: 128)")
     add("--epochs", type=int, metavar="N", help="default: enough for 1,000 steps")
@@ -109,8 +88,8 @@ def _parsers() -> list[argparse.ArgumentParser]:
     add("--learning-rate", type=float, metavar="X", help="default: 1e-4 at BERT-base's width")
     add("--seed", type=int, metavar="N", default=0, help="default: %(default)s")
     add("--keep", type=float, metavar="X", default=1.0, help="the share of heads and FFN features")
-    _add_columns(distill)
-    _add_hub(distill)
+    groups.add_columns(distill)
+    groups.add_hub(distill)
 
     bench = command("bench", "time primitives or whole models, beside other libraries")
     bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
@@ -120,8 +99,30 @@ def _parsers() -> list[argparse.ArgumentParser]:
     bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
 
+    kept = command("cache", "list the conversions that are kept for the next run")
+    kept.add_argument("--clear", action="store_true", help="delete them all")
+
     command("env", "print what a bug report needs")
     return [parser, *commands.choices.values()]
+
+
+def _add_scores(command: _Command) -> None:
+    score = command("score", "score the plain and the converted model on your labelled file")
+    glue = command("glue", "score the plain and the converted model on a GLUE task")
+    glue.add_argument("glue_task", metavar="TASK", help=", ".join(GLUE_TASKS))
+    groups.add_shared(glue, "--data-dir")
+    glue.add_argument("--submission", metavar="FILE", help="answer the test set too, as a .tsv")
+    score.add_argument("--input", metavar="FILE", required=True, help="texts with their labels")
+    for parser in (score, glue):
+        add = parser.add_argument
+        add("model", metavar="MODEL", help=_MODEL)
+        add("--limit", type=int, metavar="N", help="score the first N examples of each set")
+        add("--predictions", metavar="FILE", help="write each example: .csv, .xlsx, .jsonl, ...")
+        add("--resume", metavar="FILE", help="keep progress here, and continue from it")
+        groups.add_long_texts(parser, "truncate")
+        groups.add_columns(parser)
+        groups.add_comparison(parser, backend="simulate")
+        groups.add_conversion(parser)
 
 
 def _add_inspect(command: _Command) -> None:
@@ -129,17 +130,11 @@ def _add_inspect(command: _Command) -> None:
     known = "a converted folder or one half of it, or else a checkpoint or its config.json"
     inspect.add_argument("folder", metavar="DIR", help=known)
     inspect.add_argument("--html", metavar="FILE", help="write a page of pictures too")
-    _add_shared(inspect, "--threads")
+    inspect.add_argument("--keys", metavar="KEYS", help="say whether these keys fit the model")
+    groups.add_shared(inspect, "--threads")
     inspect.add_argument("--device", help="cuda or opencl, to count a GPU's work and memory")
-    _add_shared(inspect.add_argument_group("unconverted"), "--task", "--max-length")
-    _add_hub(inspect)
-
-
-def _add_insight(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    meaning = "show where the time goes, and write a trace for Perfetto (default: %(const)s)"
-    add("--profile", nargs="?", const="trace.json", metavar="FILE", help=meaning)
-    add("--compare", action="store_true", help="show each layer's error, for one input")
+    groups.add_shared(inspect.add_argument_group("unconverted"), "--task", "--max-length")
+    groups.add_hub(inspect)
 
 
 def _add_generate(command: _Command) -> None:
@@ -161,11 +156,11 @@ def _add_generate(command: _Command) -> None:
     add("--top-k", type=int, metavar="N", help="among the N likeliest tokens")
     add("--top-p", type=float, metavar="X", help="among the likeliest that add up to X")
     add("--seed", type=int, metavar="N", help="repeats a sample")
-    _add_insight(generate)
-    _add_comparison(generate, backend="native", ray=False)
-    _add_columns(generate)
-    _add_conversion(generate, decoder=True)
-    _add_connection(generate.add_argument_group("with a URL"), required=False)
+    groups.add_insight(generate)
+    groups.add_comparison(generate, backend="native", ray=False)
+    groups.add_columns(generate)
+    groups.add_conversion(generate, decoder=True)
+    groups.add_connection(generate.add_argument_group("with a URL"), required=False)
 
 
 def _add_file_commands(command: _Command) -> None:
@@ -176,21 +171,22 @@ def _add_file_commands(command: _Command) -> None:
     for parser in (keygen, encrypt, evaluate, decrypt):
         half = "server" if parser is evaluate else "client"
         parser.add_argument("folder", metavar="DIR", help=f"a converted folder, or its {half} half")
-        _add_shared(parser, "--threads")
+        groups.add_shared(parser, "--threads")
     for parser in (keygen, encrypt, decrypt):
-        parser.add_argument("--allow-insecure", action="store_true", help=_TOY)
+        parser.add_argument("--allow-insecure", action="store_true", help=groups.TOY)
     for parser, output in ((keygen, "KEYS"), (encrypt, "REQUEST"), (evaluate, "RESPONSE")):
         parser.add_argument("-o", "--output", metavar=output, required=True, help="where to write")
     for parser in (encrypt, decrypt):
         parser.add_argument("--key", metavar="FILE", required=True, help="KEYS/secret.key")
     keygen.add_argument("--force", action="store_true", help="replace an existing secret key")
-    _add_texts(encrypt)
+    groups.add_texts(encrypt)
     evaluate.add_argument("request", metavar="REQUEST", help="what encrypt wrote")
     evaluate.add_argument("--keys", metavar="FILE", required=True, help="KEYS/evaluation.keys")
-    _add_shared(evaluate, "--memory-limit", "--device")
+    groups.add_shared(evaluate, "--memory-limit", "--device")
     decrypt.add_argument("response", metavar="RESPONSE", help="what evaluate wrote")
     decrypt.add_argument("--request", metavar="FILE", help="refuse a response to any other request")
-    _add_hypotheses(decrypt)
+    groups.add_texts(decrypt, required=False)
+    groups.add_answers(decrypt)
 
 
 def _add_http_commands(command: _Command) -> None:
@@ -203,7 +199,7 @@ def _add_http_commands(command: _Command) -> None:
     add("--tokens", metavar="FILE", help="a line `NAME TOKEN` for each client")
     add("--tls-cert", metavar="FILE", help="a certificate chain, in PEM")
     add("--tls-key", metavar="FILE", help="its private key")
-    _add_shared(serve, "--threads", "--memory-limit", "--device", "--ray")
+    groups.add_shared(serve, "--threads", "--memory-limit", "--device", "--ray")
     add = serve.add_argument_group("limits").add_argument
     for limit in fields(Limits):
         meaning = f"{limit.metadata['help']} (default: {limit.default:g})"
@@ -213,108 +209,18 @@ def _add_http_commands(command: _Command) -> None:
 
     query = command("query", "have a server answer, with keys that are made on first use")
     query.add_argument("url", metavar="URL", help="where `fheformer serve` listens")
-    _add_texts(query)
-    _add_connection(query, required=True)
-    _add_retry(query)
-    _add_shared(query, "--threads")
+    groups.add_texts(query)
+    groups.add_answers(query)
+    groups.add_connection(query, required=True)
+    groups.add_retry(query)
+    groups.add_shared(query, "--threads")
 
-
-def _add_connection(parser: argparse._ActionsContainer, required: bool) -> None:
-    add = parser.add_argument
-    add("--key-dir", metavar="KEYS", required=required, help="for your keys and half of the model")
-    add("--model-id", metavar="ID", help="refuse a server that offers any other model")
-    add("--token-file", metavar="FILE", help="your bearer token (default: $FHEFORMER_TOKEN)")
-    add("--ca-file", metavar="FILE", help="a certificate to trust, for https")
-    patience = f"for a server that restarts or is full (default: {DEFAULT_WAIT:g})"
-    add("--wait", type=float, metavar="SECONDS", help=patience)
-    add("--allow-insecure", action="store_true", help=_TOY)
-
-
-def _add_texts(parser: argparse.ArgumentParser) -> None:
-    source, add = parser.add_mutually_exclusive_group(required=True), parser.add_argument
-    source.add_argument("--text", help="the input, or the question")
-    source.add_argument("--input", metavar="FILE", help="a table, JSON, or one text a line")
-    pictures = "an image or a folder of them; may be repeated"
-    source.add_argument("--image", dest="images", action="append", metavar="FILE", help=pictures)
-    add("--text-pair", metavar="TEXT", help="a pair's second text, or the context")
-    add("--truncate", action="store_true", help="cut texts that are too long")
-    _add_columns(parser)
-    _add_hypotheses(parser)
-
-
-def _add_hypotheses(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("zero-shot classification").add_argument
-    add(
-        "--candidate-label",
-        dest="candidate_labels",
-        action="append",
-        metavar="TEXT",
-        help="repeat for each",
-    )
-    add("--hypothesis-template", metavar="TEXT", help="default: 'This example is {}.'")
-    add("--multi-label", action="store_true", help="score each label by itself")
-
-
-def _add_columns(parser: argparse.ArgumentParser) -> None:
-    title = "columns of your files (default: found by their names)"
-    add = parser.add_argument_group(title).add_argument
-    add("--text-column", metavar="NAME", help="the texts, or the first of each pair")
-    add("--pair-column", metavar="NAME", help="the second of each pair, or the contexts")
-    add("--label-column", metavar="NAME", help="the true labels")
-
-
-def _add_comparison(parser: argparse.ArgumentParser, backend: str, ray: bool = True) -> None:
-    known = "native, openfhe, or simulate, which encrypts nothing (default: %(default)s)"
-    parser.add_argument("--backend", metavar="NAME", default=backend, help=known)
-    parser.add_argument("--reference", metavar="MODEL", help="compare with this, not the source")
-    _add_shared(parser, "--threads", "--device")
-    if ray:
-        _add_shared(parser, "--ray")
-        _add_retry(parser)
-
-
-def _add_retry(parser: argparse.ArgumentParser) -> None:
-    meaning = "resend a spoiled batch, which shows a server or a cluster what was flagged"
-    parser.add_argument("--retry-spoiled", action="store_true", default=False, help=meaning)
-
-
-def _add_shared(parser: argparse._ActionsContainer, *flags: str) -> None:
-    for flag in flags:
-        metavar, kind, meaning = _SHARED[flag]
-        parser.add_argument(flag, metavar=metavar, type=kind, help=meaning)
-
-
-def _add_conversion(parser: argparse.ArgumentParser, decoder: bool = False) -> None:
-    add = (group := parser.add_argument_group("conversion")).add_argument
-    if not decoder:
-        _add_shared(group, "--task")
-        add("--pooling", choices=POOLINGS, help="one embedding for each text, not one per token")
-        add("--normalize", action="store_true", help="scale features to length 1")
-        add("--batch-size", metavar="N|auto", help="inputs that share one evaluation (default: 1)")
-        scores = "label sends no scores (default: logits)"
-        add("--output-type", choices=CHOICES["output_type"], help=scores)
-        add("--threshold", type=float, metavar="X", help="label a lone output by being over X")
-        table = "who holds the table (default: client)"
-        add("--embeddings", choices=CHOICES["embeddings"], help=table)
-    _add_shared(group, "--max-length")
-    add(
-        "--calibration",
-        metavar="FILE",
-        help="texts like your inputs, or a folder of images (default: built-in ones)",
-    )
-    allowed = f"the error allowed in each output (default: {ConversionOptions.tolerance})"
-    add("--tolerance", type=float, help=allowed)
-    methods = "lut is slower, and takes any element-wise function (default: poly)"
-    add("--activation", choices=CHOICES["activation"], help=methods)
-    _add_shared(parser, "--memory-limit")
-    add("--large-requests", action="store_true", help="send more, to save a few bootstraps")
-    add("--insecure-log-degree", type=int, metavar="N", help=_TOY)
-    _add_hub(parser)
-
-
-def _add_hub(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("hub").add_argument
-    add("--revision", help="a branch, tag or commit")
-    add("--subfolder", metavar="NAME", help="where the checkpoint lies in its repository")
-    add("--cache-dir", metavar="DIR", help="where downloads are kept")
-    add("--local-files-only", action="store_true", help="download nothing")
+    jobs = command("jobs", "list, cancel or delete your jobs on a server")
+    keys = command("keys", "list or delete your sets of keys on a server")
+    each: dict[str, Any] = {"action": "append", "metavar": "ID|all"}
+    jobs.add_argument("--cancel", help="stop a job, or every unfinished one", **each)
+    for parser in (jobs, keys):
+        parser.add_argument("url", metavar="URL", help="where `fheformer serve` listens")
+        parser.add_argument("--delete", help="remove it from the server; may be repeated", **each)
+        parser.add_argument("--key-dir", metavar="KEYS", help="`keys` marks this folder's sets")
+        groups.add_access(parser)

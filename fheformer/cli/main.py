@@ -57,11 +57,12 @@ def _run(argv: Sequence[str] | None) -> int:
     if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
         return _FAILED
     flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))
+    flagged |= "rows" in report and bool(report["flagged"] or report["spoiled"])
     return _OUT_OF_RANGE if flagged else 0
 
 
 def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    if "text" in options or "input" in options:
+    if "text" in options or ("input" in options and command != "score"):
         text, pair, path = (options.pop(name, None) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
             raise InputError(
@@ -74,8 +75,8 @@ def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
         if "text_pair" in options:
             raise InputError("--text-pair goes with --text: leave it out")
         options["images"] = [image for given in options["images"] for image in as_images(given)]
-    if command == "glue":
-        options.pop("truncate", None)
+    elif "text_pair" in options:
+        raise InputError("--text-pair goes with --text: give both")
     report: dict[str, Any] = getattr(commands, command)(**options)
     return report
 

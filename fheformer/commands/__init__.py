@@ -1,14 +1,19 @@
 """Each command as a function that returns what `--json` prints."""
 
 from fheformer.bench.suite import bench
-from fheformer.commands.deployment import decrypt, encrypt, evaluate, keygen, query, serve
+from fheformer.commands.caching import cache
+from fheformer.commands.decryption import decrypt
+from fheformer.commands.deployment import encrypt, evaluate, keygen, serve
 from fheformer.commands.environment import env
 from fheformer.commands.inspection import inspect
-from fheformer.commands.local import convert, generate, glue, run
+from fheformer.commands.local import convert, generate, run
+from fheformer.commands.querying import jobs, keys, query
+from fheformer.commands.scores import glue, score
 from fheformer.commands.training import distill
 
 __all__ = [
     "bench",
+    "cache",
     "convert",
     "decrypt",
     "distill",
@@ -18,8 +23,11 @@ __all__ = [
     "generate",
     "glue",
     "inspect",
+    "jobs",
     "keygen",
+    "keys",
     "query",
     "run",
+    "score",
     "serve",
 ]

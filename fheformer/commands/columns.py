@@ -6,25 +6,39 @@ Each function takes them out of a command's `options`, and passes them on to its
 from __future__ import annotations
 
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from fheformer.errors import InputError
-from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Text
-from fheformer.inputs.files.reader import NamedSource, read_texts
+from fheformer.inputs.columns import UNNAMED, ColumnError, ColumnNames, Row, Text
+from fheformer.inputs.files.reader import NamedSource, read_rows, read_texts
 from fheformer.inputs.texts import Texts, as_list
 from fheformer.system.paths import PathLike
+
+_Item = TypeVar("_Item")
 
 
 def take_texts(texts: Texts | os.PathLike[str], options: dict[str, Any]) -> list[Text]:
     """Return a command's inputs. A `Path` is a file of them, and a string is a text."""
+    return _take(_read, texts, options)
+
+
+def take_rows(texts: Texts | os.PathLike[str], options: dict[str, Any]) -> list[Row]:
+    """As `take_texts`, with each one's own columns."""
+    return _take(read_rows, texts, options)
+
+
+def _take(
+    read: Callable[[Any, ColumnNames], list[_Item]], texts: Any, options: dict[str, Any]
+) -> list[_Item]:
     named = _take_names(options)
     try:
-        items = _read(texts, named)
+        items = read(texts, named)
     except ColumnError as error:
         if named == UNNAMED or options.get("calibration") is None:
             raise
         try:  # the names may be meant for the calibration alone
-            items = _read(texts, UNNAMED)
+            items = read(texts, UNNAMED)
         except InputError:
             raise error from None
         _name_calibration(options, named, is_optional=False)

@@ -58,6 +58,7 @@ def continued(
     return {
         "status": status,
         "prompt_token_ids": prompt.source or prompt.ids,
+        "truncated": prompt.truncated,
         **new._asdict(),
         "non_interactive": decoding.non_interactive,
         "seed": decoding.seed,

@@ -10,14 +10,18 @@ from fheformer.convert.schedule.timing import seconds_per_work
 from fheformer.errors import InputError
 from fheformer.ir.features import GPU_KINDS
 from fheformer.ir.native import choose_kernel, choose_threads
+from fheformer.model import FHEModel
 from fheformer.runtime.devices.choice import check_device
 from fheformer.runtime.devices.rehearsal import counted
 from fheformer.runtime.execution.footprints import run_bytes
+from fheformer.runtime.key_folder import KeyFolder
 from fheformer.storage.container import atomic_file, check_writable
 from fheformer.storage.hub import HUB_OPTIONS, hub_options
+from fheformer.storage.keys import KeyFile
 from fheformer.storage.model_files import ServerModel, load_info
 from fheformer.storage.model_folders import find_half, is_converted
-from fheformer.system.paths import PathLike
+from fheformer.storage.model_info import ModelInfo
+from fheformer.system.paths import PathLike, user_path
 
 _FROM_CONFIGURATION = (
     "All of this is a prediction from the configuration alone, for ranges like other checkpoints'. "
@@ -26,9 +30,10 @@ _FROM_CONFIGURATION = (
 
 
 def inspect(
-    folder: PathLike,
+    folder: PathLike | FHEModel,
     *,
     html: PathLike | None = None,
+    keys: PathLike | None = None,
     threads: int | None = None,
     device: str = "cpu",
     **planning: Any,
@@ -39,20 +44,22 @@ def inspect(
     takes `max_length`, `task` and the hub's options.
     `html` is a file for a page of pictures, which needs the server's half. So does a GPU as
     `device`, which need not be present: it adds a count of the work that it would be given.
+    `keys` is a file of evaluation keys or their folder, and adds whether they fit the model.
     """
     check_device(device)
     threads = choose_threads(threads)
     options = ConversionOptions.of(planning, ("task", "max_length", "subfolder", *HUB_OPTIONS))
-    if not is_converted(folder, **planning):
-        if html is not None or device in GPU_KINDS:
-            keyword = "device" if html is None else "html"
+    if not isinstance(folder, FHEModel) and not is_converted(folder, **planning):
+        asked = {"html": html, "device": device in GPU_KINDS, "keys": keys}
+        for keyword in filter(asked.get, asked):
             raise InputError(
                 f"`{keyword}` shows a converted model, and {folder} holds none: convert it first"
             )
         return _from_configuration(folder, threads, options)
     hub = hub_options(planning)
     if html is not None:
-        check_writable(html, [find_half(folder, "server", **hub)], "html")
+        read = [] if isinstance(folder, FHEModel) else [find_half(folder, "server", **hub)]
+        check_writable(html, read, "html")
     model = ServerModel.load(folder, **hub) if html is not None or device in GPU_KINDS else None
     info = load_info(folder, **hub) if model is None else model.info
     options.require_unchanged(folder, info, planning)
@@ -63,6 +70,8 @@ def inspect(
     unit = seconds_per_work(info.recipe, threads)
     cost = _on_this_machine(unit, works, run_bytes(forecast, info.recipe, threads), threads)
     report = {**describe(info), "from_configuration": False, **cost}
+    if keys is not None:
+        report["given_keys"] = _fit_of(keys, info)
     if device in GPU_KINDS and model is not None:
         report["gpu"] = counted(model, threads)
     if html is not None and model is not None:
@@ -73,6 +82,15 @@ def inspect(
             stream.write(page.encode(errors="replace"))
         report["html"] = str(html)
     return report
+
+
+def _fit_of(keys: PathLike, info: ModelInfo) -> dict[str, Any]:
+    path = user_path(keys)
+    if path.is_dir():
+        own = (folder := KeyFolder(path)).for_model(info).evaluation
+        path = own if own.exists() else folder.evaluation
+    reason = KeyFile.read(path).misfit(info)
+    return {"path": str(path), "fit": reason is None, "reason": reason}
 
 
 def _from_configuration(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from fheformer.commands.asking import Asking
+from fheformer.commands.asking import Answerer, Asking
 from fheformer.commands.columns import take_columns
 from fheformer.commands.continuation import (
     NO_REFERENCE,
@@ -14,25 +16,28 @@ from fheformer.commands.continuation import (
     continued,
     take_decoding,
 )
-from fheformer.commands.deployment import CONNECTION_OPTIONS, generate_at
 from fheformer.commands.inspection import inspect
-from fheformer.commands.local_job import LocalJob, open_model
+from fheformer.commands.local_job import ONE_INPUT, LocalJob
+from fheformer.commands.querying import generate_at
+from fheformer.convert.like import inherited
 from fheformer.convert.options import ConversionOptions
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts
+from fheformer.inputs.windows import Windows
 from fheformer.ir.tasks import GENERATION, ZERO_SHOT
+from fheformer.model import FHEModel
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.generation.prompts import Prompt, prompt_ids
 from fheformer.runtime.outputs import finite_only
-from fheformer.scoring.evaluation import Evaluation
-from fheformer.scoring.tasks import find_task
-from fheformer.sources import Source, optional_comparison, takes_images
+from fheformer.runtime.readings import Reading
+from fheformer.runtime.remote.protocol import CONNECTION_OPTIONS, is_url
+from fheformer.sources import Source, count_windows, optional_comparison, takes_images
 from fheformer.storage.model_folders import check_destination, is_converted
 from fheformer.system.paths import PathLike
 
 
 def run(
-    model: Source,
+    model: Source | FHEModel,
     texts: Texts | Path | None = None,
     *,
     backend: str | type[Backend] = "native",
@@ -40,7 +45,7 @@ def run(
     device: str = "auto",
     ray: str | None = None,
     retry_spoiled: bool = False,
-    truncate: bool = False,
+    output: PathLike | None = None,
     reference: Source | None = None,
     profile: PathLike | None = None,
     compare: bool = False,
@@ -49,35 +54,71 @@ def run(
 ) -> dict[str, Any]:
     """Convert or open `model`, answer `texts`, and compare with the plain model.
 
+    `output` is a file that gets each answer beside its input's own columns, in place of the
+    report's `results`. The same call goes on with one that was left unfinished.
     `profile` is a file for the last input's trace, and adds its times to the report.
     `retry_spoiled` sends a spoiled batch to the cluster again, which shows it what was flagged.
     `compare` adds each layer's error, for a single input.
     `conversion` goes to `FHEModel.from_pretrained`.
     `texts` may be a table or a file's `Path`. Here and in every command that reads one,
     `text_column`, `pair_column` and `label_column` name its columns, and the calibration's.
-    Here, in `encrypt` and in `query`, `images` may stand for `texts`, and `candidate_labels`,
-    `hypothesis_template` and `multi_label` ask for zero-shot classification.
+    Here and in `encrypt`, `decrypt` and `query`, `images` may stand for `texts`; `truncate`,
+    `long_texts` and `stride` are for long texts; `aggregation_strategy` groups entities; and
+    `candidate_labels`, `hypothesis_template` and `multi_label` ask for zero-shot classification.
     """
-    asking = Asking(texts, truncate, conversion)
-    if compare and asking.count != 1:
-        raise InputError("`compare=True` follows one input: give one text")
-    options = {"expected_inputs": asking.count, **conversion}
-    with LocalJob(backend, threads, device, ray, progress, conversion, compare, profile) as job:
-        if not is_converted(model, **options):
-            options |= {"task": ZERO_SHOT} if asking.hypotheses and not options.get("task") else {}
-            if (images := takes_images(model, ConversionOptions.of(options))) is not None:
-                asking.require_kind(images)
-        converted, session = job.open(model, options, retry_spoiled)
-        job.follow(inputs := asking.answerable(converted.client_half), reference)
-        plain: list[Any] = [None] * len(inputs)
-        with optional_comparison(job.notes, required=reference is not None):
-            plain = finite_only(converted.reference(inputs, model=reference))  # as JSON needs
-        results = asking.entries(converted.client_half, inputs, session.outputs(inputs), plain)
-        return {"results": results, **job.report()}
+    with Asking(texts, conversion, output, [profile]) as asking:
+        if compare and len(asking) * asking.rows_each != 1:
+            raise InputError(ONE_INPUT)
+        with LocalJob(backend, threads, device, ray, progress, conversion, compare, profile) as job:
+            options = _for_inputs(model, conversion, asking)
+            count = partial(_count_inputs, model, options, asking)
+            converted, session = job.open(model, options, retry_spoiled, count)
+            job.follow(lambda: asking.prepare(converted.client_half).rows, reference)
+            answerer = Answerer.of(session, converted.info.model_id)
+            answerer.plain = _PlainSide(converted, reference, job.notes)
+            return {**asking.answer(answerer), **job.report()}
+
+
+def _for_inputs(model: Any, conversion: dict[str, Any], asking: Asking) -> dict[str, Any]:
+    """Refuse the wrong kind of input before any conversion."""
+    if is_converted(model, **conversion):
+        return conversion
+    if asking.hypotheses and not conversion.get("task"):
+        conversion = {**conversion, "task": ZERO_SHOT}
+    if (images := takes_images(model, ConversionOptions.of(conversion))) is not None:
+        asking.require_kind(images)
+    return conversion
+
+
+def _count_inputs(model: Any, conversion: dict[str, Any], asking: Asking) -> int:
+    if asking.has_images or asking.options.long_texts != "window":
+        return len(asking) * asking.rows_each
+    options = ConversionOptions.of(inherited(conversion))
+    return count_windows(model, options, asking.items()) * asking.rows_each
+
+
+class _PlainSide:
+    """The plain model's readings, which have no values if it cannot be had or overflows."""
+
+    def __init__(self, model: FHEModel, reference: Source | None, notes: list[str]) -> None:
+        self._model, self._reference, self._notes = model, reference, notes
+
+    @cached_property
+    def _plain(self) -> Any:
+        with optional_comparison(self._notes, required=self._reference is not None):
+            return self._model.plain_model(self._reference)
+        return None
+
+    def __call__(self, inputs: Windows) -> list[Reading]:
+        if self._plain is None:
+            return [Reading(None)] * len(inputs)
+        readings = self._model.plain_readings(inputs, self._plain)
+        kept = finite_only(each.values for each in readings)  # as JSON needs
+        return [replace(each, values=x) for each, x in zip(readings, kept, strict=True)]
 
 
 def generate(
-    model: Source,
+    model: Source | FHEModel,
     prompt: Prompt,
     *,
     chat: bool = False,
@@ -99,7 +140,7 @@ def generate(
     """
     prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
     take_columns(options)
-    remote = isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+    remote = is_url(model)
     local = {"backend": backend != "native", "device": device != "auto", "compare": compare}
     others = {"reference": reference, "profile": profile}
     given = {*options, *(name for name, value in {**local, **others}.items() if value)}
@@ -115,49 +156,18 @@ def generate(
         ids = prompt_ids(converted.client_half, prompt, decoding)
         if reference is not None:
             converted.plain_model(reference)  # a mistake here must not cost the answer
-        job.follow(converted.client_half.embedder.from_ids(*ids), reference)
+        job.follow(partial(converted.client_half.embedder.from_ids, ids.ids, ids.source), reference)
         answer = {**continued(session, ids, decoding, progress), **NO_REFERENCE}
         with optional_comparison(job.notes):
             answer |= beside_reference(converted, ids, answer["token_ids"], decoding, reference)
         return {**answer, **job.report()}
 
 
-def glue(
-    glue_task: str,
-    model: Source,
-    *,
-    data_dir: PathLike | None = None,
-    limit: int | None = None,
-    backend: str | type[Backend] = "simulate",
-    threads: int | None = None,
-    device: str = "auto",
-    ray: str | None = None,
-    retry_spoiled: bool = False,
-    reference: Source | None = None,
-    predictions: PathLike | None = None,
-    resume: PathLike | None = None,
-    progress: bool = True,
-    **conversion: Any,
-) -> dict[str, Any]:
-    """Score the plain and the converted model on a GLUE task's validation set.
-
-    `predictions` is a file to write each example to, and `resume` one to keep progress in.
-    `conversion` goes to `FHEModel.from_pretrained`.
-    """
-    with LocalJob(backend, threads, device, ray, progress, conversion) as job:
-        task, data_dir = find_task(glue_task), take_columns(conversion, data_dir)
-        evaluation = Evaluation(task, data_dir, limit, predictions, resume, conversion)
-        converted, session = job.open(model, evaluation.conversion_options(model), retry_spoiled)
-        scores = evaluation.score(converted, session, reference, progress)
-        report = job.report()
-    return {**scores, **report, "notes": evaluation.notes + report["notes"]}
-
-
 def convert(
-    model: Source, output: PathLike, *, progress: bool = True, **conversion: Any
+    model: Source | FHEModel, output: PathLike, *, progress: bool = True, **conversion: Any
 ) -> dict[str, Any]:
     """Convert `model` into the folder `output`, and return what `inspect` says of it."""
     check_destination(output)
     take_columns(conversion)
-    open_model(model, progress, conversion).save_pretrained(output)
+    FHEModel.from_pretrained(model, progress=progress, **conversion).save_pretrained(output)
     return inspect(Path(output))

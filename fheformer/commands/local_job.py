@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
-from fheformer.convert.options import without_batches
+from fheformer.convert.options import may_choose_batches, with_batches, without_batches
+from fheformer.errors import InputError
 from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
 from fheformer.model import FHEModel
@@ -25,6 +26,7 @@ from fheformer.system.memory import peak_memory
 from fheformer.system.paths import PathLike
 
 _STEPS = ("convert", "keygen", "encrypt", "evaluate", "decrypt")
+ONE_INPUT = "`compare=True` follows one input: give one text, which fits the model"
 _RECOVERED = (
     "An input out of range spoiled its batch. A simulation helped to find it, and the others ran "
     "again, encrypted."
@@ -68,20 +70,37 @@ class LocalJob:
         self._backend.close()
 
     def open(
-        self, model: Source, conversion: dict[str, Any], retry_spoiled: bool = False
+        self,
+        model: Source | FHEModel,
+        conversion: dict[str, Any],
+        retry_spoiled: bool = False,
+        count: Callable[[], int] = lambda: 1,
     ) -> tuple[FHEModel, Session]:
+        """`count` returns the number of inputs, if a batch size is to be chosen for them."""
         start, batches = time.perf_counter(), Feature.BATCHES
+        conversion = {"cache": True, "progress": self._progress, **conversion}
         if not (batches in self._backend.supports and self._features <= compatible_with(batches)):
             conversion = without_batches(conversion)
-        self._model = open_model(model, self._progress, conversion)
+        elif not is_converted(model, **conversion):
+            conversion = self._batched(conversion, count)
+        self._model = FHEModel.from_pretrained(model, **conversion)
         require_compatible(self._features | features_of(vars(self._model.info)))
         self._session = self._model.session(self._backend, retry_spoiled)
         self._session.seconds["convert"] = time.perf_counter() - start
         return self._model, self._session
 
-    def follow(self, inputs: Prepared, reference: Source | None) -> None:
+    def _batched(self, conversion: dict[str, Any], count: Callable[[], int]) -> dict[str, Any]:
+        if conversion.get("batch_size") == "auto":
+            return {**conversion, "expected_inputs": conversion.get("expected_inputs") or count()}
+        if self._backend.gains_from_batches and may_choose_batches(conversion):
+            return with_batches(conversion, inputs) if (inputs := count()) > 1 else conversion
+        return conversion
+
+    def follow(self, prepare: Callable[[], Prepared], reference: Source | None) -> None:
         """If a comparison was asked for, prepare it for this input."""
         if self._compare:
+            if len(inputs := prepare()) != 1:
+                raise InputError(ONE_INPUT)
             self._layers = LayerComparison(self._model, inputs, reference)
             if isinstance(self._backend, NativeBackend):
                 self._backend.taps = self._layers.taps
@@ -101,10 +120,3 @@ class LocalJob:
             "seconds": {step: session.seconds[step] for step in _STEPS},
             "peak_memory_bytes": peak_memory(),
         }
-
-
-def open_model(model: Source, progress: bool, conversion: dict[str, Any]) -> FHEModel:
-    if progress and not is_converted(model, **conversion):
-        name = model if isinstance(model, str | os.PathLike) else type(model).__name__
-        print(f"Converting {name}; a large model takes minutes.", file=sys.stderr)
-    return FHEModel.from_pretrained(model, **conversion)

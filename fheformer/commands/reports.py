@@ -9,13 +9,16 @@ from fheformer.ir.recipe import Recipe
 from fheformer.ir.tasks import IMAGE_TASKS
 from fheformer.storage import origins
 from fheformer.storage.model_info import Forecast, ModelInfo
+from fheformer.system.memory import peak_memory
+from fheformer.system.stopwatch import Stopwatch
 
 if TYPE_CHECKING:
     from fheformer.convert.prediction import Prediction
 
 _ENOUGH_TEXTS, _ENOUGH_IMAGES = 128, 24
 # The fields of ModelInfo that a report shows as they are.
-_SHOWN = ("revision", "task", "pooling", "normalize", "max_length", "batch_size", "model_id")
+_SHOWN = ("revision", "task", "pooling", "normalize", "max_length", "batch_size")
+_IDS = ("model_id", "keys_id")
 _MODES = ("activation", "output_type", "threshold", "multi_label", "output_function", "embeddings")
 
 
@@ -39,13 +42,23 @@ def describe(info: ModelInfo, advise: bool = True) -> dict[str, Any]:
         notes.append("INSECURE: these are toy parameters, for tests only.")
     return {
         "source": origins.resolve(info.source) if advise else info.source,
-        **{name: getattr(info, name) for name in _SHOWN + _MODES},
+        **{name: getattr(info, name) for name in _SHOWN + _IDS + _MODES},
         "security_bits": info.security_bits,
         **describe_plan(info.recipe, forecast),
         "depth": forecast.depth,
         "look_ups": forecast.look_ups,
         "simulated_self_check": asdict(check),
         "notes": notes,
+    }
+
+
+def side_report(info: ModelInfo, watch: Stopwatch) -> dict[str, Any]:
+    """Of a command that holds the client's side or the server's."""
+    return {
+        "backend": "native",
+        **describe(info, advise=False),
+        "seconds": dict(watch.seconds),
+        "peak_memory_bytes": peak_memory(),
     }
 
 

@@ -15,6 +15,7 @@ from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.decoder import passes as decoder
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.recipes import COARSE, FINE, MEDIUM, Precision
+from fheformer.convert.schedule.planner import TOO_DEEP
 from fheformer.convert.state import Conversion, Pass, in_task, only, unless
 from fheformer.convert.tolerance import mean_error, share_out
 from fheformer.errors import ConversionError
@@ -55,6 +56,7 @@ CHECK: list[Pass] = [
 FINISH: list[Pass] = [
     only(Feature.LABEL, passes.decide_label),
     only(Feature.SERVER_EMBEDDINGS, passes.drop_client_table),
+    passes.adopt_keys,
 ]
 
 _ATTEMPTS, _FIRST_MARGIN, _LEAST_GAIN, _BLAMED_TEXTS = 5, 0.3, 0.8, 4
@@ -71,8 +73,12 @@ def convert(
     checkpoint: Checkpoint, options: ConversionOptions, inputs: Sequence[Any]
 ) -> tuple[ClientModel, ServerModel]:
     """Raises ConversionError if no attempt meets the tolerance."""
-    measured = Conversion(checkpoint, options, inputs).after(TRACE + MEASURE)
-    return _halves(_meet_tolerance(measured).after(FINISH))
+    c = Conversion(checkpoint, options, inputs)
+    with c.bar("Tracing and calibrating") as heard:
+        for done, step in enumerate(TRACE + MEASURE, 1):
+            c = c.after([step])
+            heard(done / len(TRACE + MEASURE))
+    return _halves(_meet_tolerance(c).after(FINISH))
 
 
 def _meet_tolerance(c: Conversion) -> Conversion:
@@ -84,7 +90,9 @@ def _meet_tolerance(c: Conversion) -> Conversion:
         budgets = share_out(c.sensitivity, error, margin, precision.noise)
         try:
             c = c.after(PLAN, precision=precision, budgets=budgets)
-        except ConversionError:
+        except ConversionError as refusal:
+            if attempt == 0 and c.options.like is not None and str(refusal) == TOO_DEEP:
+                raise ConversionError(passes.NEEDS_OTHER_KEYS) from refusal
             if attempt == 0:  # otherwise an earlier attempt has more to say
                 raise
             break
@@ -109,6 +117,9 @@ def _meet_tolerance(c: Conversion) -> Conversion:
 
 def precisions(c: Conversion) -> list[Precision]:
     """Return those to try in turn. With no tolerance, nothing would check a cheap one."""
+    if (like := c.options.like) is not None:
+        bits = math.log2(like.recipe.low[-1])
+        return [min(COARSE, MEDIUM, FINE, key=lambda precision: abs(precision.scale - bits))]
     if (c.options.tolerance or 0) < _LEAST_CHEAP_TOLERANCE:
         return [FINE]
     # An image's long rows of scores gather noise, and are slow to check.
@@ -162,4 +173,6 @@ def _failure(c: Conversion) -> ConversionError:
     return ConversionError(
         f"no conversion meets `tolerance={check.tolerance:g}`: in the last simulation {found}. "
         f"{cause}. Raise `tolerance`, or give more examples of your inputs with `calibration`"
+        + ". Without `like`, it could take a finer recipe"
+        * (c.options.like is not None)
     )

@@ -18,10 +18,11 @@ from fheformer.errors import InputError
 from fheformer.inputs.files.reader import read_texts
 from fheformer.inputs.images import image_files, is_decoded
 from fheformer.inputs.texts import Texts, as_list
-from fheformer.ir.features import features_of, require_compatible
+from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
 from fheformer.ir.tasks import IMAGE_LABELS, ZERO_SHOT, canonical_task, entailment, serves
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.storage.hub import hub_access, is_hub_id
+from fheformer.storage.messages import MOST_INPUTS
 from fheformer.storage.model_info import ModelInfo
 from fheformer.system.memory import free_memory, parse_size
 from fheformer.system.paths import PathLike, user_path
@@ -56,6 +57,10 @@ class ConversionOptions:
     `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
     best throughput within `memory_limit`, and for `expected_inputs` if that is given.
     `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
+    `like` is an earlier conversion, whose recipe and keys this one keeps, and whose options it
+    takes where none is given.
+    `cache` keeps the conversion for the next call, as `pipeline` and the commands do by default.
+    `progress` shows bars on standard error.
     `revision`, `subfolder`, `token`, `cache_dir` and `local_files_only` are the hub's.
     `insecure_log_degree` picks a toy ring that protects nothing, for tests.
     """
@@ -79,6 +84,9 @@ class ConversionOptions:
     memory_limit: int | str | None = None
     expected_inputs: int | None = None
     large_requests: bool = False
+    like: Any = None
+    cache: bool = False
+    progress: bool = True
     revision: str | None = None
     subfolder: PathLike | None = None
     token: str | bool | None = field(default=None, repr=False)
@@ -162,7 +170,7 @@ class ConversionOptions:
         size, task = self.fixed_batch_size, canonical_task(self.task or info.task)
         agrees = {
             **dict.fromkeys(("memory_limit", "expected_inputs", "insecure_log_degree"), True),
-            **dict.fromkeys(self.hub, True),
+            **dict.fromkeys((*self.hub, "cache", "progress"), True),
             "task": serves(info.task, info.pooling, task),
             "labels": self.labels is None or list(self.labels) == info.labels,
             "tolerance": self.tolerance == info.self_check.tolerance,
@@ -187,6 +195,18 @@ class ConversionOptions:
 
 
 KEYWORDS = tuple(each.name for each in fields(ConversionOptions) if each.init)
+
+
+def may_choose_batches(keywords: Mapping[str, Any]) -> bool:
+    """Say whether the caller has left the batch size open, and the other options allow any."""
+    is_open = keywords.get("batch_size") is None and keywords.get("like") is None
+    return is_open and features_of(keywords) <= compatible_with(Feature.BATCHES)
+
+
+def with_batches(keywords: dict[str, Any], inputs: int) -> dict[str, Any]:
+    """Ask for the fastest batch size. Counts that are alike share a conversion in the cache."""
+    expected = min(power_of_two(inputs), MOST_INPUTS)
+    return {**keywords, "batch_size": "auto", "expected_inputs": expected}
 
 
 def without_batches(keywords: dict[str, Any]) -> dict[str, Any]:

@@ -21,12 +21,18 @@ from fheformer.convert.state import Conversion, only
 from fheformer.convert.stream import centre_stream, scale_first_token, scale_streams
 from fheformer.convert.tolerance import Target
 from fheformer.convert.trace.tracer import trace, trace_images
-from fheformer.errors import UnsupportedModelError
+from fheformer.errors import ConversionError, UnsupportedModelError
 from fheformer.ir.features import Feature
 from fheformer.ir.graph import Graph, Op
+from fheformer.ir.program import covers
 from fheformer.ir.tasks import FILL_MASK
 from fheformer.ir.wiring import NOMINAL_TOLERANCE
 from fheformer.runtime.simulator import Simulator
+
+NEEDS_OTHER_KEYS = (
+    "this model cannot run on the keys of `like`, since its layers or its options differ too much: "
+    "give it the same options, or leave `like` out, and its clients make new keys"
+)
 
 
 def trace_model(c: Conversion) -> None:
@@ -101,9 +107,10 @@ def measure_sensitivity(c: Conversion) -> None:
 
 
 def fit_polynomials(c: Conversion) -> None:
-    c.polynomial, c.sites = approximate(
-        c.graph, c.hidden, c.mask, c.methods, c.budgets, c.embedding_limits
-    )
+    with c.bar("Fitting polynomials") as heard:
+        c.polynomial, c.sites = approximate(
+            c.graph, c.hidden, c.mask, c.methods, c.budgets, c.embedding_limits, heard
+        )
 
 
 def pack_and_schedule(c: Conversion) -> None:
@@ -118,8 +125,9 @@ def pack_and_schedule(c: Conversion) -> None:
         )
         return c.after(ends, plan=plan).plan
 
-    packets = not options.large_requests
-    c.plan = schedule(graph, options.insecure_log_degree, packets, batching, completed, c.precision)
+    packets, toy_ring = not options.large_requests, options.insecure_log_degree
+    with c.bar("Placing bootstraps") as heard:
+        c.plan = schedule(graph, toy_ring, packets, batching, completed, c.chains(), heard)
 
 
 def look_up_embeddings(c: Conversion) -> None:
@@ -133,7 +141,9 @@ def choose_rounding(c: Conversion) -> None:
 
 def simulate(c: Conversion) -> None:
     texts, simulator = c.data.held_out, Simulator(c.plan.program)
-    results = simulator.infer(c.plan.wiring, texts.hidden, texts.mask, None, texts.entries)
+    with c.bar("Checking") as heard:
+        inputs = texts.hidden, texts.mask, None, texts.entries
+        results = simulator.infer(c.plan.wiring, *inputs, heard)
     c.errors = c.target.errors(results)
 
 
@@ -143,6 +153,17 @@ def record_layers(c: Conversion) -> None:
 
 def decide_label(c: Conversion) -> None:
     c.plan = with_decision(c.plan, c.meaning, c.options.threshold, c.options.tolerance)
+
+
+def adopt_keys(c: Conversion) -> None:
+    """State the earlier model's keys whole, so that the next one can be like this one."""
+    if (like := c.options.like) is None:
+        return
+    if not covers(like.forecast.key_specs, c.plan.forecast.key_specs):
+        raise ConversionError(NEEDS_OTHER_KEYS)
+    sizes = {name: getattr(like.forecast, name) for name in ("key_bytes", "key_memory_bytes")}
+    forecast = replace(c.plan.forecast, key_specs=like.forecast.key_specs, **sizes)
+    c.plan = replace(c.plan, forecast=forecast)
 
 
 def drop_client_table(c: Conversion) -> None:

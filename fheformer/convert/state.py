@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from copy import copy
 from typing import Any, TypeAlias
 
@@ -14,7 +15,9 @@ from fheformer.convert.calibration import Calibration
 from fheformer.convert.checkpoint.plain import Checkpoint
 from fheformer.convert.options import ConversionOptions
 from fheformer.convert.recipes import FINE
-from fheformer.convert.schedule.planner import Plan
+from fheformer.convert.schedule.cost import CostModel
+from fheformer.convert.schedule.given_keys import GivenKeysCosts
+from fheformer.convert.schedule.planner import Plan, chains
 from fheformer.convert.tolerance import Target
 from fheformer.inputs.adapter import InputAdapter
 from fheformer.inputs.embedder import Embedder
@@ -22,8 +25,10 @@ from fheformer.ir.features import Feature, features_of
 from fheformer.ir.graph import Graph, Node
 from fheformer.ir.wiring import pad_tokens
 from fheformer.storage.record import Record
+from fheformer.system.progress import share_bar
 
 Pass: TypeAlias = Callable[["Conversion"], None]
+_QUIET_SECONDS = 1.0
 
 
 class Conversion:
@@ -65,6 +70,15 @@ class Conversion:
         """The adapter, for the passes that only texts take."""
         assert isinstance(self.adapter, Embedder)
         return self.adapter
+
+    def chains(self) -> list[CostModel]:
+        """Return those that a plan may choose from."""
+        if (like := self.options.like) is not None:
+            return [GivenKeysCosts(like, not self.options.large_requests)]
+        return chains(self.options.insecure_log_degree, self.precision)
+
+    def bar(self, title: str) -> AbstractContextManager[Callable[[float], None]]:
+        return share_bar(title, self.options.progress, _QUIET_SECONDS)
 
     def padded(self, hidden: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return pad_tokens(hidden, mask, self.graph.tokens, self.graph.source_start)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeAlias
 
 from fheformer.errors import InputError
 
@@ -57,12 +59,38 @@ class Row(NamedTuple):
     place: str
     text: Text
     label: str | None  # empty where the table has labels but this row has none
+    columns: Columns | None = None  # None for a text that is in no table
+    cells: Sequence[Any] = ()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """All of its cells, by the names of their columns."""
+        if self.columns is None:
+            texts = self.text if isinstance(self.text, tuple) else [self.text]
+            return dict(zip(_OURS, texts, strict=False))
+        names = self.columns.distinct_names
+        return dict(zip_longest(names, self.cells[: len(names)]))
+
+    @property
+    def text_names(self) -> Sequence[str]:
+        columns = self.columns
+        return _OURS if columns is None else [columns.distinct_names[i] for i in columns.texts]
 
 
 @dataclass(frozen=True)
 class Columns:
     texts: list[int]
     label: int | None
+    names: Sequence[str] = ()
+
+    @cached_property
+    def distinct_names(self) -> list[str]:
+        distinct: dict[str, None] = {}
+        for number, name in enumerate(self.names, 1):
+            while name in distinct:
+                name += f" ({number})"
+            distinct[name] = None
+        return list(distinct)
 
     @property
     def used(self) -> list[int]:
@@ -70,7 +98,7 @@ class Columns:
 
     def row(self, place: str, cells: Sequence[str]) -> Row:
         label = None if self.label is None else cells[self.label].strip()
-        return Row(place, join_pair(*(cells[column] for column in self.texts)), label)
+        return Row(place, join_pair(*(cells[column] for column in self.texts)), label, self, cells)
 
 
 def join_pair(first: str, second: str | None = None) -> Text:
@@ -107,7 +135,7 @@ def choose_columns(names: Sequence[str], named: ColumnNames, source: str) -> Col
         raise columns_in_doubt(names, source)
     if label is None:
         label = next((position(name) for name in _LABELS if _plain(name) in free), None)
-    return Columns(texts if pair is None else [*texts, pair], label)
+    return Columns(texts if pair is None else [*texts, pair], label, names)
 
 
 def columns_in_doubt(names: Sequence[str], source: str, advice: str = "") -> ColumnError:

@@ -12,7 +12,7 @@ from fheformer.errors import FormatError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.embedding_tables import EmbeddingTables
 from fheformer.inputs.tokenizer import TextTokenizer, TokenizerSettings
-from fheformer.inputs.tokens import Tokens
+from fheformer.inputs.tokens import Tokens, Whole
 from fheformer.ir.schema import Count, NonNegative, parse
 
 SECOND = "second "  # starts the names of the second sequence's arrays
@@ -92,12 +92,17 @@ class Embedder(TextTokenizer):
         return self._arrays["words"]
 
     def tokenize(
-        self, texts: Sequence[Text], truncate: bool = False, cuts_first: bool = False
+        self,
+        texts: Sequence[Text],
+        truncate: bool = False,
+        cuts_first: bool = False,
+        first: int = 1,
     ) -> Tokens:
-        tokens = super().tokenize(texts, truncate, cuts_first)
-        if self.has_source:
-            return self.answering(tokens, [self.start_ids] * len(tokens))
-        return without_trailing(tokens, self._settings.trailing_pad_id)
+        tokens = super().tokenize(texts, truncate, cuts_first, first)
+        return self.answering(tokens, [self.start_ids] * len(tokens)) if self.has_source else tokens
+
+    def from_wholes(self, inputs: Sequence[Whole]) -> Tokens:
+        return without_trailing(super().from_wholes(inputs), self._settings.trailing_pad_id)
 
     def answering(self, sources: Tokens, answers: Sequence[Sequence[int]]) -> Tokens:
         """Return an encoder-decoder's inputs, from its texts and its decoder's tokens so far."""

@@ -25,14 +25,21 @@ def column_names(table: Any) -> list[Any] | None:
     return list(fields) if isinstance(fields, tuple) else None
 
 
-def frame_rows(table: Any, named: ColumnNames, source: str, start: int = 1) -> Iterator[Row]:
+def frame_rows(
+    table: Any, named: ColumnNames, source: str, start: int = 1, whole: bool = False
+) -> Iterator[Row]:
+    """Only with `whole` do the rows have their cells, since other columns may be large."""
     keys = column_names(table) or []
     columns = choose_columns(list(map(str, keys)), named, source)
-    values = [as_python(table[keys[column]]) for column in columns.used]
+    if whole and len(set(keys)) < len(keys):
+        raise InputError(f"{source} has two columns of one name: rename one")
+    read = range(len(keys)) if whole else columns.used
+    values = [as_python(table[keys[column]]) for column in read]
     if len({len(column) for column in values}) > 1:
         raise InputError(f"the columns of {source} differ in length: give each a value a row")
     for number, cells in enumerate(zip(*values, strict=True), start):
-        yield _row(f"row {number}", cells, columns, source)
+        used = [cells[column] for column in columns.used] if whole else cells
+        yield _row(f"row {number}", used, columns, source, cells if whole else ())
 
 
 def record_rows(
@@ -49,7 +56,8 @@ def record_rows(
         if keys != list(record):  # most records have the same ones
             keys = list(record)
             columns = choose_columns(list(map(str, keys)), named, f"{place} of {source}")
-        yield _row(place, [record[keys[column]] for column in columns.used], columns, source)
+        cells = list(record.values())
+        yield _row(place, [cells[column] for column in columns.used], columns, source, cells)
 
 
 def as_python(values: Any) -> list[Any]:
@@ -61,9 +69,9 @@ def as_python(values: Any) -> list[Any]:
 
 
 def is_missing(value: Any) -> bool:
-    """Say whether this is None, or pandas' NaN or NA."""
+    """Say whether this is None, or pandas' NaN, NA or NaT."""
     is_nan = isinstance(value, float) and value != value
-    return value is None or is_nan or type(value).__name__ == "NAType"
+    return value is None or is_nan or type(value).__name__ in ("NAType", "NaTType")
 
 
 def _is_column(value: Any) -> bool:
@@ -71,8 +79,10 @@ def _is_column(value: Any) -> bool:
     return isinstance(value, Sized) and not is_cell
 
 
-def _row(place: str, cells: Sequence[Any], columns: Columns, source: str) -> Row:
-    """`cells` are those of the columns that are used."""
+def _row(
+    place: str, cells: Sequence[Any], columns: Columns, source: str, own: Sequence[Any]
+) -> Row:
+    """`cells` are those of the columns that are used, and `own` those of all."""
     count = len(columns.texts)
     texts = [cells[0], *("" if is_missing(cell) else cell for cell in cells[1:count])]
     for text in texts:
@@ -83,7 +93,8 @@ def _row(place: str, cells: Sequence[Any], columns: Columns, source: str) -> Row
                 "leave it out"
             )
     packed = Columns(list(range(count)), None if columns.label is None else count)
-    return packed.row(place, [*map(str, texts), *map(spell, cells[count:])])
+    row = packed.row(place, [*map(str, texts), *map(spell, cells[count:])])
+    return row._replace(columns=columns, cells=own)
 
 
 def spell(value: Any) -> str:

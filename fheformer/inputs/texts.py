@@ -10,6 +10,7 @@ from fheformer.inputs.columns import (
     UNNAMED,
     ColumnError,
     ColumnNames,
+    Row,
     Text,
     is_text_name,
     join_pair,
@@ -32,6 +33,13 @@ def is_single(texts: object) -> bool:
 
 def as_list(texts: Texts, text_pair: str | None = None, named: ColumnNames = UNNAMED) -> list[Text]:
     """Return at least one text or pair. The tokenizer checks that they are strings."""
+    return [row.text for row in as_rows(texts, text_pair, named)]
+
+
+def as_rows(
+    texts: Texts, text_pair: str | None = None, named: ColumnNames = UNNAMED, whole: bool = False
+) -> list[Row]:
+    """With `whole`, a table's rows have all of their cells."""
     if text_pair is not None:
         if not isinstance(texts, str):
             raise InputError("text_pair goes with one text: give several pairs as a list of tuples")
@@ -39,7 +47,7 @@ def as_list(texts: Texts, text_pair: str | None = None, named: ColumnNames = UNN
     if (names := column_names(texts)) is not None:
         if len(names) == 1 and named == UNNAMED:
             named = ColumnNames(str(names[0]))
-        items = [row.text for row in frame_rows(texts, named, "the table")]
+        items = list(frame_rows(texts, named, "the table", whole=whole))
     else:
         inputs = [texts] if is_single(texts) else as_python(texts)
         items = [_one(item, f"item {number}", named) for number, item in enumerate(inputs, 1)]
@@ -54,9 +62,9 @@ def _is_record(item: Any) -> bool:
     return isinstance(item, Mapping) or (is_series and any(map(is_text_name, item.keys())))
 
 
-def _one(item: Any, place: str, named: ColumnNames) -> Text:
+def _one(item: Any, place: str, named: ColumnNames) -> Row:
     if _is_record(item):
-        return next(record_rows([(place, dict(item))], named, "the inputs")).text
+        return next(record_rows([(place, dict(item))], named, "the inputs"))
     if named != UNNAMED:
         raise ColumnError(
             "these texts have no columns: `text_column`, `pair_column` and `label_column` go with "
@@ -65,5 +73,5 @@ def _one(item: Any, place: str, named: ColumnNames) -> Text:
     if hasattr(item, "tolist"):
         item = item.tolist()
     if isinstance(item, tuple | list) and len(item) in (1, 2):
-        return join_pair(item[0], *(second for second in item[1:] if not is_missing(second)))
-    return item
+        item = join_pair(item[0], *(second for second in item[1:] if not is_missing(second)))
+    return Row(place, item, None)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts, as_list
-from fheformer.inputs.tokens import INPUTS, SOURCE, Piece, Tokens, locate_pieces
+from fheformer.inputs.tokens import INPUTS, SOURCE, Tokens, Whole, locate_pieces
 from fheformer.ir.schema import Count
 
 MAX_TEXT_BYTES = 1 << 20
@@ -59,28 +59,49 @@ class TextTokenizer:
         texts: Sequence[str | tuple[str, str]],
         truncate: bool = False,
         cuts_first: bool = False,
+        first: int = 1,
     ) -> Tokens:
         """Tokenise texts or pairs. `truncate` cuts long ones as Transformers does.
 
-        With `cuts_first`, a pair keeps all of its second text.
+        With `cuts_first`, a pair keeps all of its second text. Errors number them from `first`.
         """
         if isinstance(texts, str | bytes) or not hasattr(texts, "__len__"):
             raise InputError(f"expected a list of texts or pairs, but got {type(texts).__name__}")
-        shape = (len(texts), self.max_length)
+        way = "truncate" if truncate else "refuse"
+        found = [self._encode(x, f"input {n}", way, cuts_first) for n, x in enumerate(texts, first)]
+        tokens = self.from_wholes([whole for whole, _ in found])
+        tokens.truncated[:] = [cut for _, cut in found]
+        tokens.texts = [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
+        return tokens
+
+    def whole(self, text: object, name: str) -> Whole:
+        """Tokenise an input of any length."""
+        return self._encode(text, name, "keep", False)[0]
+
+    def body(self, whole: Whole, cuts_first: bool) -> range:
+        """Return the rows of the text that gives way: a context, or the longer one of a pair."""
+        pieces = whole.pieces.values()
+        prompt_end = len(self.prompt) or -1
+        first = [piece.row for piece in pieces if not piece.segment and piece.end > prompt_end]
+        second = [piece.row for piece in pieces if piece.segment]
+        takes_second = self._settings.cuts_second or (len(second) >= len(first) and not cuts_first)
+        rows = second if second and takes_second else first
+        return range(rows[0], rows[-1] + 1) if rows else range(0)
+
+    def from_wholes(self, inputs: Sequence[Whole]) -> Tokens:
+        """Pad inputs that fit."""
+        shape = (len(inputs), self.max_length)
         tokens = Tokens(
             input_ids=np.full(shape, self._settings.pad_id, dtype=np.int64),
             token_type_ids=np.zeros(shape, dtype=np.int64),
             attention_mask=np.zeros(shape, dtype=np.int64),
-            truncated=np.zeros(len(texts), dtype=bool),
+            truncated=np.zeros(len(inputs), dtype=bool),
         )
-        for row, text in enumerate(texts):
-            encoding, pieces, cut = self._encode(text, f"input {row + 1}", truncate, cuts_first)
-            tokens.pieces.append(pieces)
-            tokens.texts.append(text if isinstance(text, str) else (text[0], text[1]))
-            tokens.truncated[row] = cut
-            tokens.input_ids[row, : len(encoding)] = encoding.ids
-            tokens.token_type_ids[row, : len(encoding)] = encoding.type_ids
-            tokens.attention_mask[row, : len(encoding)] = 1
+        for row, (ids, type_ids, pieces) in enumerate(inputs):
+            tokens.pieces.append(list(pieces.values()))
+            tokens.input_ids[row, : len(ids)] = ids
+            tokens.token_type_ids[row, : len(ids)] = type_ids
+            tokens.attention_mask[row, : len(ids)] = 1
         return tokens
 
     def without_stale_texts(self, tokens: Tokens) -> Tokens:
@@ -154,9 +175,8 @@ class TextTokenizer:
     def _room(self, pair: bool) -> int:
         return self.max_length - int(self._tokenizer.num_special_tokens_to_add(pair))
 
-    def _encode(
-        self, text: object, name: str, truncate: bool, cuts_first: bool
-    ) -> tuple[Encoding, list[Piece], bool]:
+    def _encode(self, text: object, name: str, way: str, cuts_first: bool) -> tuple[Whole, bool]:
+        """`way` is to "refuse", "truncate" or "keep" what is too long. Also say if it was cut."""
         parts = _checked_parts(text, name)
         parts[0] = self.prompt + parts[0]
         pair = len(parts) == 2
@@ -168,14 +188,14 @@ class TextTokenizer:
         encodings = [self._tokenizer.encode(part, add_special_tokens=False) for part in parts]
         lengths = [len(encoding) for encoding in encodings]
         room = self._room(pair)
-        excess = sum(lengths) - room
+        excess = 0 if way == "keep" else sum(lengths) - room
         if excess > 0:
             count = self.max_length + excess
-            if not truncate:
+            if way == "refuse":
                 raise InputError(
                     f"{name} ({_excerpt(parts[0])}) has {count} tokens, but `max_length` is "
                     f"{self.max_length}: convert with a larger `max_length`, or pass "
-                    "`truncate=True`"
+                    "`truncate=True` or `long_texts='window'`"
                 )
             kept = _longest_first(lengths, room, self._settings.favours_first)
             if pair and self._settings.cuts_second:
@@ -214,7 +234,8 @@ class TextTokenizer:
                 "plain model treats in a way that is not converted: remove it"
             )
         pieces = locate_pieces(self._tokenizer, encoding, encodings, parts)
-        return encoding, pieces, excess > 0
+        ids, type_ids = np.array([encoding.ids, encoding.type_ids], np.int64)
+        return Whole(ids, type_ids, {piece.row: piece for piece in pieces}), excess > 0
 
 
 def _checked_parts(text: object, name: str) -> list[str]:

@@ -53,6 +53,14 @@ class Piece(NamedTuple):
     continues: bool  # whether it is part of the word before, when entities are grouped
 
 
+class Whole(NamedTuple):
+    """One input's tokens, however many they are."""
+
+    ids: np.ndarray
+    type_ids: np.ndarray
+    pieces: dict[int, Piece]  # by their rows
+
+
 def locate_pieces(
     tokenizer: Tokenizer, joined: Encoding, parts: Sequence[Encoding], texts: Sequence[str]
 ) -> list[Piece]:

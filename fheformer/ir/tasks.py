@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from fheformer.errors import InputError
 
 GENERATION, EMBEDDING, FILL_MASK = "text-generation", "sentence-embedding", "fill-mask"
@@ -51,6 +53,11 @@ def serves(task: str, pooling: str | None, wanted: str) -> bool:
     """
     alike = TEXT_CLASSIFIERS if pooling is None else _TEXT_FEATURES
     return task == wanted or {task, wanted} <= {*alike}
+
+
+def is_for_images(settings: Container[str]) -> bool:
+    """Tell by the names in a model's configuration."""
+    return "num_channels" in settings and "vocab_size" not in settings
 
 
 def entailment(labels: list[str]) -> int:

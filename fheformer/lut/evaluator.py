@@ -14,12 +14,15 @@ from fheformer.lut.arrays import EncryptedArray, Samples, as_samples, require_ar
 from fheformer.lut.grid import POINTS, SPACING, Grid, finite, indices_of
 from fheformer.lut.keys import EvaluationKeys
 from fheformer.system.memory import require_memory
+from fheformer.system.sharing import Shared
 
 # A function of one number, or its value at each of a grid's points.
 Table: TypeAlias = "Callable[[float], float] | ArrayLike"
 
 
-class Evaluator:
+class Evaluator(Shared):
+    _instead_of_pickling = "make another from the keys"
+
     def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
         if not isinstance(keys, EvaluationKeys):
             raise InputError("an Evaluator takes the keys from lut.SecretKey.generate_keys()")
@@ -30,6 +33,9 @@ class Evaluator:
             self._native = _native.LookUp(context, keys.blob)
         except ValueError as error:
             raise FormatError(f"the keys are damaged ({error}): make them again") from error
+
+    def __repr__(self) -> str:
+        return f"lut.Evaluator(key_id={self.ring.key_id!r})"
 
     def apply(self, table: Table, x: EncryptedArray, output: Grid | None = None) -> EncryptedArray:
         """Return the table's value for each element, rounded to `output`, with fresh noise.

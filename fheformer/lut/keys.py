@@ -14,7 +14,9 @@ from fheformer.lut.arrays import EncryptedArray, require_array
 from fheformer.lut.grid import Grid, indices_of, phases_of
 from fheformer.lut.ring import Ring
 from fheformer.storage.container import SECRET_KIND
+from fheformer.system.memory import format_size
 from fheformer.system.paths import PathLike
+from fheformer.system.sharing import Shared
 
 _KIND = "table keys"
 
@@ -25,6 +27,9 @@ class EvaluationKeys:
 
     ring: Ring = field(repr=False)
     blob: bytes = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"lut.EvaluationKeys(key_id={self.ring.key_id!r}, {format_size(len(self.blob))})"
 
     @property
     def nbytes(self) -> int:
@@ -41,8 +46,10 @@ class EvaluationKeys:
             return cls(ring, blob)
 
 
-class SecretKey:
+class SecretKey(Shared):
     """A new key, from the system's randomness. `insecure_log_degree` is a toy ring, for tests."""
+
+    _instead_of_pickling = "use save and load"
 
     def __init__(self, *, insecure_log_degree: int | None = None) -> None:
         log_degree = (
@@ -53,6 +60,9 @@ class SecretKey:
             self._secret = _native.SampleKey(self.ring.context(None))
         except (TypeError, ValueError) as error:
             raise InputError(f"insecure_log_degree must be 9 to 15, not {log_degree!r}") from error
+
+    def __repr__(self) -> str:
+        return f"lut.SecretKey(key_id={self.ring.key_id!r})"
 
     def generate_keys(self) -> EvaluationKeys:
         return EvaluationKeys(self.ring, self._secret.make_keys())

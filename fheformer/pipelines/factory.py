@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from fheformer.convert.options import KEYWORDS, ConversionOptions, without_batches
+from fheformer.convert.like import inherited
+from fheformer.convert.options import (
+    KEYWORDS,
+    ConversionOptions,
+    may_choose_batches,
+    without_batches,
+)
+from fheformer.errors import InputError
 from fheformer.ir.features import Feature, features_of
 from fheformer.ir.tasks import (
     EMBEDDING,
@@ -14,6 +22,7 @@ from fheformer.ir.tasks import (
     IMAGE_LABELS,
     ZERO_SHOT,
     canonical_task,
+    serves,
 )
 from fheformer.model import FHEModel
 from fheformer.pipelines.base import Pipeline
@@ -24,15 +33,25 @@ from fheformer.pipelines.feature_extraction import (
 from fheformer.pipelines.fill_mask import FillMaskPipeline
 from fheformer.pipelines.images import ImageClassificationPipeline, ImageFeatureExtractionPipeline
 from fheformer.pipelines.question_answering import QuestionAnsweringPipeline
+from fheformer.pipelines.sessions import BatchingSessions, Sessions
 from fheformer.pipelines.text_classification import TextClassificationPipeline
 from fheformer.pipelines.text_generation import TextGenerationPipeline
 from fheformer.pipelines.token_classification import TokenClassificationPipeline
 from fheformer.pipelines.zero_shot import ZeroShotPipeline
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.registry import find_backend
+from fheformer.runtime.base_client import BaseClient
+from fheformer.runtime.client import Client
 from fheformer.runtime.outputs import OnOutOfRange, check_policy
+from fheformer.runtime.remote.protocol import CONNECTION_OPTIONS, is_url
 from fheformer.sources import Source
+from fheformer.storage.model_folders import is_converted
 
+if TYPE_CHECKING:
+    from fheformer.runtime.remote.client import RemoteClient
+
+_LOCAL_OPTIONS = {*KEYWORDS, "backend", "threads", "device"}
+_REMOTE_OPTIONS = {*CONNECTION_OPTIONS, "token", "retry_spoiled", "threads", "progress"}
 _PIPELINES: dict[str, type[Pipeline]] = {
     "text-classification": TextClassificationPipeline,
     "token-classification": TokenClassificationPipeline,
@@ -49,38 +68,71 @@ _PIPELINES: dict[str, type[Pipeline]] = {
 
 def pipeline(
     task: str | None,
-    model: FHEModel | Source,
+    model: FHEModel | Source | RemoteClient,
     *,
-    backend: str | type[Backend] = "native",
-    threads: int | None = None,
-    device: str = "auto",
-    progress: bool = True,
     on_out_of_range: OnOutOfRange = "raise",
     **options: Any,
 ) -> Pipeline:
-    """Convert or open `model`. With None for a `task`, it is the model's own.
+    """Return a function that answers as Transformers' pipeline does, under encryption.
 
-    `options` are those of `FHEModel.from_pretrained`, and defaults for the pipeline's calls.
+    `model` is a checkpoint, a module or a converted model. It then takes `backend`, `threads`,
+    `device`, `progress` and the options of `FHEModel.from_pretrained`.
+    Or it is the URL of `fheformer serve`, and takes `key_dir` and the options of `Client.from_url`;
+    or a client that this has returned.
+    With None for a `task`, it is the model's own. Other options are defaults for the calls.
     """
     task = None if task is None else canonical_task(task)
-    conversion = {name: options.pop(name) for name in KEYWORDS if name in options}
-    if options.get("pool"):  # Transformers' name, for features of images
-        conversion.setdefault("pooling", "pooler")
-    # A conversion can take minutes, so the other mistakes are found first.
-    if task is not None:
-        _PIPELINES[task].settings(options)
     check_policy(on_out_of_range)
-    (way := find_backend(backend)).require(
-        features_of({**conversion, "task": task, "device": device})
-    )
-    limit = conversion.get("memory_limit")
-    evaluator = way(threads=threads, memory_limit=limit, device=device, progress=progress)
-    if not isinstance(model, FHEModel):
-        conversion = conversion if Feature.BATCHES in way.supports else without_batches(conversion)
-        model = FHEModel.from_pretrained(model, task=task, **conversion)
-    else:
-        given, small = {**conversion, "task": task}, bool(model.client_half.wiring.packet_bounds)
-        ConversionOptions.of(given).require_unchanged(model, model.info, given, small)
-    kind = _PIPELINES[task or model.info.task]
+    is_remote = is_url(model) or isinstance(model, BaseClient)
+    own = _REMOTE_OPTIONS if is_remote else _LOCAL_OPTIONS
+    taken = {name: options.pop(name) for name in own if name in options}
+    if misplaced := sorted(options.keys() & (_LOCAL_OPTIONS | _REMOTE_OPTIONS)):
+        where = "a model in this process" if is_remote else "a server's URL"
+        raise InputError(f"`{misplaced[0]}` goes with {where}: leave it out")
+    if options.get("pool") and not is_remote:  # Transformers' name, for features of images
+        taken.setdefault("pooling", "pooler")
+    if task is not None:  # a conversion can take minutes, so the other mistakes are found first
+        _PIPELINES[task].settings(options)
+    sessions = (_remote if is_remote else _local)(task, model, **taken)
+    kind = _PIPELINES[task or sessions.client_half.info.task]
     kind.settings(options)
-    return kind(model, model.session(evaluator), on_out_of_range, options)
+    return kind(sessions, on_out_of_range, options)
+
+
+def _local(
+    task: str | None,
+    model: Any,
+    backend: str | type[Backend] = "native",
+    threads: int | None = None,
+    device: str = "auto",
+    **conversion: Any,
+) -> Sessions:
+    conversion = {"task": task, "cache": True, "progress": True, **conversion}
+    (way := find_backend(backend)).require(features_of({**conversion, "device": device}))
+    machine = {"memory_limit": conversion.get("memory_limit"), "progress": conversion["progress"]}
+    make_backend = partial(way, threads=threads, device=device, **machine)
+    evaluator = make_backend()
+    conversion = conversion if Feature.BATCHES in way.supports else without_batches(conversion)
+    if not way.gains_from_batches or is_converted(model, **conversion):
+        converted = FHEModel.from_pretrained(model, **conversion)
+        return Sessions(converted, converted.session(evaluator))
+    # A later conversion must not depend on a file that has changed, or on a spent iterator.
+    calibration = ConversionOptions.of(inherited(conversion)).calibration_inputs()
+    conversion["calibration"] = calibration or None
+    converted = FHEModel.from_pretrained(model, **conversion)
+    if may_choose_batches({**conversion, "task": converted.info.task}):
+        return BatchingSessions(converted, make_backend, model, conversion)
+    return Sessions(converted, converted.session(evaluator))
+
+
+def _remote(task: str | None, model: Any, **options: Any) -> Sessions:
+    if not is_url(model) and (options or not hasattr(model, "session")):
+        raise InputError("give a client from Client.from_url, with its options passed to that")
+    key_dir = options.pop("key_dir", None)
+    client = Client.from_url(model, key_dir, **options) if is_url(model) else model
+    if task is not None and not serves(client.info.task, client.info.pooling, task):
+        raise InputError(
+            f"{client.url} serves a model for {client.info.task}, and not for {task}: check the "
+            "URL, or pass None as the task"
+        )
+    return Sessions(client, client.session())

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from fheformer.inputs.texts import Texts, is_single
-from fheformer.pipelines.base import Pipeline
+from fheformer.pipelines.base import Pipeline, marked
 from fheformer.runtime.outputs import output_of
+from fheformer.runtime.readings import Reading
 from fheformer.storage.model_info import ModelInfo
 
 
-def as_lists(info: ModelInfo, results: list[np.ndarray | None]) -> list[Any]:
-    return [None if values is None else output_of(info, values).tolist() for values in results]
+def as_lists(info: ModelInfo, reading: Reading) -> Any:
+    return None if reading.values is None else output_of(info, reading.values).tolist()
 
 
 class FeatureExtractionPipeline(Pipeline):
@@ -23,12 +22,12 @@ class FeatureExtractionPipeline(Pipeline):
         With pooling they are [inputs][features]. Without, they are as in Transformers:
         [1][tokens][features] for one input, and a list of those for a list.
         """
-        settings = self.settings(options, self._defaults)
-        results = self._run(self.model.tokenize(texts, text_pair, truncate=settings.truncate))
-        features = as_lists(self.model.info, results)
-        if self.model.info.pooling or is_single(texts):
-            return features
-        return [[values] for values in features]
+        settings, is_one = self.settings(options, self._defaults), is_single(texts)
+        readings = self._read(settings.prepare(self._half.embedder, texts, text_pair))
+        answers = [marked([as_lists(self._info, each)], each.truncated) for each in readings]
+        if is_one:
+            return answers[0]
+        return [features for (features,) in answers] if self._info.pooling else answers
 
 
 class SentenceEmbeddingPipeline(FeatureExtractionPipeline):

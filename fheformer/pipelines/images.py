@@ -7,12 +7,13 @@ from typing import Any
 
 from fheformer.errors import InputError
 from fheformer.inputs.images import is_one_image
+from fheformer.inputs.windows import TextOptions
 from fheformer.pipelines.base import Pipeline
 from fheformer.pipelines.feature_extraction import as_lists
 from fheformer.pipelines.text_classification import RankSettings, ranked_labels
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _LabelSettings(RankSettings):
     top_k: int | None = 5
 
@@ -22,11 +23,11 @@ class ImageClassificationPipeline(Pipeline):
 
     def __call__(self, inputs: Any = None, images: Any = None, **options: Any) -> Any:
         """Return an image's best labels with their scores, or a list with each image's."""
-        settings, info = self.settings(options, self._defaults), self.model.info
+        settings, info = self.settings(options, self._defaults), self._info
         given = images if inputs is None else inputs
-        results = self._run(self.model.client_half.adapter.prepare(given, None, False))
+        readings = self._read(settings.prepare(self._half.adapter, given))
         most = None if info.output_type == "label" else settings.top_k
-        answers = [ranked_labels(info, x, settings.function_to_apply)[:most] for x in results]
+        answers = [ranked_labels(info, x, settings.function_to_apply)[:most] for x in readings]
         return answers[0] if is_one_image(given) else answers
 
 
@@ -40,12 +41,12 @@ class ImageFeatureExtractionPipeline(Pipeline):
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
         """Return [1][rows][features], or [1][features] with pooling, or a list of those."""
-        pool, pooling = self.settings(options, self._defaults).pool, self.model.info.pooling
+        pool, pooling = self.settings(options, self._defaults).pool, self._info.pooling
         if pool is not None and pooling != ("pooler" if pool else None):
             raise InputError(
                 f"the server pools, so pool={pool!r} is fixed by the conversion: pass it to "
                 "pipeline()"
             )
-        results = self._run(self.model.client_half.adapter.prepare(inputs, None, False))
-        answers = [[values] for values in as_lists(self.model.info, results)]
+        readings = self._read(TextOptions().prepare(self._half.adapter, inputs))
+        answers = [[as_lists(self._info, each)] for each in readings]
         return answers[0] if is_one_image(inputs) else answers

@@ -8,8 +8,8 @@ from typing import Any
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
 from fheformer.inputs.frames import as_python
-from fheformer.inputs.texts import as_list, is_single
-from fheformer.pipelines.base import Pipeline, flagged
+from fheformer.inputs.texts import is_single
+from fheformer.pipelines.base import Pipeline, flagged, marked
 from fheformer.pipelines.spans import ANSWER_KEYS, SpanSettings, best_answers, require_contexts
 
 
@@ -23,22 +23,22 @@ class QuestionAnsweringPipeline(Pipeline):
         keys; or a list of such mappings, or a table with those columns. With `top_k` above 1, a
         question has a list of answers.
         """
-        settings, pairs = self.settings(options, self._defaults), _pairs(question, context)
-        tokens = self.model.tokenize(pairs, truncate=settings.truncate)
-        require_contexts(tokens)
+        settings = self.settings(options, self._defaults)
+        pairs = _pairs(question, context, settings)
+        require_contexts(inputs := settings.tokenize(self._half.embedder, pairs))
         entries = []
-        for logits, pieces, pair in zip(self._run(tokens), tokens.pieces, pairs, strict=True):
-            answers = [flagged(*ANSWER_KEYS)]
-            if logits is not None:
-                answers = best_answers(logits, pieces, pair[1], settings)
-            entries.append(answers if settings.top_k > 1 else answers[0])
+        for reading, pair in zip(self._read(inputs), pairs, strict=True):
+            answers = [flagged(reading.status, *ANSWER_KEYS)]
+            if reading.values is not None:
+                answers = best_answers(reading.windows, pair[1], settings)
+            entries.append(marked(answers if settings.top_k > 1 else answers[0], reading.truncated))
         several = _is_several(question) or _is_several(context)
         return entries[0] if (is_single(question) if context is None else not several) else entries
 
 
-def _pairs(question: Any, context: Any) -> list[tuple[str, str]]:
+def _pairs(question: Any, context: Any, settings: SpanSettings) -> list[tuple[str, str]]:
     if context is None:
-        return list(map(_pair, as_list(question)))
+        return list(map(_pair, settings.texts(question)))
     lists = [as_python(x) for x in (question, context) if _is_several(x)]
     if len({len(x) for x in lists}) > 1:
         raise InputError(

@@ -9,28 +9,32 @@ from typing import Any
 import numpy as np
 
 from fheformer.errors import InputError
-from fheformer.inputs.tokens import Piece, Tokens
+from fheformer.inputs.tokens import Piece
+from fheformer.inputs.windows import TextOptions, Windows, pieces_of
 from fheformer.ir.scores import softmax
-from fheformer.pipelines.base import Settings, require_count
+from fheformer.pipelines.base import require_count
+from fheformer.runtime.readings import Window
 
 ANSWER_KEYS = ("answer", "score", "start", "end")
+_NO_ANSWER = (0, 0)
 
 
-@dataclass
-class SpanSettings(Settings):
+@dataclass(kw_only=True)
+class SpanSettings(TextOptions):
     top_k: int = 1
     max_answer_len: int = 15  # in tokens
     handle_impossible_answer: bool = False  # the empty answer may win
     align_to_words: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_count("top_k", self.top_k)
         require_count("max_answer_len", self.max_answer_len)
 
 
-def require_contexts(tokens: Tokens) -> None:
-    for number, pieces in enumerate(tokens.pieces, 1):
-        if {piece.segment for piece in pieces} != {0, 1}:
+def require_contexts(inputs: Windows, first: int = 1) -> None:
+    for number, rows in enumerate(inputs.spans(), first):
+        if {piece.segment for piece in pieces_of(inputs.rows, rows[0])} != {0, 1}:
             raise InputError(
                 f"input {number} needs both a question and a context: give them as a pair, as "
                 "`text` and `text_pair` do, or in the columns question and context"
@@ -38,9 +42,27 @@ def require_contexts(tokens: Tokens) -> None:
 
 
 def best_answers(
-    logits: np.ndarray, pieces: Sequence[Piece], context: str, settings: SpanSettings
+    windows: Sequence[Window], context: str, settings: SpanSettings
 ) -> list[dict[str, Any]]:
-    """Return up to `top_k` different answers, the best first. `logits` is [tokens, 2].
+    """Return up to `top_k` different answers, the best first.
+
+    A span has its best score in any window, and the empty answer its worst.
+    """
+    spans: dict[tuple[int, int], float] = {}
+    for window in windows:
+        for span, score in _span_scores(*window, settings).items():
+            spans[span] = (min if span == _NO_ANSWER else max)(spans.get(span, score), score)
+    best = sorted(spans.items(), key=lambda item: -item[1])[: settings.top_k]
+    return [
+        {"answer": context[start:end], "score": float(score), "start": start, "end": end}
+        for (start, end), score in best
+    ]
+
+
+def _span_scores(
+    logits: np.ndarray, pieces: Sequence[Piece], settings: SpanSettings
+) -> dict[tuple[int, int], float]:
+    """`logits` is [tokens, 2].
 
     A span scores P(start) * P(end). Both are taken over the context and the leading special
     token, at which models trained on SQuAD 2 point when there is no answer.
@@ -51,17 +73,13 @@ def best_answers(
     scores = np.outer(starts, ends)
     bounds = _word_bounds(inside) if settings.align_to_words else [(p.start, p.end) for p in inside]
 
-    spans = {(0, 0): scores[0, 0]} if settings.handle_impossible_answer and leading else {}
+    spans = {_NO_ANSWER: scores[0, 0]} if settings.handle_impossible_answer and leading else {}
     for first in range(len(inside)):
         for last in range(first, min(first + settings.max_answer_len, len(inside))):
             span = (bounds[first][0], bounds[last][1])
             score = scores[len(leading) + first, len(leading) + last]
             spans[span] = max(spans.get(span, 0.0), score)
-    best = sorted(spans.items(), key=lambda item: -item[1])[: settings.top_k]
-    return [
-        {"answer": context[start:end], "score": float(score), "start": start, "end": end}
-        for (start, end), score in best
-    ]
+    return spans
 
 
 def _word_bounds(pieces: list[Piece]) -> list[tuple[int, int]]:

@@ -10,18 +10,21 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.inputs.texts import Texts, is_single
+from fheformer.inputs.windows import TextOptions
 from fheformer.ir.scores import FUNCTIONS
-from fheformer.pipelines.base import Pipeline, Settings, flagged, require_count
+from fheformer.pipelines.base import Pipeline, flagged, marked, require_count
 from fheformer.runtime.outputs import label_of, output_of
+from fheformer.runtime.readings import Reading
 from fheformer.storage.model_info import ModelInfo
 
 
-@dataclass
-class RankSettings(Settings):
+@dataclass(kw_only=True)
+class RankSettings(TextOptions):
     top_k: int | None = 1
     function_to_apply: str | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.top_k is not None:
             require_count("top_k", self.top_k)
         function = self.function_to_apply
@@ -40,26 +43,23 @@ class TextClassificationPipeline(Pipeline):
         `top_k` is passed to the call. A model that returns only its label has None for a score,
         and if it is multi-label, always a list of all the labels that apply.
         """
-        settings = self.settings(options, self._defaults)
-        function = settings.function_to_apply
-        results = self._run(self.model.tokenize(texts, text_pair, truncate=settings.truncate))
-        entries: list[Any] = [
-            ranked_labels(self.model.info, logits, function)[: settings.top_k] for logits in results
-        ]
-        if self.model.info.multi_label and self.model.info.output_type == "label":
-            entries = [ranked_labels(self.model.info, flags, function) for flags in results]
-        elif "top_k" not in {**self._defaults, **options}:
-            entries = [ranked[0] for ranked in entries]
+        settings, info, entries = self.settings(options, self._defaults), self._info, []
+        for reading in self._read(settings.prepare(self._half.embedder, texts, text_pair)):
+            ranked: Any = ranked_labels(info, reading, settings.function_to_apply)
+            if not (info.multi_label and info.output_type == "label"):
+                is_listed = "top_k" in {**self._defaults, **options}
+                ranked = ranked[: settings.top_k] if is_listed else ranked[0]
+            entries.append(marked(ranked, reading.truncated))
         one_row = isinstance(texts, Mapping) and is_single(texts)
         unwrap = one_row or (isinstance(texts, str) and "top_k" in options)
         return entries[0] if unwrap else entries
 
 
 def ranked_labels(
-    info: ModelInfo, logits: np.ndarray | None, function: str | None
+    info: ModelInfo, reading: Reading, function: str | None = None
 ) -> list[dict[str, Any]]:
-    if logits is None:
-        return [flagged("label", "score")]
+    if (logits := reading.values) is None:
+        return [flagged(reading.status, "label", "score")]
     if info.output_type == "label":
         chosen = label_of(info, logits) if info.multi_label else [label_of(info, logits)]
         return [{"label": label, "score": None} for label in chosen]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fheformer.errors import InputError, OutOfRangeError
-from fheformer.pipelines.base import Pipeline, flagged
+from fheformer.pipelines.base import Pipeline, flagged, marked
 from fheformer.runtime.generation.prompts import Prompt, PromptIds, continues_message, prompt_ids
 from fheformer.runtime.generation.sampling import Decoding
 
@@ -34,20 +34,23 @@ class TextGenerationPipeline(Pipeline):
         is_list = isinstance(text_inputs, list | tuple)
         several = is_list and not any(isinstance(item, Mapping) for item in text_inputs)
         prompts = text_inputs if several else [text_inputs]
-        ids = [prompt_ids(self.model.client_half, prompt, settings) for prompt in prompts]
-        answers = [[self._continue(*pair, settings)] for pair in zip(prompts, ids, strict=True)]
+        ids = [prompt_ids(self._half, prompt, settings) for prompt in prompts]
+        pairs = zip(prompts, ids, strict=True)
+        answers = [marked([self._continue(x, own, settings)], own.truncated) for x, own in pairs]
         return answers if several else answers[0]
 
     def _continue(self, prompt: Prompt, ids: PromptIds, settings: _Settings) -> dict[str, Any]:
-        text = ""
+        text, stream = "", self._sessions.for_inputs(1).stream(ids, settings)
         try:
-            for _, text in self._session.generate(ids, settings):
+            for text in stream:
                 if settings.on_text is not None:
                     settings.on_text(text)
+        except KeyboardInterrupt as interrupt:
+            stream.throw(interrupt)  # or a server's remaining rounds would be waited for
         except OutOfRangeError:
             if self._on_out_of_range == "raise":
                 raise
-            return flagged("generated_text")
+            return flagged("out_of_range", "generated_text")
         if ids.source or not settings.return_full_text:
             return {"generated_text": text}
         if isinstance(prompt, str):

@@ -5,7 +5,7 @@ Every pair of a text and a label is an input of its own, so the labels are encry
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,22 +13,24 @@ import numpy as np
 
 from fheformer.errors import InputError
 from fheformer.inputs.columns import Text
-from fheformer.inputs.texts import Texts, as_list, is_single
-from fheformer.inputs.tokens import Tokens
+from fheformer.inputs.texts import Texts, is_single
+from fheformer.inputs.windows import TextOptions, Windows
 from fheformer.ir.scores import softmax
 from fheformer.ir.tasks import TEXT_CLASSIFIERS, entailment
-from fheformer.pipelines.base import Pipeline, Settings, flagged
+from fheformer.pipelines.base import Pipeline, flagged, marked
+from fheformer.runtime.readings import Reading
 from fheformer.storage.model_files import ClientModel
 from fheformer.storage.model_info import ModelInfo
 
 
-@dataclass
-class Hypotheses(Settings):
+@dataclass(kw_only=True)
+class Hypotheses(TextOptions):
     candidate_labels: Any = None  # a list, or a string with commas between them
     hypothesis_template: str = "This example is {}."
     multi_label: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         given, template = self.candidate_labels, self.hypothesis_template
         if isinstance(given, str):
             given = [label.strip() for label in given.split(",") if label.strip()]
@@ -48,17 +50,17 @@ class Hypotheses(Settings):
                 f"{template!r:.60}"
             )
 
-    def tokens(self, model: ClientModel, texts: Sequence[Text]) -> Tokens:
+    def pairs(self, model: ClientModel, texts: Sequence[Text], first: int = 1) -> Windows:
         """Return each text with each hypothesis. A cut never shortens the hypothesis."""
         self.require_fit(model.info)
         if not all(isinstance(text, str) for text in texts):
             raise InputError(
                 "`candidate_labels` go with single texts: leave the second of each pair out"
             )
-        model.embedder.tokenize(texts, self.truncate)  # whose errors number the texts
+        self.tokenize(model.embedder, texts, first=first)  # whose errors number the texts
         hypotheses = list(map(self.hypothesis_template.format, self.labels))
         pairs = [(str(text), hypothesis) for text in texts for hypothesis in hypotheses]
-        return model.embedder.tokenize(pairs, self.truncate, cuts_first=True)
+        return self.tokenize(model.embedder, pairs, cuts_first=True)
 
     def require_fit(self, info: ModelInfo) -> None:
         if not self.labels:
@@ -70,11 +72,15 @@ class Hypotheses(Settings):
             )
         entailment(info.labels)
 
-    def grouped(self, results: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
-        """Return [labels, outputs] for each text, or None if any of its pairs has no answer."""
-        size = len(self.labels)
-        groups = (results[start : start + size] for start in range(0, len(results), size))
-        return [None if any(x is None for x in group) else np.array(group) for group in groups]
+    def grouped(self, readings: Iterable[Reading]) -> Iterator[Reading]:
+        """Yield each text's [labels, outputs], or no values if any of its pairs has none."""
+        for group in zip(*[iter(readings)] * len(self.labels), strict=True):
+            values = [each.values for each in group]
+            yield Reading(
+                None if any(each is None for each in values) else np.array(values),
+                any(each.spoiled for each in group),
+                any(each.truncated for each in group),
+            )
 
     def ranked(self, info: ModelInfo, logits: np.ndarray) -> dict[str, Any]:
         """Each label against its contradiction, or else all against each other."""
@@ -93,17 +99,12 @@ class ZeroShotPipeline(Pipeline):
     def __call__(self, sequences: Texts, candidate_labels: Any = None, **options: Any) -> Any:
         """Return `sequence`, and `labels` and `scores` from the best on, or a list of those."""
         options |= {} if candidate_labels is None else {"candidate_labels": candidate_labels}
-        settings, texts = self.settings(options, self._defaults), as_list(sequences)
-        groups = settings.grouped(self._run(settings.tokens(self.model.client_half, texts)))
-        answers = [
-            {
-                "sequence": text,
-                **(
-                    flagged("labels", "scores")
-                    if x is None
-                    else settings.ranked(self.model.info, x)
-                ),
-            }
-            for text, x in zip(texts, groups, strict=True)
-        ]
+        settings = self.settings(options, self._defaults)
+        texts, answers = settings.texts(sequences), []
+        readings = settings.grouped(self._read(settings.pairs(self._half, texts)))
+        for text, reading in zip(texts, readings, strict=True):
+            ranked = flagged(reading.status, "labels", "scores")
+            if reading.values is not None:
+                ranked = settings.ranked(self._info, reading.values)
+            answers.append(marked({"sequence": text, **ranked}, reading.truncated))
         return answers[0] if is_single(sequences) else answers

@@ -26,10 +26,13 @@ from fheformer.storage.model_files import ClientModel
 from fheformer.system.memory import require_memory
 from fheformer.system.paths import PathLike
 from fheformer.system.progress import progress_bar
+from fheformer.system.sharing import Shared
 
 
-class BaseClient:
+class BaseClient(Shared):
     """Tokenises, embeds and encrypts inputs, and decrypts answers."""
+
+    _instead_of_pickling = "call save_secret_key, and open another client with that file"
 
     def __init__(
         self,
@@ -48,6 +51,9 @@ class BaseClient:
             self._secret, self.key_id = _native.SecretKey(self._context), secrets.token_hex(16)
         else:
             self._secret, self.key_id = self._load_secret(key)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.info.summary}, key_id={self.key_id!r})"
 
     def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
         """Make the keys that a server needs to evaluate this client's requests."""

@@ -10,10 +10,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from fheformer.errors import InputError, explained
 from fheformer.runtime.base_client import BaseClient
-from fheformer.storage.container import check_writable
+from fheformer.storage.container import SECRET_KIND, check_writable, outline
+from fheformer.storage.model_info import ModelInfo
 from fheformer.system import drafts
 from fheformer.system.locks import locked_folder
 from fheformer.system.paths import PathLike, user_path
@@ -34,6 +36,21 @@ class KeyFolder:
                 stack.enter_context(locked_folder(self.path, wait=True))
                 self._settle()
             yield
+
+    def for_model(self, info: ModelInfo) -> KeyFolder:
+        """Return this folder or, if its secret key has another recipe, one inside it."""
+        if not self.secret.exists():
+            return self
+        with outline(self.secret, SECRET_KIND) as found:
+            is_same = found.header.parameter_hash == info.parameter_hash
+        return self if is_same else KeyFolder(self.path / "recipes" / info.parameter_hash)
+
+    def key_ids(self) -> set[str]:
+        found = set()
+        for path in filter(Path.exists, (self.secret, *self.path.glob("recipes/*/secret.key"))):
+            with outline(path, SECRET_KIND) as secret:
+                found.add(str(secret.header.key_id))
+        return found
 
     def fill(self, client: BaseClient, force: bool, progress: bool) -> None:
         """Write both keys of a new client. Call this under the lock."""

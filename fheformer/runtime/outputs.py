@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fheformer.ir.scores import FUNCTIONS, logit_threshold, unit_length
 from fheformer.storage.model_info import ModelInfo
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
+_SHOWN = 8  # inputs, in a repr
 
 OUT_OF_RANGE_REMEDY = (
     "it left the ranges that the model was calibrated on; convert again with inputs like it in "
@@ -32,8 +34,12 @@ def check_policy(on_out_of_range: str) -> None:
 def require_answers(results: list[np.ndarray | None], spoiled: Sequence[bool] = ()) -> None:
     for number, result in enumerate(results, 1):
         if result is None:
-            remedy = SPOILED_REMEDY if spoiled and spoiled[number - 1] else OUT_OF_RANGE_REMEDY
-            raise OutOfRangeError(f"input {number} has no answer: {remedy}")
+            _refuse(number, bool(spoiled and spoiled[number - 1]))
+
+
+def _refuse(number: int, spoiled: bool) -> NoReturn:
+    remedy = SPOILED_REMEDY if spoiled else OUT_OF_RANGE_REMEDY
+    raise OutOfRangeError(f"input {number} has no answer: {remedy}")
 
 
 def status_of(result: np.ndarray | None, spoiled: bool = False) -> str:
@@ -58,12 +64,24 @@ def label_of(info: ModelInfo, result: np.ndarray) -> Any:
     return names[result.argmax(axis=-1)].tolist()
 
 
+def score_of(info: ModelInfo, result: np.ndarray) -> Any:
+    """Return the pipeline's score for each label that `label_of` gives, if the server sent any."""
+    if info.output_type == "label":
+        return None
+    scores = FUNCTIONS[info.score_function](result)
+    if info.multi_label:
+        return scores[np.isin(info.labels, label_of(info, result))].tolist()
+    return scores.max(axis=-1).tolist()
+
+
 class Outputs:
     """`results` has each input's values before any final sigmoid or softmax, or None where there
     is no answer. With `output_type="label"` they are flags, set for the labels that apply.
 
     `spoiled` is true for every input of a batch that one of them has ruined, though most would
-    have an answer in another batch.
+    have an answer in another batch. `truncated` is true for a text that was cut.
+
+    `outputs[i]` is one input's answer as a dictionary, and a slice is an `Outputs`.
     """
 
     def __init__(
@@ -73,8 +91,11 @@ class Outputs:
         on_out_of_range: OnOutOfRange = "raise",
         info: ModelInfo | None = None,
         spoiled: Sequence[bool] = (),
+        truncated: Sequence[bool] = (),
     ) -> None:
         check_policy(on_out_of_range)
+        self.truncated = list(truncated) or [False] * len(results)
+        self._index: Any = None  # of the DataFrame that the inputs came in
         self.spoiled = list(spoiled) or [False] * len(results)
         self._info, normalize = info, info is not None and info.normalize
         self.results = [unit_length(x) if normalize and x is not None else x for x in results]
@@ -112,8 +133,50 @@ class Outputs:
         values = [missing if x is None else output_of(self._info, x) for x in self.results]
         return values if per_token else np.stack(values)
 
+    def to_pandas(self) -> Any:
+        """Return a DataFrame with a row for each input. One without an answer has its status.
+
+        If the inputs were a DataFrame or a Series, it has their index.
+        """
+        import pandas
+
+        return pandas.DataFrame(map(self._answer, range(len(self))), index=self._index)
+
+    def indexed_like(self, inputs: Any) -> Outputs:
+        if hasattr(inputs, "iloc") and len(inputs.index) == len(self):
+            self._index = inputs.index
+        return self
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, slice):
+            part = copy(self)
+            part.results, part.spoiled = self.results[key], self.spoiled[key]
+            part.truncated = self.truncated[key]
+            part._index = None if self._index is None else self._index[key]
+            return part
+        if self.results[key] is None and self._raises:
+            _refuse(key % len(self) + 1, self.spoiled[key])
+        return self._answer(key)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[row] for row in range(len(self)))
+
     def __repr__(self) -> str:
-        return f"Outputs(status={self.status}, results={self.results})"
+        more = f", and {len(self) - _SHOWN} more" if len(self) > _SHOWN else ""
+        return f"Outputs(status={self.status[:_SHOWN]}, results={self.results[:_SHOWN]}{more})"
+
+    def _answer(self, row: int) -> dict[str, Any]:
+        info, values = self._info, self.results[row]
+        answer: dict[str, Any] = {"status": status_of(values, self.spoiled[row])}
+        if info is not None and info.task.endswith("classification"):
+            answer["label"] = None if values is None else label_of(info, values)
+            answer["score"] = None if values is None else score_of(info, values)
+        if info is None or info.output_type != "label":
+            answer["logits"] = None if values is None else output_of(info, values)
+        return {**answer, "truncated": self.truncated[row]}
 
 
 def finite_only(outputs: Iterable[np.ndarray | None]) -> list[np.ndarray | None]:

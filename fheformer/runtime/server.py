@@ -23,18 +23,22 @@ from fheformer.runtime.execution.stepper import Inputs, Stepper, Taps
 from fheformer.storage.keys import EvaluationKeys, KeyFile
 from fheformer.storage.messages import Request, RequestFile, Response, Turn
 from fheformer.storage.model_files import ServerModel
+from fheformer.storage.model_folders import BothHalves
 from fheformer.system.forks import ProcessLock, require_process
 from fheformer.system.paths import PathLike
 from fheformer.system.progress import Advance, Progress, progress_bar
+from fheformer.system.sharing import Shared
 
 
-class Server:
+class Server(Shared):
     """Evaluates one client's requests, from that client's evaluation keys alone.
 
     `memory_limit`, such as "16GiB", bounds the whole process. It defaults to what is free, and the
     ciphertexts that do not fit wait on disk.
     `device` is "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
     """
+
+    _instead_of_pickling = "open another from the model's folder and the keys' file"
 
     def __init__(
         self,
@@ -65,10 +69,14 @@ class Server:
         self._keys = keys if isinstance(keys, EvaluationKeys) else EvaluationKeys.load(keys)
         self._key_id, self._executors = self._keys.key_id, self._make_executors()
 
+    def __repr__(self) -> str:
+        place = f"device={self.device.facts['device']!r}, threads={self._threads}"
+        return f"Server({self.info.summary}, key_id={self._key_id!r}, {place})"
+
     @classmethod
     def from_pretrained(
         cls,
-        folder: PathLike,
+        folder: PathLike | BothHalves,
         keys: EvaluationKeys | PathLike,
         *,
         threads: int | None = None,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fheformer.inputs.adapter import Prepared
+from fheformer.inputs.windows import Windows
 from fheformer.ir.features import features_of
 from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.backends.simulate import SimulateBackend
@@ -19,10 +20,15 @@ from fheformer.runtime.generation.conversation import continuation
 from fheformer.runtime.generation.prompts import PromptIds
 from fheformer.runtime.generation.sampling import Decoding
 from fheformer.runtime.outputs import OnOutOfRange, Outputs, check_policy
+from fheformer.runtime.readings import Reading, as_outputs, read
 from fheformer.runtime.recovery import Answer, recover
 from fheformer.storage.messages import MOST_INPUTS, Turn
 from fheformer.storage.model_files import ClientModel, ServerModel
+from fheformer.system.background import run_ahead
+from fheformer.system.progress import QUIET_SECONDS, Progress, share_bar
 from fheformer.system.stopwatch import Stopwatch
+
+_Heard = Callable[[float], None]
 
 
 class NewText(NamedTuple):
@@ -60,23 +66,39 @@ class Session(Stopwatch):
                 self.backend.open(self._server_half, batches)
             self._is_open = True
 
-    def outputs(self, inputs: Prepared, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
+    def outputs(self, inputs: Windows, on_out_of_range: OnOutOfRange = "raise") -> Outputs:
         check_policy(on_out_of_range)
-        answers, half = list(self.answers(inputs, streamed=False)), self.backend.client_half
-        results, spoiled = [each.values for each in answers], [each.spoiled for each in answers]
-        return Outputs(results, half.wiring.output_shape, on_out_of_range, half.info, spoiled)
+        return as_outputs(self.backend.client_half, self.readings(inputs), on_out_of_range)
 
-    def answers(self, inputs: Prepared, streamed: bool = True) -> Iterator[Answer]:
-        """Yield each input's answer. The caller of a stream shows its progress."""
-        size = self.backend.client_half.info.batch_size
-        progress = self.backend.progress and (size > 1 or not streamed)
+    def readings(self, inputs: Windows, heard: _Heard | None = None) -> Iterator[Reading]:
+        """Yield each input's answer.
+
+        With `heard`, which hears the share done and shows the progress, each comes as soon as it
+        can be had.
+        """
+        rows = inputs.padded() if self.backend.watched else inputs.rows
+        is_shown = heard is None and self.backend.progress and self.backend.simulated
+        with share_bar("Simulating", is_shown, delay=QUIET_SECONDS) as own:
+            answers = self._answers(rows, heard is not None, heard or own)
+            try:
+                yield from read(self.backend.client_half.info, inputs, answers)
+                self.backend.settle(answered=True)
+            finally:
+                self.backend.settle(answered=False)
+
+    def _answers(self, inputs: Prepared, streamed: bool, heard: _Heard) -> Iterator[Answer]:
+        size, done = self.backend.client_half.info.batch_size, 0
 
         def ask(part: Prepared) -> Outputs:
             self.open(-(-len(part) // size))
+            progress: Progress = self.backend.progress and (size > 1 or not streamed)
+            if isinstance(self.backend, SimulateBackend):
+                progress = partial(_within, heard, done / len(inputs), len(part) / len(inputs))
             return self._exchange(partial(self.backend.encrypt, part), progress)
 
         for part in inputs.batches(min(self.backend.batches_at_once(streamed) * size, MOST_INPUTS)):
             outputs = ask(part)
+            heard((done := done + len(part)) / len(inputs))
             for number, batch in enumerate(part.batches(size)):
                 rows = slice(number * size, (number + 1) * size)
                 if self.recovers and any(outputs.spoiled[rows]):
@@ -84,6 +106,14 @@ class Session(Stopwatch):
                     yield from map(Answer, recover(batch, ask, self._simulation()))
                 else:
                     yield from map(Answer, outputs.results[rows], outputs.spoiled[rows])
+
+    def stream(self, prompt: PromptIds, decoding: Decoding) -> Generator[str, None, None]:
+        """Yield the new text so far to a user's code.
+
+        A server would see the time that it spends on each token, and so where they end.
+        """
+        texts = (new.text for new in self.generate(prompt, decoding))
+        return run_ahead(texts) if self.backend.watched and not decoding.stop_early else texts
 
     def generate(self, prompt: PromptIds, decoding: Decoding) -> Generator[NewText, None, None]:
         """Yield the continuation after each new token."""
@@ -110,7 +140,7 @@ class Session(Stopwatch):
         finally:
             self.backend.forget(conversation)
 
-    def _exchange(self, encrypt: Callable[[], Any], progress: bool) -> Outputs:
+    def _exchange(self, encrypt: Callable[[], Any], progress: Any) -> Outputs:
         with self.timed("encrypt"):
             request = encrypt()
         with self.timed("evaluate"):
@@ -121,4 +151,9 @@ class Session(Stopwatch):
     def _simulation(self) -> Callable[[Prepared], Outputs] | None:
         if self._server_half is None:
             return None
-        return Session(SimulateBackend(), self.backend.client_half, self._server_half).outputs
+        simulation = Session(SimulateBackend(), self.backend.client_half, self._server_half)
+        return lambda rows: simulation.outputs(Windows(rows))
+
+
+def _within(heard: _Heard, start: float, width: float, share: float) -> None:
+    heard(start + width * share)

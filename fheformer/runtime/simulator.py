@@ -73,10 +73,12 @@ class Simulator:
         mask: np.ndarray,
         threads: int | None = None,
         entries: np.ndarray | None = None,
+        heard: Callable[[float], None] | None = None,
     ) -> list[np.ndarray | None]:
         """Return each input's result, or None where it is out of range.
 
-        `entries` are the tokens' places in the program's embeddings, if it has any.
+        `entries` are the tokens' places in the program's embeddings, if it has any. `heard` hears
+        the share done.
         """
         step = max(1, _BATCH_SLOTS // self._program.slots // wiring.batch) * wiring.batch
         batches = [slice(start, start + step) for start in range(0, len(mask), step)]
@@ -94,8 +96,12 @@ class Simulator:
             threadpool_limits(max(1, threads // max(len(batches), 1)), "blas"),
             ThreadPoolExecutor(threads) as pool,
         ):
-            answers = pool.map(answer, batches, self._random.spawn(len(batches)))
-            return [result for batch in answers for result in batch][: len(mask)]
+            results: list[np.ndarray | None] = []
+            for batch in pool.map(answer, batches, self._random.spawn(len(batches))):
+                results += batch
+                if heard is not None:
+                    heard(min(len(results) / len(mask), 1))
+            return results[: len(mask)]
 
     def draw_from(self, random: np.random.Generator) -> None:
         self._random = random

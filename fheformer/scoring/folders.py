@@ -13,6 +13,8 @@ _STEMS = {
     "train": "train",
     "validation": "(validation|valid|val|dev)([_-]matched)?",
     "validation_mismatched": "(validation|valid|val|dev)[_-]mismatched",
+    "test": "test([_-]matched)?",
+    "test_mismatched": "test[_-]mismatched",
 }
 _SHARD_AND_SUFFIX = r"(-\d+-of-(?P<shards>\d+))?\.(tsv|csv|txt|jsonl|ndjson|json|parquet|xlsx)"
 

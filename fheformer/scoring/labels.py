@@ -12,9 +12,9 @@ from fheformer.errors import InputError
 from fheformer.scoring.tasks import MAX_SIMILARITY, GlueTask, bare_name
 
 _NUMBERED = re.compile(r"(?:label[_ ]?)?(\d{1,9})(?:[.,]0*)?(?:e[+-]?0+)?", re.IGNORECASE)
+_SHORT_FORMS: dict[str, tuple[str, ...]] = {"negative": ("neg",), "positive": ("pos",)}
 _SYNONYMS = {
-    "negative": ("neg",),
-    "positive": ("pos",),
+    **_SHORT_FORMS,
     "unacceptable": ("notacceptable", "ungrammatical"),
     "acceptable": ("grammatical",),
     "not_equivalent": ("notparaphrase", "nonparaphrase", "notduplicate"),
@@ -52,6 +52,11 @@ def match_labels(task: GlueTask, model_labels: list[str]) -> np.ndarray:
 def are_named(labels: list[str]) -> bool:
     """Say whether these tell more than their own positions."""
     return not all(_NUMBERED.fullmatch(label) for label in labels)
+
+
+def other_spellings(name: str) -> tuple[str, ...]:
+    """Return the other words for a model's negative or positive class."""
+    return _SHORT_FORMS.get(bare_name(name), ())
 
 
 def parse_target(task: GlueTask, label: str, place: str) -> float:

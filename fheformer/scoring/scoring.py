@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from fheformer.runtime.outputs import finite_only
-from fheformer.scoring.examples import Scored
-from fheformer.scoring.tasks import GlueTask
-
-_PAIR = ("text", "text_pair")
+from fheformer.runtime.readings import Reading
+from fheformer.scoring.examples import Examples
+from fheformer.scoring.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -20,39 +19,43 @@ class Answers:
     """One model's."""
 
     outputs: Sequence[np.ndarray | None]  # None where the input was flagged, or only labelled
-    predictions: np.ndarray  # the task's class indices, or scores; NaN where flagged
+    predictions: np.ndarray  # the task's class indices, flags or scores; NaN where flagged
 
     @classmethod
     def read(
         cls,
-        task: GlueTask,
+        task: Task,
         classes: np.ndarray,
         outputs: Sequence[np.ndarray | None],
         decided: bool = False,
     ) -> Answers:
-        """`classes` is what `match_labels` returned for this model."""
+        """`classes` has the task's class for each of this model's outputs."""
         outputs = finite_only(outputs)
-        predictions = np.full(len(outputs), np.nan)
-        for row, values in enumerate(outputs):
-            if values is not None:
-                predictions[row] = classes[values.argmax()] if task.labels else values[0]
+        predictions = np.array([task.predict(classes, each, decided) for each in outputs], float)
         return cls([None] * len(outputs) if decided else outputs, predictions)
 
+    @property
+    def missing(self) -> np.ndarray:
+        return np.asarray(np.isnan(self.predictions).reshape(len(self.outputs), -1).any(axis=1))
 
-def scores(scored: Scored, answers: Answers) -> dict[str, float]:
+    def first(self, count: int) -> Answers:
+        return Answers(self.outputs[:count], self.predictions[:count])
+
+
+def scores(examples: Examples, answers: Answers) -> dict[str, float]:
     """The metrics of MNLI's second set end in _mismatched."""
-    task, metrics = scored.task, {}
-    for split in dict.fromkeys(scored.splits.tolist()):
-        rows = scored.splits == split
-        for name, value in task.score(answers.predictions[rows], scored.targets[rows]).items():
-            metrics[name + split.removeprefix("validation")] = value
+    splits, metrics = examples.splits[: examples.scored], dict[str, float]()
+    for split in dict.fromkeys(splits.tolist()):
+        rows = np.flatnonzero(splits == split)
+        found = examples.task.score(answers.predictions[rows], examples.targets[rows])
+        metrics |= {name + split.removeprefix("validation"): x for name, x in found.items()}
     return metrics
 
 
-def agreement(task: GlueTask, ours: Answers, plain: Answers, tolerance: float) -> float:
-    """The share of examples with the same class, or with scores within `tolerance`."""
-    distances = np.abs(ours.predictions - plain.predictions)
-    return float(np.mean(distances <= (0 if task.labels else tolerance)))
+def agreement(task: Task, ours: Answers, plain: Answers, tolerance: float) -> float:
+    """The share of examples with the same classes, or with scores within `tolerance`."""
+    distances = np.abs(ours.predictions - plain.predictions).reshape(len(ours.outputs), -1)
+    return float(np.mean(distances.max(axis=1) <= (0 if task.labels else tolerance)))
 
 
 def output_error(ours: Answers, plain: Answers) -> dict[str, float] | None:
@@ -62,27 +65,22 @@ def output_error(ours: Answers, plain: Answers) -> dict[str, float] | None:
 
 
 def records(
-    scored: Scored, truncated: np.ndarray, spoiled: list[bool], ours: Answers, plain: Answers | None
-) -> Iterator[dict[str, Any]]:
-    def spell(value: float) -> str | float | None:
-        if np.isnan(value):
-            return None
-        return scored.task.labels[int(value)] if scored.task.labels else float(value)
+    examples: Examples, readings: list[Reading], ours: Answers, plain: Answers | None
+) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each example's own columns, and both models' answers to it."""
 
     def logits(answers: Answers | None, row: int) -> list[float] | None:
         values = None if answers is None else answers.outputs[row]
         return None if values is None else list(map(float, values))
 
-    for row, text in enumerate(scored.texts):
-        flagged = "spoiled" if spoiled[row] else "out_of_range"
-        yield {
-            "split": str(scored.splits[row]),
-            **({"text": text} if isinstance(text, str) else dict(zip(_PAIR, text, strict=True))),
-            "label": spell(scored.targets[row]),
-            "plain": None if plain is None else spell(plain.predictions[row]),
-            "converted": spell(ours.predictions[row]),
-            "status": flagged if np.isnan(ours.predictions[row]) else "ok",
-            "truncated": bool(truncated[row]),
+    for row, (reading, is_missing) in enumerate(zip(readings, ours.missing, strict=True)):
+        flagged = "spoiled" if reading.spoiled else "out_of_range"
+        answers = {
+            "plain": None if plain is None else examples.task.spell(plain.predictions[row]),
+            "converted": examples.task.spell(ours.predictions[row]),
+            "status": flagged if is_missing else "ok",
+            "truncated": reading.truncated,
             "plain_logits": logits(plain, row),
             "converted_logits": logits(ours, row),
         }
+        yield examples.own_columns(row), answers

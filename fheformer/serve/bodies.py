@@ -25,7 +25,7 @@ def check_length(request: Request, most: int) -> None:
     """Refuse a body that says that it is too long, before any of it is read."""
     length = request.headers.get("content-length", "0")
     if not length.isdecimal() or len(length) > _MOST_DIGITS or int(length) > most:
-        raise _too_long(most)
+        raise too_long(most)
 
 
 async def append(request: Request, path: Path, most: int) -> None:
@@ -39,7 +39,7 @@ async def append(request: Request, path: Path, most: int) -> None:
                 if (chunk := await asyncio.wait_for(anext(chunks, None), patience)) is None:
                     break
                 if (left := left - len(chunk)) < 0:
-                    raise _too_long(most)
+                    raise too_long(most)
                 pending += chunk
                 if len(pending) >= _CHUNK:
                     full, pending, deadline = pending, bytearray(), clock() + _CHUNK_SECONDS
@@ -68,7 +68,7 @@ def send(file: BinaryIO, close: bool) -> StreamingResponse:
     return StreamingResponse(chunks(), headers=headers, media_type="application/octet-stream")
 
 
-def _too_long(most: int) -> ServiceError:
+def too_long(most: int) -> ServiceError:
     return ServiceError(
         f"the upload is over the {most} bytes that the server takes: send fewer inputs at once", 413
     )

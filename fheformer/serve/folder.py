@@ -66,7 +66,9 @@ class StateFolder:
                     yield path.stat().st_mtime_ns, Name(*parts), path
 
 
-def require_quota(owner: str, stored: Iterable[Name], limit: int, things: str) -> None:
+def require_quota(
+    owner: str, stored: Iterable[Name], limit: int, things: str, command: str
+) -> None:
     if sum(name.owner == owner for name in stored) >= limit:
-        remedy = "delete one, or wait until it expires"
+        remedy = f"list them with `fheformer {command} URL`, and delete one with its --delete"
         raise ServiceError(f"you have {limit} {things} stored, which is the limit: {remedy}", 403)

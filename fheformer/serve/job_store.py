@@ -24,6 +24,7 @@ from fheformer.storage.ids import ID_DIGITS, is_id
 from fheformer.storage.messages import Request
 from fheformer.storage.model_info import ModelInfo
 from fheformer.system.database import execute
+from fheformer.system.paths import file_size
 
 _TABLE = """CREATE TABLE IF NOT EXISTS jobs (
     owner TEXT, id TEXT,
@@ -33,7 +34,7 @@ _TABLE = """CREATE TABLE IF NOT EXISTS jobs (
     PRIMARY KEY (owner, id)
 )"""
 _NAMED = "WHERE owner = ? AND id = ?"
-_MOST_CRASHES = 2
+_MOST_CRASHES, _ABANDONED_SECONDS = 2, 3600
 _DONE, _FAILED, _WAITING = _STAGES = "response", "failure", "request"
 _CRASHED = {"started": 1, "restarted": 2}  # version 0.1 counted in the request's name
 _INCOMING, _OUTGOING = _DRAFTS = "incoming", "outgoing"
@@ -86,6 +87,13 @@ class JobStore:
             error = self._folder.path(name, _FAILED).read_text()
             return {**status, "state": State.FAILED, "error": error}
 
+    def listing(self, owner: str) -> list[dict[str, Any]]:
+        with self._changed:
+            arriving = [name for name in self._folder.names(_INCOMING) if name.owner == owner]
+            whole = [self.status(name) for name in self._names() if name.owner == owner]
+        begun = {"state": State.UPLOADING, "progress": 0.0, "ahead": 0, "error": None}
+        return whole + [{"id": name.id, **begun} for name in arriving]
+
     def open_result(self, name: Name) -> BinaryIO:
         with self._changed:
             if (state := self.status(name)["state"]) is not State.DONE:
@@ -95,22 +103,33 @@ class JobStore:
             return open(self._folder.path(name, _DONE), "rb")
 
     @contextmanager
-    def upload(self, name: Name) -> Iterator[Path]:
-        """Hold a place in the queue, and yield the file to write the request to."""
+    def upload(self, name: Name, offset: int = 0) -> Iterator[Path]:
+        """Hold a place in the queue, and yield the file to append to, which ends at `offset`.
+
+        After an error only the earlier pieces stay, for the client to go on from.
+        """
+        path = self._folder.path(name, _INCOMING)
         with self._changed:
             if name in self._uploading or self.exists(name):
                 raise ServiceError("this request is being uploaded already: try again soon", 429)
-            stored = self._uploading.union(self._names())
-            require_quota(name.owner, stored, self._limits.max_jobs, "jobs and results")
+            if offset > file_size(path):
+                raise ServiceError("the start of this request is missing: send all of it", 416)
+            stored = {*self._uploading, *self._names(), *self._folder.names(_INCOMING)} - {name}
+            require_quota(name.owner, stored, self._limits.max_jobs, "jobs and results", "jobs")
             if len(self._uploading.union(self._names(_WAITING))) >= self._limits.queue:
                 raise ServiceError("the server's queue is full: try again later", 429)
             self._uploading.add(name)
         try:
-            yield self._folder.path(name, _INCOMING)
+            with suppress(FileNotFoundError):
+                os.truncate(path, offset)
+            yield path
+        except BaseException as error:
+            if not offset or isinstance(error, FormatError):
+                self._folder.remove(name, _INCOMING)
+            raise
         finally:
             with self._changed:
                 self._uploading.remove(name)
-                self._folder.remove(name, _INCOMING)
                 if not self.exists(name):  # there was no room for its row
                     self._folder.remove(name, _WAITING)
 
@@ -137,9 +156,10 @@ class JobStore:
     def delete(self, name: Name) -> None:
         """Cancel a job, or drop its result. Its files go first, which makes room on a full disk."""
         with self._changed:
-            if not self.exists(name):
+            is_abandoned = name not in self._uploading and self._folder.stage(name, _INCOMING)
+            if not (self.exists(name) or is_abandoned):
                 raise ServiceError(_NO_SUCH_JOB, 404)
-            self._folder.remove(name, *_STAGES)
+            self._folder.remove(name, *_STAGES, *[_INCOMING] * bool(is_abandoned))
             if name in self._running:
                 self._running[name].cancelled = True
             self._execute(f"DELETE FROM jobs {_NAMED}", *name)
@@ -204,6 +224,7 @@ class JobStore:
         oldest = (time.time() - self._limits.result_hours * 3600) * 1e9
         query = "SELECT owner, id FROM jobs WHERE stage != ? AND time < ?"
         with self._changed:
+            self._folder.expire(_ABANDONED_SECONDS, _INCOMING, spared=self._uploading)
             for row in self._execute(query, _WAITING, oldest):
                 self.delete(Name(*row))
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from fheformer.errors import FormatError, ServiceError
+from fheformer.errors import FHEFormerError, FormatError, ServiceError
 from fheformer.serve.folder import Name, StateFolder, require_quota
 from fheformer.serve.limits import Limits
 from fheformer.storage.container import MAX_HEADER
@@ -35,6 +37,26 @@ class KeyStore:
             return {"complete": True, "received": file_size(self.use(name))}
         return {"complete": False, "received": file_size(self._folder.path(name, _PARTIAL))}
 
+    def listing(self, owner: str) -> list[dict[str, Any]]:
+        """Looking at them does not count as a use."""
+        found = []
+        for name in filter(lambda name: name.owner == owner, self._folder.names(*_STAGES)):
+            stage = self._folder.stage(name, _WHOLE) or _PARTIAL
+            with suppress(FileNotFoundError):
+                stat = self._folder.path(name, stage).stat()
+                used = datetime.fromtimestamp(int(stat.st_mtime), timezone.utc).isoformat()
+                sizes = {"complete": stage == _WHOLE, "received": stat.st_size}
+                found.append({"id": name.id, **sizes, "last_used": used})
+        return found
+
+    def adopt(self, root: Path) -> None:
+        """Link to those sets in another model's store that fit this one. That takes no space."""
+        with suppress(OSError):
+            for name in (other := StateFolder(root)).names(_WHOLE):
+                with suppress(FHEFormerError, OSError):
+                    if KeyFile.read(other.path(name, _WHOLE)).fits(self._info):
+                        os.link(other.path(name, _WHOLE), self._folder.path(name, _WHOLE))
+
     def use(self, name: Name) -> Path:
         """Return the file of a whole set, whose time to expire starts again."""
         path = self._folder.path(name, _WHOLE)
@@ -59,7 +81,7 @@ class KeyStore:
             if name in self._uploading or status["complete"] or offset != status["received"]:
                 raise ServiceError("that is not where this upload stands: ask for its status", 409)
             stored = {*self._folder.names(*_STAGES), *self._uploading} - {name}
-            require_quota(name.owner, stored, self._limits.max_keys, "sets of keys")
+            require_quota(name.owner, stored, self._limits.max_keys, "sets of keys", "keys")
             self._uploading.add(name)
         try:
             yield self._folder.path(name, _PARTIAL)

@@ -15,9 +15,10 @@ import uvicorn
 from fheformer.errors import InputError, explained
 from fheformer.runtime.remote.local_secret import published
 from fheformer.runtime.remote.protocol import is_loopback
+from fheformer.runtime.remote.token_files import read_tokens
 from fheformer.serve.routes import make_app
 from fheformer.serve.service import Service
-from fheformer.serve.tokens import LOCAL_USER, Gate, read_tokens
+from fheformer.serve.tokens import LOCAL_USER, Gate
 from fheformer.system.paths import PathLike, user_path
 
 _MOST_CONNECTIONS, _GOODBYE_SECONDS = 256, 5

@@ -45,6 +45,7 @@ def _service(request: Request) -> Service:
     return service
 
 
+Owner = Annotated[str, Depends(_owner)]
 Named = Annotated[Name, Depends(_name)]
 Served = Annotated[Service, Depends(_service)]
 public, private = APIRouter(), APIRouter(dependencies=[Depends(_owner)])
@@ -52,7 +53,7 @@ public, private = APIRouter(), APIRouter(dependencies=[Depends(_owner)])
 
 @public.get("/health")
 def health(service: Served) -> Response:
-    problem = service.worker.problem
+    problem = service.problem
     return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
 
 
@@ -76,6 +77,11 @@ def model_file(service: Served, file: str) -> Response:
     if file not in service.model_files:
         raise ServiceError(f"the client's half is {' and '.join(service.model_files)}", 404)
     return bodies.send(service.model_files[file], close=False)
+
+
+@private.get("/v1/keys")
+def key_sets(service: Served, owner: Owner) -> dict[str, Any]:
+    return {"keys": service.keys.listing(owner)}
 
 
 @private.get("/v1/keys/{id}")
@@ -104,16 +110,30 @@ def delete_keys(service: Served, name: Named) -> None:
     service.keys.delete(name)
 
 
+@private.get("/v1/jobs")
+def jobs(service: Served, owner: Owner) -> dict[str, Any]:
+    return {"jobs": service.jobs.listing(owner)}
+
+
 @private.put("/v1/jobs/{id}")
-async def submit(service: Served, name: Named, request: Request) -> Response:
+async def submit(
+    service: Served,
+    name: Named,
+    request: Request,
+    size: Annotated[int | None, Query(gt=0)] = None,
+    offset: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
     if service.jobs.exists(name):
         return JSONResponse(service.jobs.status(name))
-    bodies.check_length(request, _largest_request(service))
-    with service.jobs.upload(name) as path:
-        await bodies.append(request, path, _largest_request(service))
-        size = file_size(path)
+    if (whole := size or _largest_request(service)) > _largest_request(service):
+        raise bodies.too_long(_largest_request(service))
+    bodies.check_length(request, whole - offset)
+    with service.jobs.upload(name, offset) as path:
+        await bodies.append(request, path, whole - offset)
+        if (received := file_size(path)) < (size or 0):
+            return JSONResponse({"received": received}, 202)
         await run_in_threadpool(service.jobs.accept, name, service.keys.use)
-    _log.info("Accepted a request of %d bytes", size)
+    _log.info("Accepted a request of %d bytes", received)
     return JSONResponse(service.jobs.status(name), 201)
 
 
@@ -164,6 +184,6 @@ def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, HTTPException):
         status, message = error.status_code, f"{error.detail}: check the route and its method"
     elif isinstance(error, RequestValidationError):
-        message = "an upload of keys needs ?size=BYTES&offset=BYTES, as whole numbers"
+        message = "an upload needs ?size=BYTES&offset=BYTES, as whole numbers"
     _service(request).metrics.refusals.labels(status).inc()
     return JSONResponse({"error": message}, status, _HEADERS.get(status))

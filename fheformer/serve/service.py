@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,8 +23,9 @@ from fheformer.serve.worker import Worker
 from fheformer.storage.model_files import ClientModel, ServerModel
 from fheformer.storage.model_folders import find_half
 from fheformer.storage.model_identity import checked_id
+from fheformer.system.drafts import require_space
 from fheformer.system.locks import locked_folder
-from fheformer.system.memory import parse_size
+from fheformer.system.memory import format_size, parse_size
 from fheformer.system.paths import PathLike, state_home, user_path
 
 _SWEEP_SECONDS = 60.0
@@ -54,7 +57,7 @@ class Service:
             # Held open, so that converting into the folder again cannot change what is served.
             client = find_half(folder, "client").parent
             self.model_files = {n: stack.enter_context(open(client / n, "rb")) for n in MODEL_FILES}
-            self._open_state(stack)
+            self._open_state(stack, inherits=state_dir is None)
             sets = key_capacity(self.info, limits)
             evaluator: LocalEvaluator | ClusterEvaluator
             if ray is None:
@@ -87,14 +90,35 @@ class Service:
                 self.worker.stop()
                 sweeper.join()
 
+    @property
+    def problem(self) -> str | None:
+        """What `/health` reports."""
+        return self.worker.problem or self._lack_of_room()
+
+    def _lack_of_room(self) -> str | None:
+        needed = self.keys.largest + self.info.forecast.request_bytes
+        try:
+            require_space(self.state_dir, needed, "uploads")
+            # A quota or a limit on a file's size shows only in a write. This one takes a block.
+            with tempfile.TemporaryFile(dir=self.state_dir) as probe:
+                os.pwrite(probe.fileno(), b"\0", self.keys.largest - 1)
+        except (InputError, OSError):
+            return f"no room for uploads: a new client needs {format_size(needed)} of disk"
+        return None
+
     def close(self) -> None:
         """Free the state folder and the cluster, as the end of `running` does too."""
         self._held.close()
 
-    def _open_state(self, stack: ExitStack) -> None:
+    def _open_state(self, stack: ExitStack, inherits: bool) -> None:
+        """A new folder that `inherits` starts with the keys of this user's other models."""
         try:
             stack.enter_context(locked_folder(self.state_dir, wait=False))
+            is_new = not (self.state_dir / "keys").exists()
+            others = list(self.state_dir.parent.glob("*/keys")) if inherits and is_new else []
             self.keys = KeyStore(self.state_dir / "keys", self.info, self.limits)
+            for other in others:
+                self.keys.adopt(other)
             self.caches = CacheStore(self.state_dir / "caches", self.limits)
             self.jobs = JobStore(self.state_dir / "jobs", self.info, self.limits)
         except OSError as error:

@@ -16,19 +16,27 @@ from fheformer.storage.container import Header
 from fheformer.storage.model_info import ModelInfo
 from fheformer.storage.recipes import recipe_from_json, recipe_hash
 from fheformer.storage.upgrades import upgraded_fields
-from fheformer.system.memory import require_memory
+from fheformer.system.memory import format_size, require_memory
 from fheformer.system.paths import PathLike
+from fheformer.system.sharing import Shared
 
 _KIND = "evaluation keys"
+OTHER_RECIPE = "they were made for other encryption parameters"
 
 
-class EvaluationKeys:
+class EvaluationKeys(Shared):
     """Made by `Client.generate_keys`. They fit any model of the same recipe and rotations."""
+
+    _instead_of_pickling = "use save and load"
 
     def __init__(self, handle: _native.EvaluationKeys, recipe: Recipe, key_id: str) -> None:
         self.handle = handle
         self.recipe = recipe
         self.key_id = key_id  # names the secret key that they belong to
+
+    def __repr__(self) -> str:
+        size = format_size(self.nbytes)
+        return f"EvaluationKeys(key_id={self.key_id!r}, {len(self.specs)} keys, {size})"
 
     @property
     def specs(self) -> list[KeySpec]:
@@ -111,11 +119,21 @@ class KeyFile:
             yield from blobs
 
     def fits(self, info: ModelInfo) -> bool:
-        return self.recipe == info.recipe and covers(self.specs, info.forecast.key_specs)
+        return self.misfit(info) is None
+
+    def misfit(self, info: ModelInfo) -> str | None:
+        """Say why these keys do not serve that model."""
+        if self.recipe != info.recipe:
+            return OTHER_RECIPE
+        needed = info.forecast.key_specs
+        if covers(self.specs, needed):
+            return None
+        lacking = sum(not covers(self.specs, [spec]) for spec in needed)
+        return f"{lacking} of the {len(needed)} keys that the model needs are missing or too short"
 
     def require_fit(self, info: ModelInfo) -> None:
-        if not self.fits(info):
+        if (reason := self.misfit(info)) is not None:
             raise FormatError(
-                "the evaluation keys do not fit this model: make the keys again, with "
-                "`fheformer keygen` on this model's folder"
+                f"the evaluation keys do not fit this model, since {reason}: make the keys again, "
+                "with `fheformer keygen` on this model's folder, or convert it with `like`"
             )

@@ -29,8 +29,9 @@ from fheformer.storage.model_folders import (
     CLIENT_FILE,
     SERVER_FILE,
     TOKENIZER_FILE,
+    BothHalves,
     find_half,
-    locate_half,
+    is_server_half,
 )
 from fheformer.storage.model_identity import hash_client_half, map_references
 from fheformer.storage.model_info import ModelInfo
@@ -106,7 +107,9 @@ class ClientModel:
         return replace(self, info=replace(info, model_id=model_id))
 
     @classmethod
-    def load(cls, folder: PathLike, **hub_options: Any) -> ClientModel:
+    def load(cls, folder: PathLike | BothHalves, **hub_options: Any) -> ClientModel:
+        if isinstance(folder, BothHalves):
+            return cast(ClientModel, folder.client_half)
         path = find_half(folder, "client", **hub_options)
         with container.read(path, "client model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
@@ -151,7 +154,9 @@ class ServerModel:
         _save(Path(folder, SERVER_FILE), "server model", self.info, tree)
 
     @classmethod
-    def load(cls, folder: PathLike, **hub_options: Any) -> ServerModel:
+    def load(cls, folder: PathLike | BothHalves, **hub_options: Any) -> ServerModel:
+        if isinstance(folder, BothHalves):
+            return cast(ServerModel, folder.server_half)
         path = find_half(folder, "server", **hub_options)
         with container.read(path, "server model") as (header, blobs):
             info, tree = _restore(header, list(blobs))
@@ -196,9 +201,9 @@ def model_id(
     return digest.hexdigest()[:32]
 
 
-def load_info(folder: PathLike, **hub_options: Any) -> ModelInfo:
+def load_info(folder: PathLike | BothHalves, **hub_options: Any) -> ModelInfo:
     """Read the description from whichever half is there."""
-    if locate_half(folder, "client") is None and locate_half(folder, "server") is not None:
+    if is_server_half(folder):
         return ServerModel.load(folder).info
     return ClientModel.load(folder, **hub_options).info
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from fheformer.errors import InputError
 from fheformer.storage import hub
@@ -14,11 +14,28 @@ CLIENT_FILE, SERVER_FILE, TOKENIZER_FILE = "client.fhe", "server.fhe", "tokenize
 _FILES = {"client": (CLIENT_FILE, TOKENIZER_FILE), "server": (SERVER_FILE,)}
 
 
+@runtime_checkable
+class BothHalves(Protocol):
+    """An FHEModel, which may stand wherever its folder does."""
+
+    client_half: Any
+    server_half: Any
+
+
 def is_converted(model: object, **options: Any) -> bool:
     """Say whether `model` holds either half of a conversion. Of `options`, the hub's count."""
+    if isinstance(model, BothHalves):
+        return True
     if hub.is_hub_id(model):
         return hub.holds(str(model), f"client/{TOKENIZER_FILE}", **hub.hub_options(options))
     return isinstance(model, str | os.PathLike) and any(locate_half(model, h) for h in _FILES)
+
+
+def is_server_half(folder: PathLike | BothHalves) -> bool:
+    """Say whether it holds that half alone."""
+    if isinstance(folder, BothHalves):
+        return False
+    return locate_half(folder, "client") is None and locate_half(folder, "server") is not None
 
 
 def locate_half(folder: PathLike, half: str) -> Path | None:

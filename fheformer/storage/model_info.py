@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +13,7 @@ from fheformer.ir.program import KeySpec
 from fheformer.ir.recipe import Recipe
 from fheformer.ir.schema import Count, Real, parse
 from fheformer.ir.scores import FUNCTIONS
+from fheformer.storage.ids import ID_DIGITS
 from fheformer.storage.recipes import recipe_from_json, recipe_hash
 
 
@@ -101,6 +104,17 @@ class ModelInfo:
     @property
     def parameter_hash(self) -> str:
         return recipe_hash(self.recipe)
+
+    @property
+    def keys_id(self) -> str:
+        """Models that have the same one take the same keys."""
+        needed = json.dumps([self.parameter_hash, sorted(self.forecast.key_specs)])
+        return hashlib.sha256(needed.encode()).hexdigest()[:ID_DIGITS]
+
+    @property
+    def summary(self) -> str:
+        toy = ", INSECURE" * self.recipe.insecure
+        return f"{self.source!r}, {self.task}, max_length={self.max_length}{toy}"
 
     @property
     def security_bits(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
@@ -13,7 +13,7 @@ _Item = TypeVar("_Item")
 _thread = threading.local()
 
 
-def run_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
+def run_ahead(items: Iterable[_Item]) -> Generator[_Item, None, None]:
     """Yield what another thread takes from `items`. It takes them all, even after this is closed.
 
     Only Ctrl-C stops it, at its next `sleep`.

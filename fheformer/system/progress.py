@@ -11,6 +11,8 @@ from typing import Protocol, TypeAlias
 from tqdm import tqdm
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left"
+_SHARES = 100_000
+QUIET_SECONDS = 3.0  # work that is often over sooner shows no bar until then
 
 # Whether to show a bar, or a function that hears the share done. It may raise, to stop the work.
 Progress: TypeAlias = "bool | Callable[[float], None]"
@@ -22,10 +24,23 @@ class Advance(Protocol):
 
 
 @contextmanager
+def share_bar(title: str, show: Progress, delay: float = 0) -> Iterator[Callable[[float], None]]:
+    """Yield a function of the share done, which never moves the bar back."""
+    with progress_bar(title, [1], show, _SHARES, delay) as advance:
+        reached = 0
+
+        def heard(share: float) -> None:
+            nonlocal reached
+            advance(reached := max(reached, int(min(share, 1) * _SHARES)))
+
+        yield heard
+
+
+@contextmanager
 def progress_bar(
-    title: str, weights: Sequence[float], show: Progress, rounds: int = 1
+    title: str, weights: Sequence[float], show: Progress, rounds: int = 1, delay: float = 0
 ) -> Iterator[Advance]:
-    """Each step has a weight, and all the steps are taken `rounds` times."""
+    """Each step has a weight, and all are taken `rounds` times. It shows after `delay` seconds."""
     totals = [0, *accumulate(max(round(weight), 1) for weight in weights)]
     whole = rounds * totals[-1]
 
@@ -44,6 +59,7 @@ def progress_bar(
         bar_format=_FORMAT,
         mininterval=0.2 if watched else 5,  # a log file keeps every update
         miniters=1,
+        delay=delay,
         smoothing=0,
     ) as bar:
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fheformer import _native
 from fheformer.errors import InputError
+from fheformer.system.sharing import Shared
 from fheformer.tfhe.keys import EvaluationKeys
 from fheformer.tfhe.values import EncryptedIndices, EncryptedInt, EncryptedTable, expect
 from fheformer.tfhe.widths import Width
@@ -17,16 +18,21 @@ Operand: TypeAlias = "EncryptedInt | int"
 _BIT = Width(1)
 
 
-class Evaluator:
+class Evaluator(Shared):
     """Every result is exact, and can go into further operations without end.
 
     Two operands have one type, and either may be a plain integer.
     """
 
+    _instead_of_pickling = "make another from the keys"
+
     def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
         self.owner = expect(keys, EvaluationKeys).owner
         self._context = self.owner.context(threads)
         self.handle = _native.Integers(self._context, keys.blob)
+
+    def __repr__(self) -> str:
+        return f"tfhe.Evaluator(key_id={self.owner.key_id!r})"
 
     def add(self, a: Operand, b: Operand) -> EncryptedInt:
         """The sum wraps around, as NumPy's does."""

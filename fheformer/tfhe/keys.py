@@ -11,8 +11,9 @@ import numpy as np
 from fheformer import _native
 from fheformer.errors import FormatError, InputError
 from fheformer.storage.container import SECRET_KIND
-from fheformer.system.memory import require_memory
+from fheformer.system.memory import format_size, require_memory
 from fheformer.system.paths import PathLike
+from fheformer.system.sharing import Shared
 from fheformer.tfhe.owner import Owner
 from fheformer.tfhe.values import EncryptedIndices, EncryptedInt, EncryptedTable, expect
 from fheformer.tfhe.widths import Width
@@ -26,6 +27,9 @@ class EvaluationKeys:
 
     owner: Owner = field(repr=False)
     blob: bytes = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"tfhe.EvaluationKeys(key_id={self.owner.key_id!r}, {format_size(len(self.blob))})"
 
     @property
     def nbytes(self) -> int:
@@ -48,6 +52,9 @@ class PublicKey:
 
     owner: Owner = field(repr=False)
     blob: bytes = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"tfhe.PublicKey(key_id={self.owner.key_id!r}, {format_size(len(self.blob))})"
 
     def encrypt_table(
         self, values: Any, bits: int, *, signed: bool = False, threads: int | None = None
@@ -79,12 +86,17 @@ class PublicKey:
             return cls(owner, blob)
 
 
-class SecretKey:
+class SecretKey(Shared):
     """A new key, from the system's randomness. `insecure` is a toy size, for tests."""
+
+    _instead_of_pickling = "use save and load"
 
     def __init__(self, *, insecure: bool = False) -> None:
         self.owner = Owner(secrets.token_hex(16), bool(insecure))
         self.handle = _native.TfheSecret(self.owner.context(None))
+
+    def __repr__(self) -> str:
+        return f"tfhe.SecretKey(key_id={self.owner.key_id!r})"
 
     def generate_keys(self) -> EvaluationKeys:
         return EvaluationKeys(self.owner, self.handle.make_keys())

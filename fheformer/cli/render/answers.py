@@ -18,19 +18,23 @@ def _answer(result: Report, side: str = "") -> str:
     if "answer" in result:
         answer, score, start, end = (result[side + key] for key in ANSWER_KEYS)
         return f"{answer!r}  score {score:.4f}, characters {start} to {end}"
-    if ranked := result.get(side + "labels"):
-        scores = zip(ranked, result[side + "scores"], strict=True)
-        return ", ".join(f"{label!r} {score:.4f}" for label, score in scores)
+    if (words := result.get(side + "words")) is not None:
+        return " ".join(f"{word['word']}/{word['label']}" for word in words)
+    if (ranked := result.get(side + "labels")) and np.ndim(result[side + "logits"]) == 2:
+        pairs = zip(ranked, result[side + "scores"], strict=True)
+        return ", ".join(f"{label!r} {score:.4f}" for label, score in pairs)
     if masks := result.get(side + "predictions"):
         lists = masks if isinstance(masks[0], list) else [masks]
-        words = ([f"{x['token_str']!r} {x['score']:.4f}" for x in each] for each in lists)
-        return "; ".join(map(", ".join, words))
+        best = ([f"{x['token_str']!r} {x['score']:.4f}" for x in each] for each in lists)
+        return "; ".join(map(", ".join, best))
     label, logits = result[side + "label"], result[side + "logits"]
     names = "" if label is None else first_few(list(map(str, np.ravel(label))))
     if label == []:
         names = "(no label applies)"
     elif isinstance(label, list) and np.ndim(logits) < 2:  # a multi-label model's, so none is cut
         names = ", ".join(label)
+    if scores := np.ravel(result.get(side + "score") or []).tolist():
+        names += f"  score {', '.join(f'{score:.4f}' for score in scores)}"
     if logits is None:
         return names
     return f"[{first_few([f'{value:.4f}' for value in np.ravel(logits)])}]  {names}".rstrip()
@@ -38,7 +42,9 @@ def _answer(result: Report, side: str = "") -> str:
 
 def show_results(report: Report) -> Iterator[str]:
     ours = "simulated" if report.get("simulated") else "encrypted"
-    for number, result in enumerate(report["results"], 1):
+    if "results" not in report:
+        yield from _written(report)
+    for number, result in enumerate(report.get("results", ()), 1):
         logits, plain = result["logits"], result.get("reference_logits")
         yield f"Input {number}{' (truncated)' * result.get('truncated', False)}"
         if result["status"] != "ok":
@@ -46,6 +52,10 @@ def show_results(report: Report) -> Iterator[str]:
             yield f"  {ours:<11}{result['status']}: {with_flags(remedy)}"
         else:
             yield f"  {ours:<11}{_answer(result)}"
+            for each in result.get("entities") or ():
+                tag, place = each.get("entity_group") or each["entity"], "{start} to {end}"
+                found = f"{each['word']!r} {tag}  score {each['score']:.4f}"
+                yield f"  {'entity':<11}{found}, characters {place.format(**each)}"
         if plain is not None:
             yield f"  {'plain':<11}{_answer(result, 'reference_')}"
         if logits is not None and plain is not None:
@@ -53,6 +63,16 @@ def show_results(report: Report) -> Iterator[str]:
         if result.get("cosine") is not None:
             worst = "" if report["pooling"] else " at the worst token"
             yield f"  {'cosine':<11}{result['cosine']:.6f}{worst}"
+
+
+def _written(report: Report) -> Iterator[str]:
+    facts = [f"{report['rows']} row{'s' * (report['rows'] != 1)}"]
+    facts += [f"{report['resumed']} from an earlier run"] * bool(report["resumed"])
+    facts += [f"{report['truncated']} truncated"] * bool(report["truncated"])
+    yield f"Wrote       {report['output']} ({', '.join(facts)})"
+    for name, remedy in (("flagged", OUT_OF_RANGE_REMEDY), ("spoiled", SPOILED_REMEDY)):
+        if report[name]:
+            yield f"{name.capitalize():<12}{report[name]} with no answer: {with_flags(remedy)}"
 
 
 def show_run(report: Report) -> Iterator[str]:
@@ -91,7 +111,7 @@ def _comparison(comparison: Report) -> Iterator[str]:
 
 def show_generate(report: Report) -> Iterator[str]:
     ours = "simulated" if report.get("simulated") else "encrypted"
-    yield f"  {ours:<11}{report['text']!r}"
+    yield f"  {ours:<11}{report['text']!r}" + " (the prompt was truncated)" * report["truncated"]
     if (status := report["status"]) != "ok":
         remedy = NEAR_TIE_REMEDY if status == "near_tie" else OUT_OF_RANGE_REMEDY
         yield f"  {'then':<11}{status}: {with_flags(remedy)}"

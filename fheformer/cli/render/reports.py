@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fheformer.cli.render import answers, benchmarks, summaries
+from fheformer.cli.render import answers, benchmarks, listings, summaries
 from fheformer.cli.render.shared import Report
 from fheformer.errors import printable
 
@@ -21,7 +21,11 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "query": answers.show_results,
     "distill": summaries.show_distill,
     "generate": answers.show_generate,
-    "glue": summaries.show_glue,
+    "glue": summaries.show_scores,
+    "score": summaries.show_scores,
+    "jobs": listings.show_jobs,
+    "keys": listings.show_keys,
+    "cache": listings.show_cache,
     "bench": benchmarks.show_bench,
     "env": summaries.show_env,
 }

@@ -33,10 +33,11 @@ def show_serve(report: Report) -> Iterator[str]:
     yield f"Keys and jobs stay in the folder {report['state_dir']}"
 
 
-def show_glue(report: Report) -> Iterator[str]:
+def show_scores(report: Report) -> Iterator[str]:
     count, plain, error = report["examples"], report["plain"], report["output_error"]
     ours = "converted (simulated)" if report["simulated"] else "converted (encrypted)"
-    yield f"{report['glue_task']}, {count} example{'s' * (count != 1)}: {report['source']}"
+    name = report.get("glue_task") or report["input"]
+    yield f"{name}, {count} example{'s' * (count != 1)}: {report['source']}"
     yield f"{'':<22}{'plain':>8}  {ours}"
     for name, value in report["converted"].items():
         theirs = "-" if plain is None else f"{plain[name]:.4f}"
@@ -51,6 +52,7 @@ def show_glue(report: Report) -> Iterator[str]:
     yield f"Truncated   {report['truncated']} cut to {report['max_length']} tokens, for both models"
     if report["resumed"]:
         yield f"Resumed     {report['resumed']} from an earlier run, whose time is not counted"
+    yield from (f"Wrote       {path}" for path in report.get("submission", ()))
     yield from plan(report)
     yield from time_and_memory(report)
     if report["simulated"]:
@@ -82,6 +84,10 @@ def show_inspect(report: Report) -> Iterator[str]:
         yield from _gpu_counts(report["gpu"], each)
     if check is None:
         return
+    yield f"Keys        {report['keys_id']}: any model with this id takes the same ones"
+    if given := report.get("given_keys"):
+        verdict = "fit" if given["fit"] else f"do not fit, since {given['reason']}"
+        yield f"            The keys in {given['path']} {verdict}"
     yield f"Error       {SelfCheck(**check).summary}"
     if report["activation"] == "lut" and check["tolerance"] is not None:
         yield f"Tolerance   {check['tolerance']:g}, with --activation lut"
@@ -110,6 +116,8 @@ def show_distill(report: Report) -> Iterator[str]:
     for name, scores in (report["scores"] or {}).items():
         metrics = ", ".join(f"{metric} {value:.4f}" for metric, value in scores.items())
         yield f"Validation  {name}: {metrics}"
+    if report["agreement"] is not None:
+        yield f"            they agree on {report['agreement']:.1%}"
 
 
 def show_env(report: Report) -> Iterator[str]:

@@ -78,10 +78,12 @@ def approximate(
     approximations: Mapping[str, Approximation],
     budgets: Mapping[Node, Budget],
     embedding_limits: np.ndarray | None = None,
+    heard: Callable[[float], None] = lambda share: None,
 ) -> tuple[Graph, list[Site]]:
     """Replace every function that is not a polynomial. The graph's norms are already centred.
 
     `embedding_limits` bound each feature of any input; by default, those in `hidden` do.
+    `heard` hears the share done.
     """
     if embedding_limits is None:
         embedding_limits = np.abs(hidden).max(axis=(0, 1))
@@ -109,6 +111,7 @@ def approximate(
                 inputs, rows
             )
             sites.append(Site(node, tuple(each.node for each in inputs), built[node].node))
+            heard(len(sites) / len(budgets))
         elif node.op is Op.SHIFT:  # whose kernel only moves rows
             masked = inputs[0] * padding_mask(node.shape, {}, rows, node.path)
             built[node] = masked.derive(node.op, (), node.shape, **node.attrs)

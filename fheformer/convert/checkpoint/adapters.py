@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from fheformer.convert.checkpoint.libraries import listed, reading
-from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
+from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import CheckpointError
 from fheformer.ir.tasks import GENERATION
+from fheformer.storage.repository import ADAPTER_CONFIG, CONFIG
 
 _TASKS = {
     "SEQ_CLS": "text-classification",

@@ -7,7 +7,15 @@ from typing import Any
 import torch
 import transformers
 
-from fheformer.ir.tasks import CLASSIFIERS, FILL_MASK, GENERATION, IMAGE_FEATURES, TASKS, UNLABELLED
+from fheformer.ir.tasks import (
+    CLASSIFIERS,
+    FILL_MASK,
+    GENERATION,
+    IMAGE_FEATURES,
+    TASKS,
+    UNLABELLED,
+    is_for_images,
+)
 
 MULTI_LABEL = "multi_label_classification"
 _UNLIMITED = 1 << 20
@@ -26,7 +34,7 @@ def task_of(class_names: list[str], config: Any = None) -> str:
 
 
 def takes_images(config: Any) -> bool:
-    return hasattr(config, "num_channels") and not hasattr(config, "vocab_size")
+    return is_for_images(dir(config))
 
 
 def auto_class(task: str, config: Any) -> Any:

@@ -14,12 +14,13 @@ from fheformer.convert.checkpoint.adapters import Adapter
 from fheformer.convert.checkpoint.images import ImageCheckpoint, load_processor
 from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint, require_finite
-from fheformer.convert.checkpoint.repository import ADAPTER_CONFIG, CONFIG, Repository
+from fheformer.convert.checkpoint.repository import Repository
 from fheformer.convert.checkpoint.sentence_modules import SentenceModules
 from fheformer.convert.checkpoint.tokenizer import given_tokenizer, load_tokenizer
 from fheformer.convert.checkpoint.weights import load_model
 from fheformer.errors import InputError
 from fheformer.ir.tasks import EMBEDDING, FEATURES, IMAGE_TASKS, canonical_task, check_pooling
+from fheformer.storage.repository import ADAPTER_CONFIG, CONFIG
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 

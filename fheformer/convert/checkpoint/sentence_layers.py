@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from fheformer.convert.checkpoint.libraries import reading
-from fheformer.convert.checkpoint.repository import CONFIG, Repository
+from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import UnsupportedModelError
+from fheformer.storage.repository import CONFIG
 
 KINDS = ("Dense", "LayerNorm", "Normalize", "Dropout")
 _EMBEDDING = "sentence_embedding"

@@ -10,8 +10,9 @@ from torch import nn
 
 from fheformer.convert.checkpoint import sentence_layers
 from fheformer.convert.checkpoint.libraries import reading
-from fheformer.convert.checkpoint.repository import CONFIG, MODULES, Repository
+from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import UnsupportedModelError
+from fheformer.storage.repository import CONFIG, MODULES
 
 _FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 _OLD_POOLINGS = {"cls_token": "cls", "mean_tokens": "mean", "lasttoken": "last"}

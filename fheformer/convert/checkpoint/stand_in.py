@@ -14,9 +14,10 @@ from fheformer.convert.checkpoint import description
 from fheformer.convert.checkpoint.in_memory import copy_module
 from fheformer.convert.checkpoint.libraries import quiet_transformers, reading
 from fheformer.convert.checkpoint.plain import Checkpoint
-from fheformer.convert.checkpoint.repository import MODULES, Repository
+from fheformer.convert.checkpoint.repository import Repository
 from fheformer.errors import CheckpointError
 from fheformer.ir.tasks import EMBEDDING, GENERATION, canonical_task
+from fheformer.storage.repository import MODULES
 from fheformer.system.memory import require_memory
 from fheformer.system.paths import PathLike
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from fheformer.convert.decoder.plan import logit_spread, schedule_decoder
 from fheformer.convert.decoder.stages import split_off_cap, split_off_head
 from fheformer.convert.fold import fold_constants
-from fheformer.convert.schedule.planner import chains
 from fheformer.convert.sensitivity import sensitivities
 from fheformer.convert.state import Conversion
 from fheformer.runtime.generation.positions import logits_at_every_position
@@ -30,8 +31,7 @@ def separate_head(c: Conversion) -> None:
 
 
 def schedule_stages(c: Conversion) -> None:
-    body, options = fold_constants(c.polynomial), c.options
-    offered, packets = chains(options.insecure_log_degree, c.precision), not options.large_requests
+    body, offered, packets = fold_constants(c.polynomial), c.chains(), not c.options.large_requests
     c.plan = schedule_decoder(body, c.head, c.embedder.words, c.logit_spread, offered, packets)
     c.plan.wiring.cap = c.plan.wirings["step"].cap = c.logit_cap
 
@@ -39,7 +39,9 @@ def schedule_stages(c: Conversion) -> None:
 def simulate_positions(c: Conversion) -> None:
     hidden, mask = c.data.held_out.hidden, c.data.held_out.mask
     texts = logits_at_every_position(c.plan.stages, c.plan.wiring, hidden, mask)
-    pairs = zip(texts, mask.sum(axis=1), strict=True)
-    c.errors = c.target.errors(
-        row for rows, count in pairs for row in ([None] * count if rows is None else rows)
-    )
+    results: list[np.ndarray | None] = []
+    with c.bar("Checking") as heard:
+        for done, (rows, count) in enumerate(zip(texts, mask.sum(axis=1), strict=True), 1):
+            results += [None] * count if rows is None else list(rows)
+            heard(done / len(mask))
+    c.errors = c.target.errors(results)

@@ -6,6 +6,7 @@ The parts of a key switch are priced in csrc/rlwe/cost.hpp, since the runtime pi
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -87,6 +88,13 @@ class CostModel:
         self._dense = cache(self._dense_cost)
         self._known: dict[tuple[object, ...], Cost] = {}
 
+    def allows(self, steps: Iterable[Instruction], level: int) -> bool:
+        """Say whether there will be keys for these, with their results at `level`."""
+        return True
+
+    def allows_bootstrap(self, period: int, level: int, of_input: bool = False) -> bool:
+        return True
+
     def instruction(self, instruction: Instruction, level: int) -> Cost:
         """Return the cost with the result at `level`."""
         if (key := (*instruction.kind, level)) not in self._known:
@@ -148,6 +156,9 @@ class CostModel:
 
     def dense_method(self, dense: Instruction, level: int) -> dict[str, Any]:
         """Return the attributes of the cheapest way, with the result at `level`."""
+        return self.dense_methods(dense, level)[0]
+
+    def dense_methods(self, dense: Instruction, level: int) -> list[dict[str, Any]]:
         shape, low = _dense_shape(dense), self.recipe.base_primes + dense.input_level(level)
         columns = dense.attrs["columns"]
         steps = [1 << doublings for doublings in range(min(columns.bit_length(), 9))]
@@ -156,8 +167,8 @@ class CostModel:
             for folded in (False, True)[:columns]
             for step in [0] * (columns < _DENSE_KEYS) + steps
         ]
-        best = min(ways, key=lambda way: self._dense(shape, low, *way).time)
-        return dict(zip(("folded", "giant_step", "copies"), best, strict=True))
+        ways.sort(key=lambda way: self._dense(shape, low, *way).time)
+        return [dict(zip(("folded", "giant_step", "copies"), way, strict=True)) for way in ways]
 
     def division(self) -> float:
         """Return the cost of what `Context.division_seconds` times."""

@@ -51,7 +51,7 @@ class _Demand(NamedTuple):
 class _Outline:
     """One node's instructions by kind and level, of which a batch has few among thousands."""
 
-    def __init__(self, packed: PackedNode, sources: list[PackedNode]) -> None:
+    def __init__(self, packed: PackedNode, sources: list[PackedNode], whole: PackedGraph) -> None:
         level = packed.node.attrs.get("level")  # at which it is kept, or was
         self.most = math.inf if level is None or packed.node.inputs else level
         needed = defaultdict(_Demand, dict.fromkeys(packed.registers, _Demand(0, level or 0)))
@@ -65,14 +65,25 @@ class _Outline:
                 if (known := needed.setdefault(register, before)) != before:
                     needed[register] = _Demand.highest((known, before))
         self.inputs = [_Demand.highest(needed[r] for r in source.registers) for source in sources]
+        sent = [demand for register, demand in needed.items() if register in whole.inputs]
+        self._sent, self._slots = _Demand.highest(sent) if sent else None, whole.grid.slots
+        # Of one kind, only rotations differ in their keys.
+        self._distinct = {
+            kind: list({step.attrs.get("steps"): step for step in steps}.values())
+            for kind, steps in self.alike.items()
+        }
 
     def at(self, costs: CostModel, level: int) -> tuple[float, list[int]] | None:
         """Return the node's cost, and the levels that it asks of its inputs."""
         if level > self.most:
             return None
+        if self._sent and not costs.allows_bootstrap(self._slots, self._sent.at(level), True):
+            return None
         time = 0.0
-        for (own, _), steps in self.alike.items():
+        for (own, kind), steps in self.alike.items():
             if steps[0].input_level(own.at(level)) > costs.recipe.levels:
+                return None
+            if not costs.allows(self._distinct[own, kind], own.at(level)):
                 return None
             time += len(steps) * costs.instruction(steps[0], own.at(level)).time
         return time, [demand.at(level) for demand in self.inputs]
@@ -82,7 +93,7 @@ def place_bootstraps(packed: PackedGraph, chains: Iterable[CostModel]) -> list[P
     """Return the cheapest refreshes found for each chain; None if it is too short for some node."""
     by_node = {entry.node: entry for entry in packed.nodes}
     outlines = {
-        node: _Outline(entry, [by_node[source] for source in _computed_inputs(node)])
+        node: _Outline(entry, [by_node[source] for source in _computed_inputs(node)], packed)
         for node, entry in by_node.items()
     }
     return [_search(packed, outlines, costs) for costs in chains]
@@ -127,6 +138,8 @@ def _search(
             for source, level in zip(sources, outcome[1], strict=True):
                 needed[source] = max(needed.get(source, 0), level)
             for cut in cuts:
+                if not all(costs.allows_bootstrap(by_node[s].period, needed[s]) for s in cut):
+                    continue
                 time = state.time + outcome[0] + sum(refresh_time(s, needed[s]) for s in cut)
                 key = tuple(0 if n in cut else needed[n] for n in live)
                 if key not in found or time < found[key].time:

@@ -55,21 +55,28 @@ def schedule(
     packets: bool = True,
     batching: Batching | None = None,
     completed: Callable[[Plan], Plan] = lambda plan: plan,
-    precision: Precision = FINE,
+    offered: list[CostModel] | None = None,
+    heard: Callable[[float], None] = lambda share: None,
 ) -> Plan:
     """Return the cheapest plan. `packets` makes requests small, for a few more bootstraps.
 
     A batch size is judged by its plan as it will be once `completed` by the later passes.
+    `offered` are the chains to choose from, and `heard` hears the share done.
     """
-    batching, offered = batching or Batching(), chains(insecure_log_degree, precision)
+    batching, offered = batching or Batching(), offered or chains(insecure_log_degree)
     found: list[tuple[float, Plan]] = []
-    for batch in batching.sizes(offered[0].recipe.slots, graph.tokens):
-        plans = (_plan(*way, packets) for way in candidates(graph, batch, offered))
+    sizes = batching.sizes(offered[0].recipe.slots, graph.tokens)
+    for number, batch in enumerate(sizes):
+        plans, ways = list[Plan](), candidates(graph, batch, offered)
+        for way in ways:
+            heard((number + (len(plans) + 1) / (len(ways) + 1)) / len(sizes))
+            plans.append(_plan(*way, packets))
         plan = min(plans, key=lambda plan: plan.price)
         whole = completed(plan).forecast
         if found and not batching.fits(whole):
             break
         found.append((batching.cost(whole, batch), plan))
+    heard(1)
     return min(found, key=lambda each: each[0])[1]
 
 

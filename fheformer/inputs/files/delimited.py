@@ -58,7 +58,8 @@ def delimited_rows(path: Path, lines: list[str], named: ColumnNames) -> list[Row
     if not (top := _top(lines)):
         return []
     if named == UNNAMED and _COLA_ROW.fullmatch(lines[top[0]]):
-        header, dialect = Header(top[0], _COLA_NAMES, Columns([3], 1)), _Dialect("\t", False)
+        header = Header(top[0], _COLA_NAMES, Columns([3], 1, _COLA_NAMES))
+        dialect = _Dialect("\t", False)
     else:
         header = find_header(_candidates(lines, top), named, str(path), _LINES_ADVICE)
         dialect = _sniff(lines[header.number - 1])

@@ -12,14 +12,14 @@ from fheformer.inputs.files.contents import read_bytes, split_lines, without_fen
 from fheformer.inputs.files.delimited import delimited_rows, is_table
 from fheformer.inputs.files.records import is_json, json_rows, parquet_rows
 from fheformer.inputs.files.workbooks import workbook_rows
-from fheformer.inputs.texts import Texts, as_list
+from fheformer.inputs.texts import Texts, as_list, as_rows
 from fheformer.system.paths import PathLike, user_path
 
 _MAX_BYTES = 1 << 28
 
 
 @dataclass
-class Examples:
+class LabelledTexts:
     texts: list[Text]
     labels: list[str] | None  # as written; None if the file has no label column
     # Such as "line 7", for a message about an example.
@@ -59,10 +59,17 @@ def read_texts(
     return [row.text for row in _read(path, named, _MAX_BYTES)]
 
 
-def read_examples(path: PathLike, *, max_bytes: int = _MAX_BYTES) -> Examples:
+def read_rows(source: os.PathLike[str] | Texts, named: ColumnNames = UNNAMED) -> list[Row]:
+    """Return each input of a file or of a caller's, with all of its columns."""
+    if isinstance(source, os.PathLike):
+        return _read(source, named, _MAX_BYTES, keeps_cells=True)
+    return as_rows(source, named=named, whole=True)
+
+
+def read_examples(path: PathLike, *, max_bytes: int = _MAX_BYTES) -> LabelledTexts:
     """Return what `read_texts` does, with the labels. If any row has one, all must."""
     rows = _read(path, UNNAMED, max_bytes)
-    examples = Examples([row.text for row in rows], None, [row.place for row in rows])
+    examples = LabelledTexts([row.text for row in rows], None, [row.place for row in rows])
     if all(row.label is None for row in rows):
         return examples
     for row in rows:
@@ -77,16 +84,18 @@ def read_examples(path: PathLike, *, max_bytes: int = _MAX_BYTES) -> Examples:
     return examples
 
 
-def _read(source: PathLike, named: ColumnNames, max_bytes: int) -> list[Row]:
+def _read(
+    source: PathLike, named: ColumnNames, max_bytes: int, keeps_cells: bool = False
+) -> list[Row]:
     path = user_path(source)
     data = read_bytes(path, max_bytes)
     try:
         carried = source.named if isinstance(source, NamedSource) else named
-        rows = _rows(path, data, carried, max_bytes)
+        rows = _rows(path, data, carried, max_bytes, keeps_cells)
     except ColumnError:
         if not (isinstance(source, NamedSource) and source.is_optional):
             raise
-        rows = _rows(path, data, UNNAMED, max_bytes)
+        rows = _rows(path, data, UNNAMED, max_bytes, keeps_cells)
     if not rows:
         raise InputError(f"{path} holds no text: give one text a line, or a column called text")
     if not any(row.text for row in rows):
@@ -97,15 +106,17 @@ def _read(source: PathLike, named: ColumnNames, max_bytes: int) -> list[Row]:
     return rows
 
 
-def _rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) -> list[Row]:
+def _rows(
+    path: Path, data: bytes, named: ColumnNames, max_bytes: int, keeps_cells: bool
+) -> list[Row]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return parquet_rows(path, data, named, max_bytes)
+        return parquet_rows(path, data, named, max_bytes, keeps_cells)
     if suffix in (".xlsx", ".xlsm"):
         return workbook_rows(path, data, named, max_bytes)
     lines = without_fence(split_lines(path, data))
     if suffix in (".jsonl", ".ndjson", ".json") or is_json(lines):
-        return json_rows(path, lines, named)
+        return json_rows(path, lines, named, keeps_cells)
     if suffix in (".csv", ".tsv") or named != UNNAMED or is_table(lines):
         return delimited_rows(path, lines, named)
     return [Row(f"line {n}", x.rstrip("\n"), None) for n, x in enumerate(lines, 1) if x.strip()]

@@ -24,7 +24,7 @@ def is_json(lines: list[str]) -> bool:
     return False
 
 
-def json_rows(path: Path, lines: list[str], named: ColumnNames) -> list[Row]:
+def json_rows(path: Path, lines: list[str], named: ColumnNames, keeps_cells: bool) -> list[Row]:
     """Objects or strings, one a line or in an array; or one object of columns."""
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if len(filled) != 1 and (not filled or _is_whole(filled[0][1])):
@@ -34,12 +34,14 @@ def json_rows(path: Path, lines: list[str], named: ColumnNames) -> list[Row]:
     if isinstance(whole, dict):
         whole = _without_index(whole)
         if column_names(whole) is not None:
-            return list(frame_rows(whole, named, str(path)))
+            return list(frame_rows(whole, named, str(path), whole=keeps_cells))
     items = whole if isinstance(whole, list) else [whole]
     return list(record_rows(((f"item {n}", x) for n, x in enumerate(items, 1)), named, str(path)))
 
 
-def parquet_rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) -> list[Row]:
+def parquet_rows(
+    path: Path, data: bytes, named: ColumnNames, max_bytes: int, keeps_cells: bool
+) -> list[Row]:
     import pyarrow
     from pyarrow import parquet
 
@@ -49,13 +51,13 @@ def parquet_rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) ->
         names = file.schema_arrow.names
         used = [names[column] for column in choose_columns(names, named, str(path)).used]
         size = 0
-        for batch in file.iter_batches(_PARQUET_BATCH, columns=used):
+        for batch in file.iter_batches(_PARQUET_BATCH, columns=None if keeps_cells else used):
             size += batch.nbytes
             if size > max_bytes:
                 raise InputError(
                     f"{path} unpacks to over {max_bytes >> 20} MiB: split it into smaller files"
                 )
-            rows += frame_rows(batch, named, str(path), start=len(rows) + 1)
+            rows += frame_rows(batch, named, str(path), len(rows) + 1, keeps_cells)
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError, KeyError, OverflowError) as error:
         raise InputError(f"{path} is damaged or not Parquet: save or download it again") from error
     return rows

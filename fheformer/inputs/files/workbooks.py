@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fheformer.errors import InputError
 from fheformer.inputs.columns import ColumnError, ColumnNames, Row
@@ -17,6 +18,12 @@ _Sheet = list[tuple[int, Cells]]  # the rows that hold anything, with their numb
 
 _CELL_BYTES = 8  # what an empty cell or row counts for, towards the limit of size
 _ERRORS = frozenset(("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"))
+
+
+class _TypedCell(str):
+    """A number or a date as text, with its own value."""
+
+    value: Any
 
 
 def workbook_rows(path: Path, data: bytes, named: ColumnNames, max_bytes: int) -> list[Row]:
@@ -51,7 +58,13 @@ def _rows(path: Path, header: Header, sheet: _Sheet) -> list[Row]:
                 f"{place} of {path} holds the error {min(broken)}: correct its formula"
             )
     rows = table_rows(header, body, str(path))
-    return [row._replace(label="") if row.label in _ERRORS else row for row in rows]
+    return [
+        row._replace(
+            label="" if row.label in _ERRORS else row.label,
+            cells=[getattr(cell, "value", cell or None) for cell in row.cells],
+        )
+        for row in rows
+    ]
 
 
 def _header(sheet: _Sheet, named: ColumnNames, source: str) -> Header:
@@ -99,5 +112,13 @@ def _visible_rows(data: bytes) -> Iterator[tuple[str, int, Cells]]:
         if sheet.sheet_state == "visible":
             sheet.reset_dimensions()  # some writers state too few rows, which would drop the rest
             for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-                cells = [unescape(x) if isinstance(x, str) else spell(x) for x in values]
+                cells = [unescape(x) if isinstance(x, str) else _typed(x) for x in values]
                 yield sheet.title, number, cells
+
+
+def _typed(value: Any) -> str:
+    if value is None:
+        return ""
+    cell = _TypedCell(spell(value))
+    cell.value = value
+    return cell

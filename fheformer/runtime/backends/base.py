@@ -30,6 +30,7 @@ class Backend(ABC):
     supports: ClassVar[frozenset[Feature]] = frozenset()  # beyond one plain input at a time
     feature: ClassVar[Feature | None] = None  # its own place in the table of conflicts
     simulated: ClassVar[bool] = False
+    gains_from_batches: ClassVar[bool] = False  # enough for one to be chosen unasked
     watched: ClassVar[bool] = False  # by a server outside this process
 
     client_half: ClientModel
@@ -87,6 +88,9 @@ class Backend(ABC):
     def forget(self, conversation: str) -> None:  # noqa: B027
         """Drop what is kept of a conversation that has ended."""
 
+    def settle(self, answered: bool) -> None:  # noqa: B027
+        """Let go of what would resume the requests so far, and drop it if they are `answered`."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of whatever would outlive this object."""
 
@@ -101,7 +105,7 @@ class ClientBackend(Backend):
         each = self.client_half.info.forecast.request_bytes
         return 1 if streamed else max(_REQUEST_BYTES // each, 1)
 
-    def encrypt(self, inputs: Prepared) -> Request:
+    def encrypt(self, inputs: Prepared) -> Any:
         return self.client.encrypt(inputs)
 
     def encrypt_turn(
@@ -109,5 +113,5 @@ class ClientBackend(Backend):
     ) -> Request:
         return self.client.encrypt_turn(ids, turn, count, source)
 
-    def decrypt(self, response: Response, request: Request) -> Outputs:
+    def decrypt(self, response: Response, request: Any) -> Outputs:
         return self.client.decrypt(response, request=request)

@@ -19,7 +19,7 @@ from fheformer.system.paths import PathLike
 
 
 class NativeBackend(ClientBackend):
-    supports = frozenset(Feature)
+    supports, gains_from_batches = frozenset(Feature), True
 
     client: Client
     server: Server

@@ -16,6 +16,7 @@ from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.simulator import Simulator
 from fheformer.storage.messages import Turn
 from fheformer.storage.model_files import ServerModel
+from fheformer.system.progress import Progress
 
 _TOKENS_AT_ONCE = 1 << 14
 _Results = list[np.ndarray | None]
@@ -52,12 +53,13 @@ class SimulateBackend(Backend):
         groups = turn_slots(self.client_half, ids, not turn.number, count, source)
         return _TurnRequest(turn, [slots for _, slots in groups])
 
-    def evaluate(self, request: Prepared | _TurnRequest, progress: bool) -> _Results:
+    def evaluate(self, request: Prepared | _TurnRequest, progress: Progress) -> _Results:
         if isinstance(request, _TurnRequest):
             return self._take_turn(*request)
         half, mask = self.client_half, request.attention_mask
         hidden, entries = half.adapter.embed(request), half.entries(request)
-        return self._simulators[START].infer(half.wiring, hidden, mask, self.threads, entries)
+        simulator, heard = self._simulators[START], progress if callable(progress) else None
+        return simulator.infer(half.wiring, hidden, mask, self.threads, entries, heard)
 
     def decrypt(self, response: _Results, request: object) -> Outputs:
         return Outputs(response, self.client_half.wiring.output_shape, info=self.client_half.info)

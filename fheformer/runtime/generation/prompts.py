@@ -25,6 +25,7 @@ class PromptIds(NamedTuple):
 
     ids: list[int]
     source: Sequence[int] = ()
+    truncated: bool = False
 
 
 def check_prompt(prompt: object) -> None:
@@ -61,8 +62,10 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> Prompt
     template = model.info.chat_template, model.info.special_tokens
     render = _unfinished_chat if continues_message(prompt, decoding) else chat_text
     text = prompt if isinstance(prompt, str) else render(*template, prompt)
+    whole = len(model.embedder.prompt_ids(text, not is_chat, None))
     if model.embedder.has_source:
-        return PromptIds(model.embedder.start_ids, _source_ids(model, text, not is_chat, decoding))
+        source = _source_ids(model, text, not is_chat, decoding)
+        return PromptIds(model.embedder.start_ids, source, len(source) < whole)
     room = model.info.max_length - count + 1
     ids = model.embedder.prompt_ids(text, not is_chat, room if decoding.truncate else None)
     if len(ids) > room:
@@ -71,7 +74,7 @@ def prompt_ids(model: ClientModel, prompt: Prompt, decoding: Decoding) -> Prompt
             f"{len(ids) + count - 1}, but it is {model.info.max_length}: ask for fewer, convert "
             "with a larger `max_length`, or pass `truncate=True` to keep the prompt's end"
         )
-    return PromptIds(ids)
+    return PromptIds(ids, (), len(ids) < whole)
 
 
 def _source_ids(model: ClientModel, text: str, special: bool, decoding: Decoding) -> list[int]:

@@ -1,0 +1,85 @@
+"""The commands that score a model and its conversion side by side."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fheformer.commands.columns import take_columns
+from fheformer.commands.local_job import LocalJob
+from fheformer.inputs.windows import TextOptions
+from fheformer.model import FHEModel
+from fheformer.runtime.backends.base import Backend
+from fheformer.scoring.evaluation import Evaluation
+from fheformer.scoring.examples import Examples
+from fheformer.scoring.glue_examples import GlueExamples
+from fheformer.scoring.own_examples import OwnExamples
+from fheformer.scoring.tasks import find_task
+from fheformer.sources import Source
+from fheformer.storage.hub import hub_access
+from fheformer.system.paths import PathLike
+
+
+def glue(
+    glue_task: str,
+    model: Source | FHEModel,
+    *,
+    data_dir: PathLike | None = None,
+    limit: int | None = None,
+    submission: PathLike | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Score the plain and the converted model on a GLUE task's validation set.
+
+    `submission` is a file for the converted model's answers to the test set, as GLUE takes them.
+    The other options are those of `score`.
+    """
+    task, data_dir = find_task(glue_task), take_columns(options, data_dir)
+    examples = GlueExamples(task, data_dir, limit, hub_access(options), submission)
+    report, evaluation = _evaluate(model, examples, **options)
+    if submission is not None:
+        report["submission"] = examples.submit(evaluation.answers.predictions)
+    return {**report, "notes": examples.notes + report["notes"]}
+
+
+def score(
+    model: Source | FHEModel, input: PathLike, *, limit: int | None = None, **options: Any
+) -> dict[str, Any]:
+    """Score the plain and the converted model on a file of labelled texts.
+
+    The model says whether they have one class, several or a number. `limit` takes the first rows.
+    `predictions` is a file to write each example to, and `resume` one to keep progress in.
+    Long texts are cut for both models, unless `long_texts` says otherwise.
+    `backend` is by default "simulate". It and the other options are as for `run`.
+    """
+    examples = OwnExamples(take_columns(options, input) or input, limit)
+    report, _ = _evaluate(model, examples, **options)
+    return {**report, "notes": examples.notes + report["notes"]}
+
+
+def _evaluate(
+    model: Source | FHEModel,
+    examples: Examples,
+    *,
+    backend: str | type[Backend] = "simulate",
+    threads: int | None = None,
+    device: str = "auto",
+    ray: str | None = None,
+    retry_spoiled: bool = False,
+    reference: Source | None = None,
+    predictions: PathLike | None = None,
+    resume: PathLike | None = None,
+    truncate: bool = False,
+    long_texts: str | None = None,
+    stride: int | None = None,
+    progress: bool = True,
+    **conversion: Any,
+) -> tuple[dict[str, Any], Evaluation]:
+    truncate = truncate or (long_texts is None and stride is None)
+    lengths = TextOptions(truncate=truncate, long_texts=long_texts, stride=stride)
+    with LocalJob(backend, threads, device, ray, progress, conversion) as job:
+        evaluation = Evaluation(examples, predictions, resume, conversion, lengths)
+        options = evaluation.conversion_options(model)
+        converted, session = job.open(model, options, retry_spoiled, lambda: len(examples.texts))
+        scores = evaluation.score(converted, session, reference, progress)
+        report = job.report()
+    return {**scores, **report, "notes": evaluation.notes + report["notes"]}, evaluation

@@ -1,0 +1,1 @@
+"""Files of answers, in which each stands beside its input's own columns."""
