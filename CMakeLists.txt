@@ -41,7 +41,7 @@ configure_file(csrc/gpu/source.cpp.in kernel_source.cpp @ONLY)
 
 add_library(core STATIC ${CMAKE_CURRENT_BINARY_DIR}/kernel_source.cpp
   csrc/simd/aes.cpp csrc/simd/dispatch.cpp csrc/simd/modulus.cpp csrc/simd/portable.cpp)
-foreach(folder ckks gpu executor bfv tfhe rlwe ring)
+foreach(folder ckks gpu executor bfv tfhe search rlwe ring)
   add_folder(core ${folder})
 endforeach()
 target_include_directories(core PUBLIC csrc)

@@ -8,6 +8,7 @@ from fheformer.runtime.backends.base import Backend
 from fheformer.runtime.client import Client
 from fheformer.runtime.outputs import Outputs
 from fheformer.runtime.server import Server
+from fheformer.search.searcher import Searcher
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 
@@ -23,6 +24,7 @@ __all__ = [
     "Outputs",
     "Request",
     "Response",
+    "Searcher",
     "Server",
     "pipeline",
     "read_texts",

@@ -278,6 +278,43 @@ class OfflineProduct:
     def multiply(self, stripped: bytes, masked: bytes) -> bytes: ...
     def decrypt(self, product: bytes) -> np.ndarray: ...
 
+SEARCH_RESPONSE_BITS: int
+FETCH_PLAIN_BITS: int
+FETCH_LONGEST_SIDE: int
+
+class SmallRing:
+    """The ring of csrc/search/. Whatever takes bytes raises ValueError for malformed ones."""
+
+    def __init__(
+        self, degree: int, prime: int, insecure: bool, kernel: str, threads: int
+    ) -> None: ...
+    degree: int
+    prime: int
+    query_bytes: int
+    response_bytes: int
+
+class SearchSecret:
+    """A new one, or else the secret of the responses under `key`."""
+
+    def __init__(self, ring: SmallRing, key: SecretKey = ...) -> None: ...
+    def expansion_keys(self, count: int) -> bytes:
+        """Return those that reach so many coefficients."""
+    def encrypt(self, message: np.ndarray) -> bytes: ...
+    def decrypt(self, responses: bytes) -> np.ndarray:
+        """Return int32 coefficients, with their noise, modulo 2^SEARCH_RESPONSE_BITS."""
+
+class ScoreTable:
+    def __init__(self, ring: SmallRing, features: int, blocks: int) -> None: ...
+    def set_block(self, block: int, vectors: np.ndarray) -> None:
+        """`vectors` is int16 [up to the ring's degree, features]."""
+    def score(self, keys: bytes, query: bytes) -> bytes: ...
+    def score_outputs(self, keys: bytes, outputs: list[bytes], periods: list[int]) -> bytes: ...
+
+class FetchTable:
+    def __init__(self, ring: SmallRing, rows: int, columns: int, width: int) -> None: ...
+    def set_cells(self, first: int, cells: bytes) -> None: ...
+    def fetch(self, keys: bytes, queries: bytes) -> bytes: ...
+
 class TfheContext:
     """An integer is uint64 [digits, degree + 1]: each digit's mask, and then its body."""
 

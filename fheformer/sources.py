@@ -63,13 +63,17 @@ def takes_images(model: Source, options: ConversionOptions) -> bool | None:
     return is_for_images(config) if isinstance(config, dict) else None
 
 
-def count_windows(model: Source, options: ConversionOptions, texts: Iterable[Text]) -> int:
-    """Estimate how many inputs the texts make with the usual stride, before any conversion."""
+def count_windows(
+    model: Source, options: ConversionOptions, texts: Iterable[Text], stride: int | None
+) -> int:
+    """Say how many inputs the texts make, before any conversion. For pairs it is an estimate."""
     plain = load_source(model, options)
-    length = max(plain.length_for(options.max_length), 4)
+    length = plain.length_for(options.max_length)
+    width = length - plain.tokenizer.num_special_tokens_to_add()
+    step = max(width - (width // 4 if stride is None else stride), 1)
     whole = (" ".join(text) if isinstance(text, tuple) else str(text) for text in texts)
     counts = (len(plain.tokenizer(text, verbose=False)["input_ids"]) for text in whole)
-    return sum(1 + max(math.ceil((count - length) / (0.75 * (length - 2))), 0) for count in counts)
+    return sum(1 + max(math.ceil((count - length) / step), 0) for count in counts)
 
 
 def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:

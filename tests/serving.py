@@ -112,4 +112,4 @@ class _Forward(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
-    do_GET = do_PUT = do_DELETE = forward
+    do_GET = do_PUT = do_POST = do_DELETE = forward

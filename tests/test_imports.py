@@ -8,13 +8,13 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # A part may import itself and those in later groups.
 PYTHON = (
-    "__main__ > cli > commands > __init__ > bench > scoring pipelines > model"
+    "__main__ > cli > commands > __init__ > bench > scoring pipelines search > model"
     " > pictures model_card sources results > distill > convert lut tfhe > serve > runtime"
     " > storage > inputs > ir > system > errors _native"
 )
 WITHOUT_TORCH = ["serve", "runtime", "storage", "inputs", "ir", "system", "lut", "tfhe", "pictures"]
 WITHOUT_TORCH += ["results"]
-NATIVE = "tests > bindings > executor gpu > ckks > bfv tfhe > rlwe > ring > simd"
+NATIVE = "tests > bindings > executor gpu > ckks > bfv tfhe search > rlwe > ring > simd"
 
 
 def against_the_order(order, edges):

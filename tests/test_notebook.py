@@ -30,6 +30,8 @@ def test_each_is_saved_as_it_ran_from_top_to_bottom(name):
         ("inside_a_conversion", "First wrong: bert.encoder.layer.0"),
         ("distillation_and_glue", "student"),
         ("client_and_server", "over HTTP: ['ok']"),
+        ("own_data", "keys uploaded:  False"),
+        ("private_search", "'id': 'remote'"),
         ("tables_and_decisions", "relevant: [True, False]"),
     ],
 )

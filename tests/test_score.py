@@ -81,13 +81,17 @@ def test_classes_are_matched_by_name_or_position(classifier, score, tmp_path):
     [
         ({"label": ["C"] * 23 + ["Java"]}, "line 25 .* 'Java', but the model's are C, C"),
         ({"label": [1] * 23 + [3]}, "line 25 .* '3'"),
-        ({"label": ["C"] * 23 + [""]}, "line 25 .* no label"),
         ({"other": ["C"] * 24}, "has no labels"),
     ],
 )
 def test_a_bad_label_is_named_before_any_conversion(classifier, score, columns, message):
     with pytest.raises(InputError, match=message):
         score(classifier[0].info.source, columns, max_length=1)
+
+
+def test_a_row_without_a_class_is_named(classifier, score):
+    with pytest.raises(InputError, match=r"line 25 .* no label"):
+        score(classifier[0], {"label": ["C"] * 23 + [""]})
 
 
 def test_several_labels_are_read_however_they_are_written(build, score):

@@ -62,5 +62,6 @@ void bind_offline_product(py::module_& module);
 void bind_tables(py::module_& module);
 void bind_integers(py::module_& module);
 void bind_series(py::module_& module);
+void bind_search(py::module_& module);
 
 }  // namespace fheformer::bindings

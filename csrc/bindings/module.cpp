@@ -30,4 +30,5 @@ PYBIND11_MODULE(_native, module) {
   fheformer::bindings::bind_tables(module);
   fheformer::bindings::bind_integers(module);
   fheformer::bindings::bind_series(module);
+  fheformer::bindings::bind_search(module);
 }

@@ -16,6 +16,7 @@ from fheformer.bench.offline import offline_product
 from fheformer.bench.openfhe_peer import check_python, openfhe
 from fheformer.bench.peer import NotTimedError, Peer
 from fheformer.bench.primitives import PRIMITIVES
+from fheformer.bench.search import SEARCHES, private_search
 from fheformer.bench.tables import TABLES
 from fheformer.errors import FHEFormerError, InputError
 from fheformer.ir.native import choose_kernel, choose_threads
@@ -26,8 +27,9 @@ from fheformer.system.paths import PathLike, user_path
 Row = dict[str, Any]
 
 QUICK = (*PRIMITIVES, "offline-product")
-BENCHMARKS = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *MODELS, "threads", "backends", "convert")
-_GROUPS: dict[str, Iterable[str]] = {"argmax": ARGMAXES, "tfhe": INTEGERS}
+BENCHMARKS: tuple[str, ...] = (*QUICK, *ARGMAXES, *TABLES, *INTEGERS, *SEARCHES, *MODELS)
+BENCHMARKS += ("threads", "backends", "convert")
+_GROUPS: dict[str, Iterable[str]] = {"argmax": ARGMAXES, "tfhe": INTEGERS, "search": SEARCHES}
 # What each times. The fastest comes first, and so gives the headline.
 PEERS = {
     "poulpy": ("bootstrap",),
@@ -95,6 +97,8 @@ def _ours(name: str, threads: int, device: Device, runs: Runs) -> Row:
         return offline_product(threads)
     if name in TABLES or name in INTEGERS:
         return {**TABLES, **INTEGERS}[name](threads)
+    if name in SEARCHES:
+        return private_search(SEARCHES[name], threads)
     if name in ARGMAXES:
         return argmax(ARGMAXES[name], threads)
     if name == "convert":

@@ -12,6 +12,7 @@ from typing import Any
 from fheformer import __version__
 from fheformer.bench.suite import BENCHMARKS, PEERS
 from fheformer.cli import groups
+from fheformer.commands.indexing import ENCODERS
 from fheformer.ir.tasks import POOLINGS
 from fheformer.runtime.generation.sampling import DEFAULT_NEW_TOKENS
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT
@@ -71,6 +72,7 @@ def _parsers() -> list[argparse.ArgumentParser]:
     _add_http_commands(command)
 
     _add_scores(command)
+    _add_search(command)
 
     distill = command("distill", "train a student that is cheaper to encrypt")
     add = distill.add_argument
@@ -123,6 +125,48 @@ def _add_scores(command: _Command) -> None:
         groups.add_columns(parser)
         groups.add_comparison(parser, backend="simulate")
         groups.add_conversion(parser)
+
+
+def _add_search(command: _Command) -> None:
+    index = command("index", "make a collection of documents for a server, or change one")
+    add = index.add_argument
+    add("model", metavar="MODEL", nargs="?", help="an embedder: a hub id or a local checkpoint")
+    add("--documents", metavar="FILE", help="a table with the columns id and text")
+    add("-o", "--output", metavar="DIR", required=True, help="the collection's folder")
+    add("--vectors", metavar="FILE.npy", help="a row for each document, in place of embedding it")
+    add("--text-column", metavar="NAME", help="default: text")
+    add("--id-column", metavar="NAME", help="default: id, or else the documents are numbered")
+    add = index.add_argument_group("changing a collection").add_argument
+    add("--add", action="store_true", help="add these documents")
+    add("--replace", action="store_true", help="replace all of its documents with these")
+    add("--remove", action="extend", nargs="+", metavar="ID", help="remove these documents")
+    add = index.add_argument_group("a new collection's models").add_argument
+    add("--encoder", choices=ENCODERS, help="who embeds a query (default: client)")
+    add("--max-length", type=int, metavar="N", help="a query's tokens (default: 128)")
+    add("--pooling", choices=POOLINGS, help="default: the checkpoint's own")
+    add("--calibration", metavar="FILE", help="queries like your clients', for a server's encoder")
+    add("--tolerance", type=float, help="as for convert, for a server's encoder")
+    add("--rerank", metavar="MODEL", help="a cross-encoder that re-ranks, under encryption")
+    add("--rerank-max-length", type=int, metavar="N", help="a pair's tokens (default: 128)")
+    add("--insecure-log-degree", type=int, metavar="N", help=groups.TOY)
+    groups.add_hub(index)
+
+    search = command("search", "find and fetch a collection's best documents, in private")
+    query, add = search.add_mutually_exclusive_group(required=True), search.add_argument
+    add("collection", metavar="DIR|URL", help="what `index` wrote, or where `serve` has it")
+    query.add_argument("--text", help="the query")
+    query.add_argument("--vector", metavar="FILE.npy", help="its embedding, in place of the text")
+    add("--top-k", type=int, metavar="K", help="how many to fetch (default: 10)")
+    add("--truncate", action="store_true", help="cut a query that is too long")
+    reranks = "default: if the collection has a re-ranker"
+    add("--rerank", action=argparse.BooleanOptionalAction, help=reranks)
+    groups.add_shared(search, "--threads", "--memory-limit", "--device")
+    add("--allow-insecure", action="store_true", help=groups.TOY)
+    remote = search.add_argument_group("with a URL")
+    remote.add_argument("--key-dir", metavar="KEYS", help="for the keys of a server's models")
+    again = "resend the re-ranker's batch if it is spoiled, which shows the server what was flagged"
+    remote.add_argument("--retry-spoiled", action="store_true", help=again)
+    groups.add_access(remote)
 
 
 def _add_inspect(command: _Command) -> None:
@@ -192,7 +236,7 @@ def _add_file_commands(command: _Command) -> None:
 def _add_http_commands(command: _Command) -> None:
     serve = command("serve", "answer encrypted queries over HTTP")
     add = serve.add_argument
-    add("folder", metavar="DIR", help="a converted folder, with both halves")
+    add("folder", metavar="DIR", help="a converted folder with both halves, or a collection")
     add("--host", default=DEFAULT_HOST, help="default: %(default)s")
     add("--port", type=int, default=DEFAULT_PORT, help="0 picks a free one (default: %(default)s)")
     add("--state-dir", metavar="DIR", help="for keys and jobs (default: under ~/.local/state)")

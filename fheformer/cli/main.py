@@ -56,13 +56,13 @@ def _run(argv: Sequence[str] | None) -> int:
         fault["advice"] = with_flags(fault["advice"])
     if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
         return _FAILED
-    flagged = any(each.get("status", "ok") != "ok" for each in report.get("results", [report]))
+    flagged = any(each.get("status", "ok") != "ok" for each in [report, *report.get("results", ())])
     flagged |= "rows" in report and bool(report["flagged"] or report["spoiled"])
     return _OUT_OF_RANGE if flagged else 0
 
 
 def _call(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    if "text" in options or ("input" in options and command != "score"):
+    if command not in ("score", "search") and ("text" in options or "input" in options):
         text, pair, path = (options.pop(name, None) for name in ("text", "text_pair", "input"))
         if path is not None and pair is not None:
             raise InputError(

@@ -42,6 +42,7 @@ class Answerer:
     at_once: int  # inputs, when each answer is wanted as soon as it can be had
     progress: bool = False
     plain: Callable[[Windows], Iterable[Reading]] | None = None
+    plain_waits: bool = False  # until the encrypted answers are in
 
     @classmethod
     def of(cls, session: Session, model_id: str) -> Answerer:
@@ -172,8 +173,10 @@ class Asking:
     ) -> list[Entry]:
         inputs, entries = self._answerable(source.half, items, start), []
         group = self.hypotheses.grouped if self.hypotheses else iter
+        readings: Iterable[Reading] = group(source.readings(inputs, heard))
+        readings = list(readings) if source.plain_waits else readings
         plain = None if source.plain is None else list(group(source.plain(inputs)))
-        for row, reading in enumerate(group(source.readings(inputs, heard))):
+        for row, reading in enumerate(readings):
             entry = reader.entry(reading, items[row])
             if plain is not None:
                 entry = reader.beside_plain(entry, plain[row], items[row])

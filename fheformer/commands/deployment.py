@@ -6,6 +6,8 @@ import logging
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,6 +22,7 @@ from fheformer.runtime.execution.progress_folder import ProgressFolder
 from fheformer.runtime.key_folder import KeyFolder
 from fheformer.runtime.remote.protocol import DEFAULT_HOST, DEFAULT_PORT
 from fheformer.runtime.server import Server
+from fheformer.search.documents_file import is_collection
 from fheformer.serve.limits import Limits
 from fheformer.storage.container import check_writable
 from fheformer.storage.keys import KeyFile
@@ -124,12 +127,17 @@ def serve(
     ray: str | None = None,
     **limits: Any,
 ) -> dict[str, Any]:
-    """Answer over HTTP until SIGINT or SIGTERM. `limits` are the fields of `Limits`.
+    """Serve a converted model or a collection over HTTP, until SIGINT or SIGTERM.
+
+    `limits` are the fields of `Limits`.
 
     With `ray`, jobs run on that cluster, and `threads`, `memory_limit` and `device` are each
     worker's. A job that its GPU fails goes on on the CPU.
     """
-    from fheformer.serve.listener import Listener  # these load FastAPI
+    from fheformer.search.routes import make_search_app  # these load FastAPI
+    from fheformer.search.service import SearchService
+    from fheformer.serve.listener import Listener
+    from fheformer.serve.routes import make_app
     from fheformer.serve.service import Service
 
     listener = Listener(host, port, tokens, tls_cert, tls_key)
@@ -138,19 +146,36 @@ def serve(
         with tempfile.TemporaryDirectory() as saved:  # whose files the service holds open
             folder.save_pretrained(saved)
             service = Service(saved, *settings)
+    elif is_collection(folder):
+        collection = SearchService(folder, *settings)
+        with _logging() as log:
+            greeting = "Serving a collection of %d documents. Listening on %s"
+            count = collection.host.manifest().documents
+            app = partial(make_search_app, collection)
+            listener.serve(collection, app, partial(log.info, greeting, count))
+        unfinished = sum(len(model.jobs) for model in collection.models.values())
+        return {"state_dir": None, "unfinished_jobs": unfinished, "notes": []}
     else:
         service = Service(folder, *settings)
+    with _logging() as log:
+        greeting = "Serving the model %s on %s. Listening on %s"
+        announce = partial(
+            log.info, greeting, service.checked_id, service.evaluator.machine["device"]
+        )
+        listener.serve(service, partial(make_app, service), announce)
+    left = {"state_dir": str(service.state_dir), "unfinished_jobs": len(service.jobs)}
+    return {**left, **side_report(service.info, Stopwatch())}
+
+
+@contextmanager
+def _logging() -> Iterator[logging.Logger]:
     log, handler = logging.getLogger("fheformer"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     level = log.level
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
-        greeting = "Serving the model %s on %s. Listening on %s"
-        where = service.evaluator.machine["device"]
-        listener.serve(service, partial(log.info, greeting, service.checked_id, where))
+        yield log
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-    left = {"state_dir": str(service.state_dir), "unfinished_jobs": len(service.jobs)}
-    return {**left, **side_report(service.info, Stopwatch())}

@@ -33,7 +33,10 @@ from fheformer.runtime.readings import Reading
 from fheformer.runtime.remote.protocol import CONNECTION_OPTIONS, is_url
 from fheformer.sources import Source, count_windows, optional_comparison, takes_images
 from fheformer.storage.model_folders import check_destination, is_converted
+from fheformer.system.memory import free_memory
 from fheformer.system.paths import PathLike
+
+_TORCH_BYTES = 1 << 30
 
 
 def run(
@@ -76,7 +79,15 @@ def run(
             job.follow(lambda: asking.prepare(converted.client_half).rows, reference)
             answerer = Answerer.of(session, converted.info.model_id)
             answerer.plain = _PlainSide(converted, reference, job.notes)
+            answerer.plain_waits = reference is None and _has_room_later(converted, conversion)
             return {**asking.answer(answerer), **job.report()}
+
+
+def _has_room_later(model: FHEModel, conversion: dict[str, Any]) -> bool:
+    """Loading torch takes seconds. An evaluation that fills the memory must find it loaded."""
+    forecast = model.info.forecast
+    needed = 2 * (forecast.memory_bytes + forecast.weight_bytes + forecast.embedding_bytes)
+    return conversion.get("memory_limit") is None and needed + _TORCH_BYTES < free_memory()
 
 
 def _for_inputs(model: Any, conversion: dict[str, Any], asking: Asking) -> dict[str, Any]:
@@ -94,7 +105,7 @@ def _count_inputs(model: Any, conversion: dict[str, Any], asking: Asking) -> int
     if asking.has_images or asking.options.long_texts != "window":
         return len(asking) * asking.rows_each
     options = ConversionOptions.of(inherited(conversion))
-    return count_windows(model, options, asking.items()) * asking.rows_each
+    return count_windows(model, options, asking.items(), asking.options.stride) * asking.rows_each
 
 
 class _PlainSide:

@@ -138,6 +138,12 @@ def choose_columns(names: Sequence[str], named: ColumnNames, source: str) -> Col
     return Columns(texts if pair is None else [*texts, pair], label, names)
 
 
+def find_column(names: Sequence[str], wanted: str) -> int | None:
+    if wanted in names:
+        return names.index(wanted)
+    return next((i for i, name in enumerate(names) if _plain(name) == _plain(wanted)), None)
+
+
 def columns_in_doubt(names: Sequence[str], source: str, advice: str = "") -> ColumnError:
     has_texts = any(_plain(name) in _TEXT_NAMES for name in names)
     return ColumnError(

@@ -115,7 +115,7 @@ class TextTokenizer:
         self, text: str, special: bool, most: int | None, side: str = "left"
     ) -> list[int]:
         """Return a prompt's tokens, with the `special` ones, and one `side` cut to leave `most`."""
-        (text,) = _checked_parts(text, "the prompt")
+        (text,) = checked_parts(text, "the prompt")
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         if most is not None:
             added = self._tokenizer.num_special_tokens_to_add(False) * special
@@ -134,7 +134,7 @@ class TextTokenizer:
 
     def first_id(self, text: str) -> int | None:
         """Return the id of a token as the vocabulary spells it, or else of a text's first."""
-        if (found := self._tokenizer.token_to_id(*_checked_parts(text, "a target"))) is not None:
+        if (found := self._tokenizer.token_to_id(*checked_parts(text, "a target"))) is not None:
             return int(found)
         return next(iter(self._tokenizer.encode(text, add_special_tokens=False).ids), None)
 
@@ -177,7 +177,7 @@ class TextTokenizer:
 
     def _encode(self, text: object, name: str, way: str, cuts_first: bool) -> tuple[Whole, bool]:
         """`way` is to "refuse", "truncate" or "keep" what is too long. Also say if it was cut."""
-        parts = _checked_parts(text, name)
+        parts = checked_parts(text, name)
         parts[0] = self.prompt + parts[0]
         pair = len(parts) == 2
         if pair and not self.takes_pairs:
@@ -238,7 +238,7 @@ class TextTokenizer:
         return Whole(ids, type_ids, {piece.row: piece for piece in pieces}), excess > 0
 
 
-def _checked_parts(text: object, name: str) -> list[str]:
+def checked_parts(text: object, name: str) -> list[str]:
     parts: list[Any] = list(text) if isinstance(text, tuple | list) and len(text) == 2 else [text]
     for part in parts:
         if not isinstance(part, str):

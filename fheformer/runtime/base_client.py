@@ -150,6 +150,10 @@ class BaseClient(Shared):
         chain = native_parameters(self.info.recipe)
         return open_register(self._secret, chain, saved, self.half.wiring.slots)
 
+    def response_secret(self, ring: _native.SmallRing) -> _native.SearchSecret:
+        """Return the secret of responses, for a search that a server feeds one into."""
+        return _native.SearchSecret(ring, self._secret)
+
     def _load_secret(self, path: PathLike) -> tuple[_native.SecretKey, str]:
         with container.read(path, SECRET_KIND) as (header, blobs):
             if header.parameter_hash != self.info.parameter_hash:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ from fastapi.responses import StreamingResponse
 
 from fheformer.errors import ServiceError
 
+BINARY = "application/octet-stream"
 _CHUNK = 1 << 22
 _MOST_DIGITS = 20  # of a length: `int` raises on thousands
 # A sender that takes longer over a chunk would hold its place in the queue for nothing.
@@ -30,26 +31,40 @@ def check_length(request: Request, most: int) -> None:
 
 async def append(request: Request, path: Path, most: int) -> None:
     """Add up to `most` bytes to the file. What came before a broken connection stays."""
-    clock, chunks = asyncio.get_running_loop().time, aiter(request.stream())
-    pending, left, deadline = bytearray(), most, clock() + _CHUNK_SECONDS
+    pending = bytearray()
     with open(path, "ab") as stream:
         try:
-            while True:
-                patience = min(deadline - clock(), _SILENT_SECONDS)
-                if (chunk := await asyncio.wait_for(anext(chunks, None), patience)) is None:
-                    break
-                if (left := left - len(chunk)) < 0:
-                    raise too_long(most)
+            async for chunk in _arriving(request, most):
                 pending += chunk
                 if len(pending) >= _CHUNK:
-                    full, pending, deadline = pending, bytearray(), clock() + _CHUNK_SECONDS
+                    full, pending = pending, bytearray()
                     await run_in_threadpool(stream.write, full)
-        except asyncio.TimeoutError as error:
-            raise ServiceError("the upload stalled: send it again", 408) from error
         finally:
             stream.write(pending)
         stream.flush()
         await run_in_threadpool(os.fsync, stream.fileno())
+
+
+async def read(request: Request, most: int) -> bytes:
+    check_length(request, most)
+    return b"".join([chunk async for chunk in _arriving(request, most)])
+
+
+async def _arriving(request: Request, most: int) -> AsyncIterator[bytes]:
+    clock, chunks = asyncio.get_running_loop().time, aiter(request.stream())
+    count, deadline = 0, clock() + _CHUNK_SECONDS
+    while True:
+        try:
+            patience = min(deadline - clock(), _SILENT_SECONDS)
+            if (chunk := await asyncio.wait_for(anext(chunks, None), patience)) is None:
+                return
+        except asyncio.TimeoutError as error:
+            raise ServiceError("the upload stalled: send it again", 408) from error
+        if count % _CHUNK + len(chunk) >= _CHUNK:
+            deadline = clock() + _CHUNK_SECONDS
+        if (count := count + len(chunk)) > most:
+            raise too_long(most)
+        yield chunk
 
 
 def send(file: BinaryIO, close: bool) -> StreamingResponse:
@@ -65,7 +80,7 @@ def send(file: BinaryIO, close: bool) -> StreamingResponse:
                 file.close()
 
     headers = {"content-length": str(size)}
-    return StreamingResponse(chunks(), headers=headers, media_type="application/octet-stream")
+    return StreamingResponse(chunks(), headers=headers, media_type=BINARY)
 
 
 def too_long(most: int) -> ServiceError:

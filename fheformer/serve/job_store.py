@@ -96,11 +96,15 @@ class JobStore:
 
     def open_result(self, name: Name) -> BinaryIO:
         with self._changed:
+            return open(self.result_path(name), "rb")
+
+    def result_path(self, name: Name) -> Path:
+        with self._changed:
             if (state := self.status(name)["state"]) is not State.DONE:
                 raise ServiceError(
                     f"the job is {state.value}, and has no result: see its status", 409
                 )
-            return open(self._folder.path(name, _DONE), "rb")
+            return self._folder.path(name, _DONE)
 
     @contextmanager
     def upload(self, name: Name, offset: int = 0) -> Iterator[Path]:

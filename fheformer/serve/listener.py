@@ -8,20 +8,26 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
+from typing import Protocol
 
 import uvicorn
+from fastapi import FastAPI
 
 from fheformer.errors import InputError, explained
 from fheformer.runtime.remote.local_secret import published
 from fheformer.runtime.remote.protocol import is_loopback
 from fheformer.runtime.remote.token_files import read_tokens
-from fheformer.serve.routes import make_app
-from fheformer.serve.service import Service
 from fheformer.serve.tokens import LOCAL_USER, Gate
 from fheformer.system.paths import PathLike, user_path
 
 _MOST_CONNECTIONS, _GOODBYE_SECONDS = 256, 5
+
+
+class Runnable(Protocol):
+    def running(self) -> AbstractContextManager[None]: ...
+
+    def close(self) -> None: ...
 
 
 class Listener:
@@ -42,7 +48,9 @@ class Listener:
         self._clients = None if tokens is None else read_tokens(tokens)
         self._address, self._tls = (host, port), _tls_files(tls_cert, tls_key)
 
-    def serve(self, service: Service, announce: Callable[[str], None]) -> None:
+    def serve(
+        self, service: Runnable, app: Callable[[Gate], FastAPI], announce: Callable[[str], None]
+    ) -> None:
         """Answer until SIGINT or SIGTERM. `announce` gets the URL once the port is open."""
         host, port = self._address
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -52,7 +60,7 @@ class Listener:
                 bound = stack.enter_context(socket.create_server((host, port), family=family))
             address, port = bound.getsockname()[:2]
             clients = self._clients or {stack.enter_context(published(address, port)): LOCAL_USER}
-            server = uvicorn.Server(self._config(service, Gate(clients)))
+            server = uvicorn.Server(self._config(app(Gate(clients))))
             # Uvicorn raises a signal again as it returns, which would kill a job not yet put back.
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
@@ -63,9 +71,9 @@ class Listener:
                 announce(f"http{'s' * bool(self._tls)}://{place}:{port}")
                 server.run([bound])
 
-    def _config(self, service: Service, gate: Gate) -> uvicorn.Config:
+    def _config(self, app: FastAPI) -> uvicorn.Config:
         return uvicorn.Config(
-            make_app(service, gate),
+            app,
             lifespan="off",
             log_config=None,
             log_level=logging.ERROR,

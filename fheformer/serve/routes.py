@@ -48,7 +48,7 @@ def _service(request: Request) -> Service:
 Owner = Annotated[str, Depends(_owner)]
 Named = Annotated[Name, Depends(_name)]
 Served = Annotated[Service, Depends(_service)]
-public, private = APIRouter(), APIRouter(dependencies=[Depends(_owner)])
+public, private = APIRouter(), APIRouter()
 
 
 @public.get("/health")
@@ -57,7 +57,7 @@ def health(service: Served) -> Response:
     return JSONResponse({"status": problem or "ok"}, 503 if problem else 200)
 
 
-@private.get("/metrics")
+@public.get("/metrics", dependencies=[Depends(_owner)])
 def metrics(service: Served) -> Response:
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -157,12 +157,13 @@ def delete_conversation(service: Served, name: Named) -> None:
     service.caches.delete(name)
 
 
-def make_app(service: Service, gate: Gate) -> FastAPI:
+def make_app(service: Any, gate: Gate, own: APIRouter = private) -> FastAPI:
+    """Any service has `problem` and `metrics`. Its `own` routes are for those that `gate` knows."""
     # Traces would carry the routes, which name keys and jobs, to whatever collects them.
     app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
     app.state.service, app.state.gate = service, gate
     app.include_router(public)
-    app.include_router(private)
+    app.include_router(own, dependencies=[Depends(_owner)])
     for kind in (FHEFormerError, OSError, HTTPException, RequestValidationError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     return app

@@ -33,16 +33,15 @@ from fheformer.storage.model_folders import (
     find_half,
     is_server_half,
 )
-from fheformer.storage.model_identity import hash_client_half, map_references
+from fheformer.storage.model_identity import hash_client_half
 from fheformer.storage.model_info import ModelInfo
 from fheformer.storage.record import Record
+from fheformer.storage.trees import Arrays, flatten, restore
 from fheformer.storage.upgrades import upgraded_fields
 from fheformer.system.paths import PathLike
 
 ADAPTERS: dict[str, type[InputAdapter]] = {each.kind: each for each in (Embedder, PatchEmbedder)}
-_DTYPES = ("<f4", "<f8", "<c16", "<i4", "<i8")
 _TURNS = [route_name(first, picks) for first in (True, False) for picks in (True, False)]
-_Arrays = dict[int, tuple[int, np.ndarray]]  # each with its number, by identity
 
 
 @dataclass
@@ -99,8 +98,8 @@ class ClientModel:
 
     def identified(self) -> ClientModel:
         """Return it under the id that a client will find by hashing its file."""
-        arrays: _Arrays = {}
-        content = _flatten(_client_tree(self.adapter, self.wiring, self.stages), arrays)
+        arrays: Arrays = {}
+        content = flatten(_client_tree(self.adapter, self.wiring, self.stages), arrays)
         info = replace(self.info, program_id=self.info.program_id or self.info.model_id)
         blobs = (array.tobytes() for _, array in arrays.values())
         model_id = hash_client_half(asdict(info), content, blobs)
@@ -192,9 +191,9 @@ def _require_runnable(info: ModelInfo, program: Program) -> None:
 def model_id(
     adapter: InputAdapter, wiring: Wiring, wirings: Mapping[str, Wiring], stages: Stages
 ) -> str:
-    arrays: _Arrays = {}
+    arrays: Arrays = {}
     parts = [_client_tree(adapter, wiring, wirings), _server_tree(stages)]
-    tree = _flatten([*parts, asdict(stages.start.recipe)], arrays)
+    tree = flatten([*parts, asdict(stages.start.recipe)], arrays)
     digest = hashlib.sha256(json.dumps(tree).encode())
     for _, array in arrays.values():
         digest.update(np.ascontiguousarray(array).data)
@@ -233,28 +232,13 @@ def _server_tree(stages: Stages) -> dict[str, Any]:
 
 
 def _save(path: Path, kind: str, info: ModelInfo, tree: dict[str, Any]) -> None:
-    arrays: _Arrays = {}
-    fields = {"info": asdict(info), "content": _flatten(tree, arrays)}
+    arrays: Arrays = {}
+    fields = {"info": asdict(info), "content": flatten(tree, arrays)}
     header = Header(kind, info.parameter_hash, model_id=info.model_id, fields=fields)
     sizes = [array.nbytes for _, array in arrays.values()]
     container.write(path, header, sizes, (array.tobytes() for _, array in arrays.values()))
 
 
 def _restore(header: Header, blobs: list[bytes]) -> tuple[ModelInfo, dict[str, Any]]:
-    def array(reference: dict[str, Any]) -> np.ndarray:
-        if (dtype := reference["dtype"]) not in _DTYPES:
-            raise ValueError("an array has an unknown type")
-        return np.frombuffer(blobs[reference["$blob"]], dtype).reshape(reference["shape"])
-
     fields = upgraded_fields(header, blobs)
-    return ModelInfo.from_json(fields["info"]), map_references(fields["content"], array)
-
-
-def _flatten(tree: Any, arrays: _Arrays) -> Any:
-    """Return the tree as JSON, with each array moved to `arrays` and replaced by a reference."""
-    if isinstance(tree, np.ndarray):
-        blob, _ = arrays.setdefault(id(tree), (len(arrays), tree))
-        return {"$blob": blob, "dtype": tree.dtype.str, "shape": tree.shape}
-    if isinstance(tree, dict):
-        return {key: _flatten(value, arrays) for key, value in tree.items()}
-    return [_flatten(item, arrays) for item in tree] if isinstance(tree, list) else tree
+    return ModelInfo.from_json(fields["info"]), restore(fields["content"], blobs)

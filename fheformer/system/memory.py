@@ -15,6 +15,7 @@ from fheformer.errors import InputError, MemoryLimitError
 from fheformer.system import cgroups
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20}) *(?:([kmgt])(?:i?b)?|(b))?", re.ASCII)
+_SMALLER_MODEL = "use a smaller model or `max_length`, or try `backend='simulate'`"
 
 
 def parse_size(value: int | str) -> int:
@@ -39,14 +40,13 @@ def free_memory() -> int:
     return min(_headrooms())
 
 
-def require_memory(needed: int, purpose: str) -> None:
+def require_memory(needed: int, purpose: str, remedy: str = _SMALLER_MODEL) -> None:
     """Refuse at once what the system would otherwise kill minutes later."""
     free = free_memory()
     if needed > free:
         raise MemoryLimitError(
             f"{purpose} needs about {needed / 2**30:.1f} GiB of memory, but only "
-            f"{max(free, 0) / 2**30:.1f} GiB is free: close other programs, use a smaller model or "
-            "`max_length`, or try `backend='simulate'`"
+            f"{max(free, 0) / 2**30:.1f} GiB is free: close other programs, or {remedy}"
         )
 
 

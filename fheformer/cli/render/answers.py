@@ -33,7 +33,7 @@ def _answer(result: Report, side: str = "") -> str:
         names = "(no label applies)"
     elif isinstance(label, list) and np.ndim(logits) < 2:  # a multi-label model's, so none is cut
         names = ", ".join(label)
-    if scores := np.ravel(result.get(side + "score") or []).tolist():
+    if (scores := np.ravel(result.get(side + "score") or []).tolist()) and scores != logits:
         names += f"  score {', '.join(f'{score:.4f}' for score in scores)}"
     if logits is None:
         return names

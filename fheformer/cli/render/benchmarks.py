@@ -20,7 +20,15 @@ def _details(row: Report, side: str = "") -> str:
         return f"the median of {row['exact_results']} runs, all exact"
     if "self_check" in row:
         return f"BERT-base at 128 tokens, off by {row['self_check']}"
-    if "phase_seconds" in row:
+    if "documents" in row:
+        keys, traffic = format_size(row["key_bytes"]), row["traffic_bytes"] / 1e6
+        costs = [
+            f"scores in {_duration(row['scores_seconds'])}",
+            f"{traffic:.1f} MB with {keys} of keys",
+        ]
+        costs += [f"loaded in {_duration(row['load_seconds'])}"]
+        costs += [f"{format_size(row['peak_memory_bytes'])} at the peak"]
+    elif "phase_seconds" in row:
         phases = zip(row["phase_seconds"].items(), row["phase_bytes"].values(), strict=True)
         costs = [
             f"{name} {_duration(time)} and {format_size(size)}" for (name, time), size in phases
@@ -55,7 +63,11 @@ def show_bench(report: Report) -> Iterator[str]:
     for row in report["rows"]:
         ours, peer = row["seconds"], row["peer_seconds"]
         in_r = f"{ours / unit:.2f}" if unit else "-"
-        theirs, ratio = (_duration(peer), f"{peer / ours:.1f}x") if peer else ("-", "-")
+        theirs, ratio = (
+            (_duration(peer), f"{peer / ours:.{1 if peer > ours / 10 else 3}f}x")
+            if peer
+            else ("-", "-")
+        )
         times = f"{_duration(ours):>11}{in_r:>9}{theirs:>11}{ratio:>10}"
         yield f"{row['name']:<16}{row['threads']:>8}{times}  {row['peer'] or ''}".rstrip()
         if row is lasts[row["name"]]:

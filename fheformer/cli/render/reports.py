@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from fheformer.cli.render import answers, benchmarks, listings, summaries
+from fheformer.cli.render import answers, benchmarks, listings, search, summaries
 from fheformer.cli.render.shared import Report
 from fheformer.errors import printable
 
@@ -23,6 +23,8 @@ _RENDERERS: dict[str, Callable[[Report], Iterator[str]]] = {
     "generate": answers.show_generate,
     "glue": summaries.show_scores,
     "score": summaries.show_scores,
+    "index": search.show_index,
+    "search": search.show_search,
     "jobs": listings.show_jobs,
     "keys": listings.show_keys,
     "cache": listings.show_cache,

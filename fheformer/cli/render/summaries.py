@@ -30,7 +30,8 @@ def show_message(kind: str, report: Report) -> Iterator[str]:
 
 def show_serve(report: Report) -> Iterator[str]:
     yield f"Stopped with {report['unfinished_jobs']} jobs unfinished"
-    yield f"Keys and jobs stay in the folder {report['state_dir']}"
+    if report["state_dir"] is not None:
+        yield f"Keys and jobs stay in the folder {report['state_dir']}"
 
 
 def show_scores(report: Report) -> Iterator[str]:

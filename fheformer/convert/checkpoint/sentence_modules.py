@@ -22,6 +22,7 @@ _KNOWN_SETTINGS = {
     *("max_seq_length", "do_lower_case", "transformer_task", "modality_config"),
     *("module_output_name", "unpad_inputs", "query_length", "document_length", "query_expansion"),
 }
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")
 _TEXT_OUTPUTS = {"feature-extraction": "last_hidden_state", "sequence-classification": "logits"}
 
 
@@ -54,6 +55,21 @@ class SentenceModules:
         with reading(self._source, "prompts"):
             name = self._settings.get("default_prompt_name")
             return "" if name is None else str(self._settings["prompts"][name] or "")
+
+    def for_search(self, has_own_pooling: bool) -> tuple[tuple[str, str], str]:
+        """Return the prompts of a query and of a document, and how their vectors are compared."""
+        with reading(self._source, "prompts"):
+            prompts = {
+                name: str(x) for name, x in (self._settings.get("prompts") or {}).items() if x
+            }
+            query = prompts.get("query", "")
+            document = next(filter(None, map(prompts.get, _DOCUMENT_PROMPTS)), "")
+        if (query or document) and not has_own_pooling:
+            self._pooling(is_prompted=True)
+        similarity = self._settings.get("similarity_fn_name") or "cosine"
+        if similarity not in ("cosine", "dot"):
+            raise self._refusal(f"compares vectors by {similarity}", "")
+        return (query, document) if query or document else (self.prompt, self.prompt), similarity
 
     def set_up(self, tokenizer: Any) -> int | None:
         """Give `tokenizer` the Transformer module's casing, and return the most tokens it reads."""
@@ -103,7 +119,7 @@ class SentenceModules:
         head = nn.Sequential(layers).eval().requires_grad_(False) if layers else None
         return pooling or self._pooling(), head, normalize
 
-    def _pooling(self) -> str:
+    def _pooling(self, is_prompted: bool = False) -> str:
         config = self._modules[1][1].read_json(CONFIG)
         with reading(self._source, "pooling"):
             flags = (name.removeprefix("pooling_mode_") for name in config if config[name] is True)
@@ -114,7 +130,7 @@ class SentenceModules:
         remedy = " For other embeddings than its own, pass `pooling` mean or cls."
         if mode not in _OLD_POOLINGS.values():
             raise self._refusal(f"pools by {mode}", remedy)
-        if self.prompt and not config.get("include_prompt", True):
+        if (self.prompt or is_prompted) and not config.get("include_prompt", True):
             raise self._refusal("leaves its prompt out of the pooling", remedy)
         return mode
 

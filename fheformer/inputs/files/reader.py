@@ -59,10 +59,12 @@ def read_texts(
     return [row.text for row in _read(path, named, _MAX_BYTES)]
 
 
-def read_rows(source: os.PathLike[str] | Texts, named: ColumnNames = UNNAMED) -> list[Row]:
+def read_rows(
+    source: os.PathLike[str] | Texts, named: ColumnNames = UNNAMED, max_bytes: int = _MAX_BYTES
+) -> list[Row]:
     """Return each input of a file or of a caller's, with all of its columns."""
     if isinstance(source, os.PathLike):
-        return _read(source, named, _MAX_BYTES, keeps_cells=True)
+        return _read(source, named, max_bytes, keeps_cells=True)
     return as_rows(source, named=named, whole=True)
 
 

@@ -91,6 +91,13 @@ class Connection:
 
         return self._retried(attempt, patient, reconnects)
 
+    def read(self, method: str, route: str, most: int, **options: Any) -> bytes:
+        def attempt() -> bytes:
+            with self._exchange(method, route, **options) as response:
+                return b"".join(self._limited(response, most))
+
+        return self._retried(attempt, patient=True)
+
     def download(self, route: str, path: Path, most: int) -> None:
         def attempt() -> None:
             with self._exchange("GET", route) as response, atomic_file(path) as stream:
@@ -154,7 +161,7 @@ class Connection:
             return
         message = f"{self.url} answered {response.status_code}: check the URL, or try again later"
         if response.status_code == 413:
-            message = f"a proxy at {self.url} refuses even small uploads: have its limit raised"
+            message = f"a proxy at {self.url} refuses uploads of this size: have its limit raised"
         with suppress(ServiceError, KeyError):
             message = f"the server refused: {printable(self._json(response)['error'])}"
         raise ServiceError(message, response.status_code)

@@ -1,0 +1,1 @@
+"""Private search: a client finds and fetches a server's documents, and shows it neither."""
