@@ -12,7 +12,7 @@ from fheformer.search.searcher import Searcher
 from fheformer.storage.keys import EvaluationKeys
 from fheformer.storage.messages import Request, Response
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Backend",

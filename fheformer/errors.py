@@ -51,6 +51,10 @@ class OutOfRangeError(FHEFormerError):
     """An input left the calibrated ranges, so its encrypted answer means nothing."""
 
 
+class MissingPackageError(FHEFormerError, ImportError):
+    """This needs a package that `fheformer-runtime` does not install."""
+
+
 class NotPicklableError(FHEFormerError, TypeError):
     """The object holds keys or a connection, which only their own files or calls can pass on."""
 

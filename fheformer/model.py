@@ -37,6 +37,7 @@ from fheformer.storage.hub import hub_options
 from fheformer.storage.model_files import ClientModel, ServerModel
 from fheformer.storage.model_folders import check_destination, is_converted
 from fheformer.system.drafts import drafted_folder
+from fheformer.system.packages import require_converter
 from fheformer.system.paths import PathLike, user_path
 
 if TYPE_CHECKING:
@@ -44,7 +45,11 @@ if TYPE_CHECKING:
 
 
 class FHEModel:
-    """A model that can be simulated, saved, or split into a Client and a Server."""
+    """A converted model, which can be simulated, saved, or split into a client and a server.
+
+    Make one with `from_pretrained`. Its `info` has the task, the labels, the predicted sizes, and
+    the errors that the conversion found in `info.self_check`.
+    """
 
     def __init__(
         self,
@@ -62,9 +67,22 @@ class FHEModel:
     @classmethod
     @shows_options
     def from_pretrained(cls, model: Source | FHEModel, **options: Any) -> FHEModel:
-        """Convert a hub id, a local checkpoint or a torch.nn.Module, or open a converted model.
+        """Convert a model, or open one that is converted already.
 
-        A module is copied and never changed. A converted model refuses options unlike its own.
+        Args:
+            model: A hub id, a local checkpoint, a `torch.nn.Module` or a converted model. A module
+                is copied and never changed.
+            **options: The fields of `ConversionOptions`. A converted model refuses any that differ
+                from its own.
+
+        Returns:
+            The converted model.
+
+        Raises:
+            CheckpointError: The checkpoint cannot be found or read.
+            UnsupportedModelError: The model has operations that cannot be converted.
+            ConversionError: No conversion meets the tolerance.
+            InputError: An option is unknown, or does not suit the model.
         """
         if not is_converted(model, **(where := hub_options(options))):
             return cls._converted(model, ConversionOptions.of(inherited(options)))
@@ -87,6 +105,7 @@ class FHEModel:
         key = conversion_key(model, options, inputs) if cache and cache.limit else None
         if cache and key and (halves := cache.find(key, options)):
             return cls(*halves, hub=options.hub)
+        require_converter("converting a checkpoint")
         if options.progress and isinstance(model, str | os.PathLike):
             print(f"Converting {model}; a large model takes minutes.", file=sys.stderr)
         from fheformer.convert.converter import convert  # which imports torch
@@ -107,7 +126,14 @@ class FHEModel:
             self.server_half = replace(self.server_half, info=info)
 
     def save_pretrained(self, folder: PathLike) -> None:
-        """Write `folder`/client, `folder`/server and a model card. They hold no key or path."""
+        """Write the client's half, the server's half and a model card. They hold no key or path.
+
+        Args:
+            folder: Where to write `client/`, `server/` and `README.md`.
+
+        Raises:
+            InputError: The folder cannot be written.
+        """
         root = user_path(folder)
         check_destination(root)
         self._hide_path()  # which a model in format 1 holds
@@ -120,11 +146,31 @@ class FHEModel:
     def tokenize(
         self, texts: Texts, text_pair: str | None = None, *, truncate: bool = False
     ) -> Tokens:
-        """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
+        """Turn texts into the model's tokens.
+
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            truncate: Whether to cut a text that is longer than the model takes.
+
+        Returns:
+            The `input_ids` and `attention_mask` of each text, padded to the model's length.
+
+        Raises:
+            InputError: A text is too long, or is no text.
+        """
         return self.client_half.embedder.tokenize(as_list(texts, text_pair), truncate)
 
     def detokenize(self, tokens: Sequence[str]) -> str:
-        """Return the text that some of the vocabulary's tokens spell."""
+        """Join tokens into a text.
+
+        Args:
+            tokens: Entries of the vocabulary, as strings.
+
+        Returns:
+            The text that they spell.
+        """
         return self.client_half.embedder.join(tokens)
 
     def simulate(
@@ -140,7 +186,23 @@ class FHEModel:
     ) -> Outputs:
         """Run the same instructions with modelled noise, in the clear. Nothing is encrypted.
 
-        `reading` has `truncate`, `long_texts`, `stride`, `text_column` and `pair_column`.
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            on_out_of_range: "raise" makes it an error to read the answer of an input that left the
+                calibrated ranges. With "flag", that answer is NaN or None.
+            seed: Seeds the modelled noise.
+            threads: How many threads to use. The default is one for each core.
+            progress: Whether to show progress bars on standard error.
+            **reading: `truncate`, `long_texts` and `stride` say what happens to a long text, and
+                `text_column` and `pair_column` name a table's columns.
+
+        Returns:
+            The answers that encryption would give, apart from the draw of its noise.
+
+        Raises:
+            InputError: A text is too long, or is no text.
         """
         backend = SimulateBackend(threads=threads, progress=progress)
         backend.seed = seed
@@ -148,7 +210,17 @@ class FHEModel:
         return self.session(backend).outputs(inputs, on_out_of_range).indexed_like(texts)
 
     def simulate_positions(self, tokens: Tokens) -> Iterator[np.ndarray | None]:
-        """Yield a decoder's simulated logits after each token of a text; None if out of range."""
+        """Simulate a decoder at every position of a text, as perplexity needs.
+
+        Args:
+            tokens: What `tokenize` returned.
+
+        Yields:
+            For each text, the logits after each of its tokens, or None if it is out of range.
+
+        Raises:
+            InputError: The model is no decoder.
+        """
         if not self.client_half.stages:
             raise InputError(f"this model is for {self.info.task}, and no decoder: use simulate")
         hidden, mask = self.client_half.embedder.embed(tokens), tokens.attention_mask
@@ -164,10 +236,24 @@ class FHEModel:
         model: Source | None = None,
         **reading: Any,
     ) -> list[np.ndarray]:
-        """Return each input's outputs from the float32 source model, or from `model`.
+        """Run the plain float32 model, to compare with.
 
-        The texts go through that model's own tokenizer, and all of its output to its forward.
-        `reading` is as for `simulate`.
+        The texts go through that model's own tokenizer, and all of its output to its `forward`.
+
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            model: A checkpoint or a module to run in place of the conversion's source.
+            **reading: `truncate`, `long_texts` and `stride` say what happens to a long text, and
+                `text_column` and `pair_column` name a table's columns.
+
+        Returns:
+            Each input's outputs.
+
+        Raises:
+            CheckpointError: The plain model cannot be found.
+            MissingPackageError: Only `fheformer-runtime` is installed.
         """
         if isinstance(texts, Tokens):
             texts = self.client_half.embedder.without_stale_texts(texts)
@@ -196,9 +282,22 @@ class FHEModel:
         device: str = "auto",
         progress: bool = True,
     ) -> tuple[Client, Server]:
-        """Make a new secret key and evaluation keys, and return both sides in this process.
+        """Make a new secret key and evaluation keys, for both sides in this process.
 
-        Too little memory is refused before any key is made.
+        Args:
+            threads: How many threads to use. The default is one for each core.
+            memory_limit: A bound on the whole process, in bytes or as in "16GiB". The default is
+                what is free. Ciphertexts that do not fit wait on disk.
+            device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large
+                enough.
+            progress: Whether to show progress bars on standard error.
+
+        Returns:
+            The client, which holds the secret key, and the server, which does not.
+
+        Raises:
+            MemoryLimitError: There is too little memory. That is found before any key is made.
+            DeviceError: The GPU that was named cannot be used.
         """
         backend = NativeBackend(
             threads=threads, memory_limit=memory_limit, device=device, progress=progress
@@ -233,6 +332,7 @@ class FHEModel:
         return self.held_checkpoint
 
     def _load_like_source(self, model: Source, **where: Any) -> Checkpoint:
+        require_converter("loading a plain model")
         from fheformer.convert.checkpoint.tokenizer import stand_in_tokenizer  # which imports torch
 
         info, own, tokenizer = self.info, self.held_checkpoint, None

@@ -13,10 +13,11 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from fheformer.convert.options import ConversionOptions
-from fheformer.errors import CheckpointError, InputError
+from fheformer.errors import CheckpointError, InputError, MissingPackageError
 from fheformer.inputs.columns import Text
 from fheformer.ir.tasks import IMAGE_TASKS, canonical_task, check_pooling, is_for_images, serves
 from fheformer.storage.repository import CONFIG, RepositoryFiles
+from fheformer.system.packages import require_converter
 from fheformer.system.paths import PathLike
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ Source: TypeAlias = "PathLike | torch.nn.Module | Checkpoint"
 
 
 def load_source(model: Source, options: ConversionOptions) -> Checkpoint:
+    require_converter("loading a plain model")
     from fheformer.convert.checkpoint.in_memory import copy_module
     from fheformer.convert.checkpoint.plain import Checkpoint
 
@@ -78,6 +80,7 @@ def count_windows(
 
 def load_plain(model: PathLike, task: str | None = None, **options: Any) -> Checkpoint:
     """Load a student's folder, or any checkpoint that Transformers loads."""
+    require_converter("loading a plain model")
     from fheformer.convert.checkpoint.loading import load_checkpoint
     from fheformer.distill.files import as_checkpoint, is_student
 
@@ -103,6 +106,10 @@ def optional_comparison(notes: list[str], required: bool = False) -> Iterator[No
     """A plain model that cannot be had costs only a note, unless the comparison is `required`."""
     try:
         yield
+    except MissingPackageError:
+        if required:
+            raise
+        notes.append("Nothing to compare with: a plain model needs `pip install fheformer`.")
     except CheckpointError as error:
         if required:
             raise

@@ -32,8 +32,8 @@ def until(condition, seconds=120):
 class Served:
     def __init__(self, folder, root, *options, tokens=True, own_state=True):
         self.state, self.log, self.port = root / "state", root / "log", 0
-        self._command = [sys.executable, "-m", "fheformer", "serve", folder, *options]
-        self._command += ["--state-dir", self.state] * own_state + ["--threads", 1]
+        self._command = [sys.executable, "-m", "fheformer", "serve", folder, "--threads", 1]
+        self._command += [*options, *["--state-dir", self.state] * own_state]
         if "--key-memory-gib" not in options:
             self._command += ["--key-memory-gib", 0.2]
         if tokens:

@@ -29,7 +29,9 @@ def test_the_seven_stages_predict_as_the_plain_model_does(toy_checkpoint, tmp_pa
         done = python(root / f"submissions/{stage}.py", 1, env=os.environ | options)
         assert done.returncode == 0, done.stderr
 
-    plain = FHEModel.from_pretrained(root / "io/server_data").reference(PAIRS)
+    model = FHEModel.from_pretrained(root / "io/server_data/small")
+    assert model.info.batch_size > 1
+    plain = model.reference(PAIRS)
     found = (root / "io/small/encrypted_model_predictions.txt").read_text().split()
     assert found == [str(logits.argmax()) for logits in plain]
     assert [path.name for path in (root / "io/small/public_keys").iterdir()] == ["evaluation.keys"]

@@ -1,4 +1,4 @@
-"""The C++ tests in the builds that `scripts/test-native` has no time for."""
+"""The C++ tests on the ARM kernels, which `scripts/test-native` has no time for."""
 
 import shutil
 import subprocess
@@ -14,11 +14,6 @@ pytestmark = pytest.mark.slow
 def assert_passes(*command):
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_the_optimised_build():
-    assert_passes("scripts/build", "release")
-    assert_passes("build/release/native_tests")
 
 
 @pytest.mark.skipif(

@@ -17,31 +17,34 @@ from fheformer import Client, FHEFormerError
 TEXTS = ["a gripping film", "a dull story"]
 TOY = {"allow_insecure": True, "progress": False, "token": TOKENS["first"], "wait": 0}
 NGINX = shutil.which("nginx", path=f"{os.defpath}:/usr/sbin")
-# Beside `proxy_pass` and TLS, this only keeps nginx's files in the test's folder.
-SITE = """
+# This only keeps nginx's files in the test's folder.
+AROUND_A_SITE = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
 http {{
     access_log off;
     client_body_temp_path body; proxy_temp_path proxy;
     fastcgi_temp_path other; uwsgi_temp_path other; scgi_temp_path other;
-    server {{
-        listen 127.0.0.1:{port} ssl; ssl_certificate {cert}; ssl_certificate_key {key};
-        location / {{ proxy_pass {target}; {more} }}
-    }}
+    {}
 }}
 """
+LEAST_SITE = """server {{
+    listen 443 ssl;
+    ssl_certificate /etc/fheformer/cert.pem; ssl_certificate_key /etc/fheformer/key.pem;
+    location / {{ proxy_pass {}; {} }}
+}}"""
 needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 
 
 @contextmanager
-def nginx(folder, target, more=""):
-    """Yield its URL and its certificate."""
+def nginx(folder, site):
+    """Move the site to loopback and to a new certificate, and yield its URL and that."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    cert, key = certificate(folder)
-    site = SITE.format(port=port, cert=cert, key=key, target=target, more=more)
-    (folder / "nginx.conf").write_text(site)
+    cert, _ = certificate(folder)
+    site = site.replace("listen 443", f"listen 127.0.0.1:{port}")
+    site = site.replace("/etc/fheformer", str(folder))
+    (folder / "nginx.conf").write_text(AROUND_A_SITE.format(site))
     with subprocess.Popen([NGINX, "-e", "stderr", "-p", folder, "-c", "nginx.conf"]) as process:
         try:
             until((folder / "nginx.pid").exists, 20)
@@ -62,7 +65,10 @@ def check(client, toy_model, texts=TEXTS):
 def test_a_first_query_passes_nginx(toy_folder, toy_model, tmp_path, more):
     assert toy_model.info.forecast.key_bytes > 1 << 22
     assert 8 * toy_model.info.forecast.request_bytes > 40 << 10
-    with Served(toy_folder, tmp_path) as server, nginx(tmp_path, server.url, more) as (url, cert):
+    with (
+        Served(toy_folder, tmp_path) as server,
+        nginx(tmp_path, LEAST_SITE.format(server.url, more)) as (url, cert),
+    ):
         check(Client.from_url(url, tmp_path / "keys", ca_file=cert, **TOY), toy_model, TEXTS * 4)
 
 

@@ -132,3 +132,18 @@ def test_several_inputs_choose_a_batch(conversions, tmp_path):
     small(folder, seed=1)  # which must not change what this pipeline answers
     found = [each["score"] for each in classify(TEXTS)]
     np.testing.assert_allclose(found, scores.max(axis=1), atol=0.02)
+
+
+def test_a_batch_that_nobody_asked_for_cannot_fail_a_run(monkeypatch, tmp_path):
+    real = converter.convert
+
+    def without_batches(checkpoint, options, inputs):
+        if options.batch_size == "auto":
+            raise ConversionError("no batch meets the tolerance")
+        return real(checkpoint, options, inputs)
+
+    monkeypatch.setattr(converter, "convert", without_batches)
+    folder = small(tmp_path / "model")
+    assert commands.run(folder, TEXTS[:2], cache=False, **TOY)["batch_size"] == 1
+    with pytest.raises(ConversionError, match="no batch"):
+        commands.run(folder, TEXTS[:2], cache=False, batch_size="auto", **TOY)

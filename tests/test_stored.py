@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fheformer import Client, Request, Response, Server, lut, tfhe
+from fheformer import Client, Request, Response, Searcher, Server, lut, tfhe
 
 TEXT = "good film"
 FOLDERS = sorted(Path(__file__).with_name("stored").iterdir())
@@ -66,3 +66,11 @@ def test_stored_integers_still_open():
         )
         == 26
     )
+
+
+def test_a_stored_collection_still_opens():
+    folder = Path(__file__).with_name("stored_collection")
+    ids, texts, scores = zip(*json.loads((folder / "results.json").read_text()), strict=True)
+    results = Searcher(folder / "collection").search("good film")
+    assert [(each["id"], each["text"]) for each in results] == list(zip(ids, texts, strict=True))
+    assert [each["score"] for each in results] == pytest.approx(scores, abs=1e-3)

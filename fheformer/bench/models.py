@@ -20,6 +20,7 @@ from fheformer.model import FHEModel
 from fheformer.sources import load_plain
 from fheformer.storage.model_files import load_info
 from fheformer.storage.model_folders import is_converted
+from fheformer.system.packages import require_converter
 
 _PAIR = ("how do vaccines work", "Vaccines train the immune system to recognise a germ.")
 _BERT_BASE = "google-bert/bert-base-uncased"
@@ -39,6 +40,7 @@ class Model:
     layers: int | None = None  # the first so many, if not all
 
     def convert(self, folder: Path) -> None:
+        require_converter("converting a benchmark's model")
         if not self.student:
             source = self.source if self.layers is None else self._cut(f"{folder}-checkpoint")
             options = {"max_length": self.tokens, **self.options}
@@ -72,6 +74,7 @@ MODELS = {
     "distilbert": Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 32, {}),
     "distilgpt2": Model("distilbert/distilgpt2", 32, {"task": GENERATION}),
     "two-layer": Model(_TWO_LAYER, 32, {}),
+    "two-layer-16": Model(_TWO_LAYER, 32, {"batch_size": 16}),
     "two-layer-batch": Model(_TWO_LAYER, 32, {"batch_size": 512}),
 }
 

@@ -24,22 +24,22 @@ def check_python(python: str) -> None:
         raise InputError(f"`peer_python={python}` is not a Python 3.10: give the path of one")
 
 
-def openfhe(python: str | None) -> Peer:
-    """Use an installed OpenFHE, or install one into the user's cache for a Python 3.10."""
+def openfhe(python: str | None, installs: bool) -> Peer:
+    """Use an installed OpenFHE, or one that this `installs` in the cache for a Python 3.10."""
     packages = str(cache_home() / "openfhe")
     for candidate in [python] if python else _pythons():
         if _loads(candidate):
             return _peer(candidate)
         if not _is_python_310(candidate):
             continue
-        if not _loads(candidate, packages):
+        if installs and not _loads(candidate, packages):
             print(f"Installing {REQUIREMENT} into {packages}", file=sys.stderr)
             call([candidate, "-m", "pip", "install", "-U", "--target", packages, REQUIREMENT])
         if _loads(candidate, packages):
             return _peer(candidate, packages)
     raise NotTimedError(
-        f"{_NAME} was not timed. It needs CPython 3.10 on x86-64 Linux: install {REQUIREMENT} "
-        "there, and pass `peer_python`"
+        f"{_NAME} was not timed. It needs {REQUIREMENT} in CPython 3.10 on x86-64 Linux, where "
+        "`peers=openfhe` installs it, and which `peer_python` can name"
     )
 
 

@@ -37,6 +37,7 @@ PEERS = {
     "openfhe": ("rotate", "multiply", "pbs", "bootstrap", "lut"),
     "lattigo": ("rotate", "multiply", "bootstrap"),
 }
+_INSTALLED_PEERS = ("openfhe",)  # which is timed unasked, if it is there already
 
 
 def bench(
@@ -48,14 +49,26 @@ def bench(
     peer_python: str | None = None,
     models: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Run the named benchmarks, or the quick ones, with a row for each peer that has them.
+    """Time primitives or whole models, beside other libraries in the same run.
 
-    Without `threads`, the quick ones use one thread and whole models every core. `models` is a
-    folder that keeps their conversions for later runs. `notes` says what could not run, and why.
-    `r_seconds` is R, the unit of our speed targets: one OpenFHE rotation on one thread.
-    `device` runs the CKKS primitives and the whole models.
+    Args:
+        names: The benchmarks to run. The default is the quick ones.
+        threads: By default, primitives use one thread and whole models every core.
+        device: Where the CKKS primitives and the whole models run.
+        peers: The libraries to download, build and time. By default only OpenFHE is timed, and only
+            if it is installed.
+        peer_python: A Python 3.10 in which to run OpenFHE.
+        models: A folder that keeps the conversions for later runs.
+
+    Returns:
+        The `rows`, one for each benchmark and peer. `r_seconds` is the time of one OpenFHE rotation
+        on one thread, as a measure of the machine. `notes` says what could not run, and why.
+
+    Raises:
+        InputError: A benchmark or a peer is unknown.
     """
-    names, peers = list(names or QUICK), list(PEERS if peers is None else peers)
+    names, is_asked = list(names or QUICK), peers is not None
+    peers = list(_INSTALLED_PEERS if peers is None else peers)
     names = list(dict.fromkeys(one for n in names for one in _GROUPS.get(n, [n])))
     for kind, given, known in (("benchmark", names, BENCHMARKS), ("peer", peers, tuple(PEERS))):
         if unknown := [name for name in given if name not in known]:
@@ -67,7 +80,11 @@ def bench(
     kernel, most = choose_kernel(), choose_threads(threads)
     chosen = choose_device(device, most)
     notes = list(filter(None, [chosen.note]))
-    theirs, unit = _time_peers(peers, peer_python, names, notes)
+    theirs, unit = _time_peers(peers, peer_python, is_asked, names, notes)
+    if not is_asked and {*map(_operation, names)} & {x for own in PEERS.values() for x in own}:
+        notes.append(
+            f"Other peers are downloaded and built if you name them: `peers={' '.join(PEERS)}`."
+        )
 
     rows: list[Row] = []
     with closing(Runs(None if models is None else user_path(models), chosen.kind)) as runs:
@@ -117,13 +134,13 @@ def _our_other_way(name: str, threads: int, runs: Runs) -> Row:
 
 
 def _time_peers(
-    peers: list[str], python: str | None, names: list[str], notes: list[str]
+    peers: list[str], python: str | None, installs: bool, names: list[str], notes: list[str]
 ) -> tuple[dict[str, dict[str, float]], float | None]:
     """Return the seconds by operation and peer, and R."""
     finders: dict[str, Callable[[], Peer]] = {
         "poulpy": poulpy,
         "tfhe-rs": tfhe_rs,
-        "openfhe": partial(openfhe, python),
+        "openfhe": partial(openfhe, python, installs),
         "lattigo": lattigo,
     }
     seconds: dict[str, dict[str, float]] = {}

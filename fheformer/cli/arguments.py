@@ -25,17 +25,17 @@ _Command = Callable[[str, str], argparse.ArgumentParser]  # from its name and su
 
 def make_parser() -> argparse.ArgumentParser:
     """Each option's destination is a keyword of the function in `fheformer.commands`."""
-    return _parsers()[0]
+    return all_parsers()[0]
 
 
 @cache
 def flags_by_keyword() -> dict[str, str]:
-    usage = " ".join(parser.format_help() for parser in _parsers())
+    usage = " ".join(parser.format_help() for parser in all_parsers())
     flags = {flag[2:].replace("-", "_"): flag for flag in re.findall(r"--[a-z][a-z-]*", usage)}
     return flags | {"images": "--image", "candidate_labels": "--candidate-label"}  # which repeat
 
 
-def _parsers() -> list[argparse.ArgumentParser]:
+def all_parsers() -> list[argparse.ArgumentParser]:
     """Return the whole grammar, and then each command's."""
     parser = argparse.ArgumentParser(
         prog="fheformer", description="Run a transformer on encrypted text."
@@ -97,7 +97,9 @@ def _parsers() -> list[argparse.ArgumentParser]:
     bench.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     bench.add_argument("--threads", type=int, metavar="N", help="default: 1; for models, all")
     bench.add_argument("--device", help="for CKKS primitives and models (default: cpu)")
-    bench.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that can run")
+    bench.add_argument(
+        "--peers", nargs="*", choices=PEERS, help="download and build these to time them"
+    )
     bench.add_argument("--models", metavar="DIR", help="keeps conversions for later runs")
     bench.add_argument("--peer-python", metavar="PATH", help="a Python 3.10 for OpenFHE")
 

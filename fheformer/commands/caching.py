@@ -13,7 +13,17 @@ from fheformer.storage.model_files import load_info
 
 
 def cache(*, clear: bool = False) -> dict[str, Any]:
-    """List the conversions that are kept, from the one used longest ago. `clear` deletes them."""
+    """List the conversions that are kept for the next run.
+
+    Args:
+        clear: Whether to delete them all first.
+
+    Returns:
+        The `conversions`, from the one that was used longest ago, with their `folder` and limit.
+
+    Raises:
+        InputError: The cache cannot be cleared.
+    """
     kept = ConversionCache()
     before = sum(kept.sizes().values())
     if clear:

@@ -42,11 +42,25 @@ def decrypt(
     output: PathLike | None = None,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Return the answers in the file `response`, which must be those to `request` if given.
+    """Read the answers in a response's file.
 
-    Given the request's `texts` and options again, it also finds words, entities and spans, and
-    merges windows. A zero-shot request needs its `candidate_labels` again, in their order.
-    `output` is a file for the answers, as for `run`.
+    Args:
+        folder: A converted model: its folder, the half that this step needs, or its hub id.
+        response: The file that `evaluate` wrote.
+        texts: The request's inputs again. With them, answers gain their words, entities and spans,
+            and a long text's windows are merged.
+        key: The secret key's file.
+        request: The request's file. If it is given, a response to any other is refused.
+        output: A file for the answers, as for `run`.
+        **opening: `threads`, `allow_insecure`, and the options for the inputs that `encrypt` was
+            given. A zero-shot request always needs its `candidate_labels` again, in their order.
+
+    Returns:
+        A report whose `results` has each input's answer.
+
+    Raises:
+        FormatError: A file is damaged, or is for another key, model or request.
+        InputError: The inputs do not match the response.
     """
     watch, files = Stopwatch(), (response, key, request)
 

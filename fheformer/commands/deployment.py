@@ -41,9 +41,20 @@ def keygen(
     progress: bool = True,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Write `output`/secret.key and `output`/evaluation.keys.
+    """Make a secret key, and the evaluation keys that a server needs.
 
-    Here and below, `opening` has `threads` and `allow_insecure`, as for a Client.
+    Args:
+        folder: A converted model: its folder, the half that this step needs, or its hub id.
+        output: The folder for `secret.key` and `evaluation.keys`.
+        force: Whether to replace keys that are there.
+        progress: Whether to show progress bars on standard error.
+        **opening: `threads` and `allow_insecure`, as for a `Client`.
+
+    Returns:
+        A report with the keys' sizes and the time taken.
+
+    Raises:
+        InputError: The folder holds keys already, or cannot be written.
     """
     watch, keys = Stopwatch(), KeyFolder(output)
     client = Client.from_pretrained(folder, **opening)
@@ -66,7 +77,22 @@ def encrypt(
     output: PathLike,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Write one request for all of `texts`. The options for the inputs are as for `run`."""
+    """Write one request for all of the inputs.
+
+    Args:
+        folder: A converted model: its folder, the half that this step needs, or its hub id.
+        texts: The inputs, as for `run`.
+        key: The secret key's file.
+        output: The request's file.
+        **opening: `threads`, `allow_insecure`, and the options for the inputs that `run` takes.
+
+    Returns:
+        A report with the request's size and the time taken.
+
+    Raises:
+        InputError: An input is not usable, or the file cannot be written.
+        FormatError: The key is damaged, or does not fit the model.
+    """
     check_writable(output, inputs=[texts] if isinstance(texts, os.PathLike) else [])
     check_writable(output, (asking := Asking(texts, opening)).files)
     watch, client = Stopwatch(), Client.from_pretrained(folder, key, **opening)
@@ -88,9 +114,26 @@ def evaluate(
     device: str = "auto",
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Answer the file `request`. Every check comes before the slow steps.
+    """Answer a request's file, without the secret key. Every check comes before the slow steps.
 
-    Until the response is written, `output`.progress holds what is done, for a later call.
+    Args:
+        folder: A converted model: its folder, the half that this step needs, or its hub id.
+        request: The file that `encrypt` wrote.
+        keys: The file of the client's evaluation keys.
+        output: The response's file. Until it is written, a folder of that name with `.progress`
+            added holds what is done, and the same call goes on from there.
+        threads: How many threads to use. The default is one for each core.
+        memory_limit: A bound on the whole process, in bytes or as in "16GiB". The default is what
+            is free. Ciphertexts that do not fit wait on disk.
+        device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
+        progress: Whether to show progress bars on standard error.
+
+    Returns:
+        A report with the response's size and the time taken.
+
+    Raises:
+        FormatError: A file is damaged, or is for another key or model.
+        MemoryLimitError: The keys and the weights do not fit in the memory.
     """
     check_writable(output, inputs=(request, keys))
     if memory_limit is not None:
@@ -129,10 +172,28 @@ def serve(
 ) -> dict[str, Any]:
     """Serve a converted model or a collection over HTTP, until SIGINT or SIGTERM.
 
-    `limits` are the fields of `Limits`.
+    Args:
+        folder: A converted model with both halves, or a collection.
+        host: The address to listen on. Any but a loopback address needs `tokens`.
+        port: The port to listen on, or 0 for a free one.
+        state_dir: The folder for clients' keys and jobs. The default is under `~/.local/state`.
+        tokens: A file with a line `NAME TOKEN` for each client. Without it, only the user who
+            started the server is answered.
+        tls_cert: A certificate chain in PEM, for https.
+        tls_key: Its private key.
+        threads: How many threads to use. The default is one for each core.
+        memory_limit: A bound on the whole process, in bytes or as in "16GiB". The default is what
+            is free. Ciphertexts that do not fit wait on disk.
+        device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
+        ray: The address of a Ray cluster that runs the jobs. `threads`, `memory_limit` and `device`
+            are then each worker's.
+        **limits: The limits that `fheformer serve --help` lists, such as `queue` and `key_days`.
 
-    With `ray`, jobs run on that cluster, and `threads`, `memory_limit` and `device` are each
-    worker's. A job that its GPU fails goes on on the CPU.
+    Returns:
+        A short report, once the server has stopped.
+
+    Raises:
+        InputError: The port or the state folder is in use, or an option is not usable.
     """
     from fheformer.search.routes import make_search_app  # these load FastAPI
     from fheformer.search.service import SearchService

@@ -23,7 +23,11 @@ _VARIABLES = ("FHEFORMER_KERNEL", "FHEFORMER_DEVICE_MEMORY", "HF_HUB_OFFLINE", "
 
 
 def env() -> dict[str, Any]:
-    """Describe the versions and the machine. The fastest of its `kernels` comes first."""
+    """Describe the versions and the machine, for a bug report.
+
+    Returns:
+        A report with no path, host name or token. The fastest of its `kernels` comes first.
+    """
     variables = {name: os.environ[name] for name in _VARIABLES if os.environ.get(name)}
     return {
         "version": __version__,

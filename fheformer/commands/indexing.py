@@ -48,17 +48,33 @@ def index(
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
-    """Make a collection in the folder `output`, or change the documents of the one there.
+    """Make a collection of documents for private search, or change the documents of one.
 
-    `documents` is a file or a table, by default with the columns id and text. `model` embeds them,
-    unless `vectors` has a row for each: an array, or its .npy file. Without a model, a query is a
-    vector too. An FHEModel stands for the checkpoint that it was converted from.
-    `encoder` is "client", who runs the model in the clear, or "server", under encryption.
-    `rerank` is a cross-encoder, which takes pairs of `rerank_max_length` tokens.
-    `options` are `max_length`, for a query, and the others of `FHEModel.from_pretrained`.
+    Args:
+        model: The embedder's checkpoint, or an `FHEModel` that was converted from it. Without one,
+            a query must be a vector. A change needs none if the first can still be found.
+        documents: A file or a table of the documents.
+        output: The collection's folder.
+        vectors: An array with a row for each document, or its .npy file, in place of embedding
+            them.
+        add: Whether to add the documents to the collection that is there.
+        replace: Whether to replace all of its documents with these.
+        remove: The ids of documents to remove from it.
+        encoder: Who embeds a query: "client" in the clear, which is the default, or "server" under
+            encryption.
+        rerank: A cross-encoder that re-ranks the fetched documents, under encryption.
+        rerank_max_length: The most tokens in a pair of a query and a document, 128 by default.
+        text_column: The column of the texts, by default `text`.
+        id_column: The column of the ids, by default `id`. Without one, the documents are numbered.
+        progress: Whether to show progress bars on standard error.
+        **options: `max_length` for a query, and the other options of `FHEModel.from_pretrained`.
 
-    To change a collection, `add` the documents or `replace` all with them, and `remove` ids. That
-    needs no `model` if the first one can still be found.
+    Returns:
+        A report with the numbers of `documents`, and of those `added`, `removed` and `truncated`.
+
+    Raises:
+        InputError: An id is repeated or unknown, a vector is not usable, or the folder holds a
+            collection and no change was asked for. The collection then stays as it was.
     """
     folder, options = user_path(output), {**options, "progress": progress}
     if isinstance(model, FHEModel):
@@ -162,7 +178,7 @@ def _embedding(
         return None
     if old.settings.encoder is None:
         raise InputError("this collection was indexed without a model: give `vectors` and no model")
-    earlier = {"pooling": old.origin.get("pooling")}
+    earlier: dict[str, Any] = {"pooling": old.origin.get("pooling")}
     if model is None:
         model = origins.resolve(str(old.origin.get("source") or ""))
         if not model or origins.is_unresolved(model):

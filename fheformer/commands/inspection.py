@@ -21,6 +21,7 @@ from fheformer.storage.keys import KeyFile
 from fheformer.storage.model_files import ServerModel, load_info
 from fheformer.storage.model_folders import find_half, is_converted
 from fheformer.storage.model_info import ModelInfo
+from fheformer.system.packages import require_converter
 from fheformer.system.paths import PathLike, user_path
 
 _FROM_CONFIGURATION = (
@@ -38,13 +39,23 @@ def inspect(
     device: str = "cpu",
     **planning: Any,
 ) -> dict[str, Any]:
-    """Describe a converted folder or one half of it, with its predicted cost on this machine.
+    """Describe a model's security and sizes, and predict its cost on this machine.
 
-    A hub id, a checkpoint or a config.json gets a prediction from its configuration alone. That
-    takes `max_length`, `task` and the hub's options.
-    `html` is a file for a page of pictures, which needs the server's half. So does a GPU as
-    `device`, which need not be present: it adds a count of the work that it would be given.
-    `keys` is a file of evaluation keys or their folder, and adds whether they fit the model.
+    Args:
+        folder: A converted model or one half of it. A checkpoint or a `config.json` gets a
+            prediction from its configuration alone.
+        html: A file for a page of pictures, which needs the server's half.
+        keys: A file of evaluation keys or their folder. The report then says whether they fit.
+        threads: The number of threads to predict for. The default is one for each core.
+        device: "cuda" or "opencl" adds a count of a GPU's work and memory. No GPU need be present.
+        **planning: `max_length`, `task` and the hub's options, for a model that is not converted.
+
+    Returns:
+        The report.
+
+    Raises:
+        InputError: An option needs a half that the folder lacks.
+        FormatError: The model is damaged.
     """
     check_device(device)
     threads = choose_threads(threads)
@@ -96,6 +107,7 @@ def _fit_of(keys: PathLike, info: ModelInfo) -> dict[str, Any]:
 def _from_configuration(
     source: PathLike, threads: int, options: ConversionOptions
 ) -> dict[str, Any]:
+    require_converter("predicting a checkpoint's cost")
     from fheformer.convert.checkpoint.stand_in import stand_in  # these import torch
     from fheformer.convert.prediction import predict
 

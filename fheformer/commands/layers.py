@@ -25,6 +25,7 @@ from fheformer.runtime.execution.stepper import Taps
 from fheformer.runtime.simulator import Simulator
 from fheformer.sources import Source
 from fheformer.storage.record import relative_error, root_mean_square
+from fheformer.system.packages import require_converter
 
 _LOUD_GUARD = 2.0  # a guard is at most 1 inside its domain
 _ADVICE = {
@@ -83,6 +84,7 @@ class LayerComparison:
         return {"layers": layers, "first_wrong": self._first_wrong(layers)}
 
     def _plain_values(self, tokens: Prepared, reference: Source | None) -> dict[str, np.ndarray]:
+        require_converter("`compare=True`")
         from fheformer.convert.converter import TRACE  # these import torch
         from fheformer.convert.recording import text_values
         from fheformer.convert.state import Conversion

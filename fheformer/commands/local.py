@@ -55,19 +55,35 @@ def run(
     progress: bool = True,
     **conversion: Any,
 ) -> dict[str, Any]:
-    """Convert or open `model`, answer `texts`, and compare with the plain model.
+    """Answer under encryption with both sides in this process, beside the plain model.
 
-    `output` is a file that gets each answer beside its input's own columns, in place of the
-    report's `results`. The same call goes on with one that was left unfinished.
-    `profile` is a file for the last input's trace, and adds its times to the report.
-    `retry_spoiled` sends a spoiled batch to the cluster again, which shows it what was flagged.
-    `compare` adds each layer's error, for a single input.
-    `conversion` goes to `FHEModel.from_pretrained`.
-    `texts` may be a table or a file's `Path`. Here and in every command that reads one,
-    `text_column`, `pair_column` and `label_column` name its columns, and the calibration's.
-    Here and in `encrypt`, `decrypt` and `query`, `images` may stand for `texts`; `truncate`,
-    `long_texts` and `stride` are for long texts; `aggregation_strategy` groups entities; and
-    `candidate_labels`, `hypothesis_template` and `multi_label` ask for zero-shot classification.
+    Args:
+        model: A checkpoint, a module or a converted model.
+        texts: A text, a pair, a list of them, a table, or a file as a `pathlib.Path`.
+        backend: "native", "openfhe", a `Backend` class, or "simulate", which encrypts nothing.
+        threads: How many threads to use. The default is one for each core.
+        device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
+        ray: The address of a Ray cluster whose workers evaluate.
+        retry_spoiled: Whether to send a spoiled batch to the cluster again, which shows it what was
+            out of range.
+        output: A file that gets each answer beside its input's own columns, in place of the
+            report's `results`. The same call goes on with a file that was left unfinished.
+        reference: The plain model to compare with, in place of the conversion's source.
+        profile: A file for a trace of the last evaluation, whose times are added to the report.
+        compare: Whether to add each layer's error, for a single input.
+        progress: Whether to show progress bars on standard error.
+        **conversion: The options of `FHEModel.from_pretrained`, and those for the inputs. `images`
+            stands for `texts`. `text_column`, `pair_column` and `label_column` name a file's
+            columns. `truncate`, `long_texts` and `stride` are for long texts.
+            `aggregation_strategy` groups entities. `candidate_labels`, `hypothesis_template` and
+            `multi_label` ask for zero-shot classification.
+
+    Returns:
+        A report whose `results` has each input's `status` and answer, and the plain model's.
+
+    Raises:
+        InputError: An input or an option is not usable.
+        FHEFormerError: The model cannot be converted, or does not fit in the memory.
     """
     with Asking(texts, conversion, output, [profile]) as asking:
         if compare and len(asking) * asking.rows_each != 1:
@@ -143,11 +159,29 @@ def generate(
     progress: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
-    """Continue a text or a chat, and compare with the plain model.
+    """Continue a text or a chat under encryption, beside the plain model.
 
-    `profile` describes the last token's evaluation, and `compare` follows the prompt's.
-    `options` are the fields of `Decoding`, and those of `FHEModel.from_pretrained`. If `model` is
-    the URL of `fheformer serve`, those of `query` replace the latter.
+    Args:
+        model: A decoder or an encoder-decoder, converted or not, or the URL of `fheformer serve`.
+        prompt: A text, or a chat as a list of messages.
+        chat: Whether to put the text in the model's chat template, as the user's message.
+        system: A system message before it, which implies `chat`.
+        backend: "native", "openfhe", a `Backend` class, or "simulate", which encrypts nothing.
+        threads: How many threads to use. The default is one for each core.
+        device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
+        reference: The plain model to compare with, in place of the conversion's source.
+        profile: A file for a trace of the last token's evaluation.
+        compare: Whether to add each layer's error on the prompt.
+        progress: Whether to show progress bars on standard error.
+        **options: The command's other options, such as `max_new_tokens` and `temperature`. A
+            checkpoint also takes those of `FHEModel.from_pretrained`, and a URL those of `query`.
+
+    Returns:
+        A report with the new `text`, its `token_ids` and the `status`.
+
+    Raises:
+        InputError: The prompt is too long, or the model does not generate.
+        FHEFormerError: The model cannot be converted, or the server cannot be reached.
     """
     prompt, decoding = as_prompt(prompt, chat, system), take_decoding(options)
     take_columns(options)
@@ -177,7 +211,20 @@ def generate(
 def convert(
     model: Source | FHEModel, output: PathLike, *, progress: bool = True, **conversion: Any
 ) -> dict[str, Any]:
-    """Convert `model` into the folder `output`, and return what `inspect` says of it."""
+    """Convert a model into a folder with a client's half and a server's half.
+
+    Args:
+        model: A checkpoint, a module or a converted model.
+        output: The folder to write.
+        progress: Whether to show progress bars on standard error.
+        **conversion: The options of `FHEModel.from_pretrained`.
+
+    Returns:
+        What `inspect` says of the folder.
+
+    Raises:
+        FHEFormerError: The model cannot be converted, or the folder cannot be written.
+    """
     check_destination(output)
     take_columns(conversion)
     FHEModel.from_pretrained(model, progress=progress, **conversion).save_pretrained(output)

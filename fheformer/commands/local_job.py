@@ -1,16 +1,17 @@
-"""What `run`, `generate` and `glue` share: a back end, a model on it, and their measurements."""
+"""What the commands that hold both sides share: a back end, a model, and their measurements."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fheformer.commands.layers import LayerComparison
 from fheformer.commands.reports import describe
 from fheformer.convert.options import may_choose_batches, with_batches, without_batches
-from fheformer.errors import InputError
+from fheformer.errors import ConversionError, InputError
 from fheformer.inputs.adapter import Prepared
 from fheformer.ir.features import Feature, compatible_with, features_of, require_compatible
 from fheformer.model import FHEModel
@@ -80,21 +81,24 @@ class LocalJob:
         start, batches = time.perf_counter(), Feature.BATCHES
         conversion = {"cache": True, "progress": self._progress, **conversion}
         if not (batches in self._backend.supports and self._features <= compatible_with(batches)):
-            conversion = without_batches(conversion)
-        elif not is_converted(model, **conversion):
-            conversion = self._batched(conversion, count)
-        self._model = FHEModel.from_pretrained(model, **conversion)
+            self._model = FHEModel.from_pretrained(model, **without_batches(conversion))
+        elif is_converted(model, **conversion):
+            self._model = FHEModel.from_pretrained(model, **conversion)
+        else:
+            self._model = self._batched(model, conversion, count)
         require_compatible(self._features | features_of(vars(self._model.info)))
         self._session = self._model.session(self._backend, retry_spoiled)
         self._session.seconds["convert"] = time.perf_counter() - start
         return self._model, self._session
 
-    def _batched(self, conversion: dict[str, Any], count: Callable[[], int]) -> dict[str, Any]:
-        if conversion.get("batch_size") == "auto":
-            return {**conversion, "expected_inputs": conversion.get("expected_inputs") or count()}
-        if self._backend.gains_from_batches and may_choose_batches(conversion):
-            return with_batches(conversion, inputs) if (inputs := count()) > 1 else conversion
-        return conversion
+    def _batched(self, model: Any, options: dict[str, Any], count: Callable[[], int]) -> FHEModel:
+        if options.get("batch_size") == "auto":
+            options = {**options, "expected_inputs": options.get("expected_inputs") or count()}
+        elif self._backend.gains_from_batches and may_choose_batches(options):
+            with suppress(ConversionError):  # nobody asked for a batch, so it must not be the fault
+                if (inputs := count()) > 1:
+                    return FHEModel.from_pretrained(model, **with_batches(options, inputs))
+        return FHEModel.from_pretrained(model, **options)
 
     def follow(self, prepare: Callable[[], Prepared], reference: Source | None) -> None:
         """If a comparison was asked for, prepare it for this input."""

@@ -34,11 +34,21 @@ def query(
     output: PathLike | None = None,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Have the server at `url` answer `texts`. The same call picks up the jobs of one that stopped.
+    """Have a server answer. The same call picks up the jobs of one that was cut off.
 
-    `output` and the options for the inputs are as for `run`. The rest go to `Client.from_url`:
-    `token_file`, `model_id`, `ca_file`, `wait`, `threads`, `progress`, `allow_insecure`, and
-    `retry_spoiled`, which shows the server which inputs of a spoiled batch were flagged.
+    Args:
+        url: Where `fheformer serve` listens.
+        texts: The inputs, as for `run`.
+        key_dir: A folder that keeps your keys and your half of the model.
+        output: A file for the answers, as for `run`.
+        **opening: The options of `Client.from_url`, and those for the inputs that `run` takes.
+
+    Returns:
+        A report whose `results` has each input's answer, with the `model_id` and the `jobs`.
+
+    Raises:
+        InputError: An input or an option is not usable.
+        ServiceError: The server refused the call, or could not be reached in time.
     """
     files = opening.get("token_file"), opening.get("ca_file")
     with (
@@ -63,10 +73,20 @@ def generate_at(
 def jobs(
     url: str, *, cancel: Sequence[str] = (), delete: Sequence[str] = (), **connection: Any
 ) -> dict[str, Any]:
-    """List your jobs on the server at `url`, once those named are gone.
+    """List your jobs on a server, after removing those that are named.
 
-    `cancel` and `delete` both take ids. "all" cancels every unfinished job, or deletes every job
-    and result. `connection` has `token`, `token_file`, `ca_file` and `wait`.
+    Args:
+        url: Where `fheformer serve` listens.
+        cancel: The ids of jobs to stop, or "all" for every unfinished one.
+        delete: The ids of jobs to remove with their results, or "all".
+        **connection: `token`, `token_file`, `ca_file` and `wait`, as for `Client.from_url`.
+
+    Returns:
+        The `jobs` that are left, and the ids that were `removed`.
+
+    Raises:
+        InputError: An id is not among your jobs. Nothing is then removed.
+        ServiceError: The server refused the call, or could not be reached in time.
     """
     connection.pop("key_dir", None)
     ended = (State.DONE, State.FAILED)
@@ -76,9 +96,20 @@ def jobs(
 def keys(
     url: str, *, delete: Sequence[str] = (), key_dir: PathLike | None = None, **connection: Any
 ) -> dict[str, Any]:
-    """List your sets of evaluation keys on the server at `url`, once those named are gone.
+    """List your sets of evaluation keys on a server, after removing those that are named.
 
-    `delete` takes ids, or "all". A set that belongs to `key_dir` is marked as `in_key_dir`.
+    Args:
+        url: Where `fheformer serve` listens.
+        delete: The ids of sets to remove, or "all".
+        key_dir: A folder of keys, whose sets are marked as `in_key_dir`.
+        **connection: `token`, `token_file`, `ca_file` and `wait`, as for `Client.from_url`.
+
+    Returns:
+        The `keys` that are left, and the ids that were `removed`.
+
+    Raises:
+        InputError: An id is not among your keys. Nothing is then removed.
+        ServiceError: The server refused the call, or could not be reached in time.
     """
     own = set() if key_dir is None else KeyFolder(key_dir).key_ids()
     report = _manage(url, "keys", connection, [(delete, ())])

@@ -30,8 +30,19 @@ def glue(
 ) -> dict[str, Any]:
     """Score the plain and the converted model on a GLUE task's validation set.
 
-    `submission` is a file for the converted model's answers to the test set, as GLUE takes them.
-    The other options are those of `score`.
+    Args:
+        glue_task: The task's name, such as "sst2".
+        model: A checkpoint, a module or a converted model.
+        data_dir: A folder of GLUE's files. The default is the data on the hub.
+        limit: How many examples of each set to score, from the first.
+        submission: A file for the converted model's answers to the test set, as GLUE takes them.
+        **options: The options of `score`.
+
+    Returns:
+        A report with the `plain` and the `converted` model's metrics, and their `agreement`.
+
+    Raises:
+        InputError: The data cannot be read, or the model's labels are not the task's.
     """
     task, data_dir = find_task(glue_task), take_columns(options, data_dir)
     examples = GlueExamples(task, data_dir, limit, hub_access(options), submission)
@@ -46,10 +57,19 @@ def score(
 ) -> dict[str, Any]:
     """Score the plain and the converted model on a file of labelled texts.
 
-    The model says whether they have one class, several or a number. `limit` takes the first rows.
-    `predictions` is a file to write each example to, and `resume` one to keep progress in.
-    Long texts are cut for both models, unless `long_texts` says otherwise.
-    `backend` is by default "simulate". It and the other options are as for `run`.
+    Args:
+        model: A checkpoint, a module or a converted model.
+        input: The file. The model says whether a label is one class, several or a number.
+        limit: How many rows to score, from the first.
+        **options: `predictions` is a file to write each example to, and `resume` one to keep
+            progress in. The rest are as for `run`, but `backend` is "simulate" by default, and long
+            texts are cut for both models.
+
+    Returns:
+        A report with the `plain` and the `converted` model's metrics, and their `agreement`.
+
+    Raises:
+        InputError: The file cannot be read, or a label is not one of the model's.
     """
     examples = OwnExamples(take_columns(options, input) or input, limit)
     report, _ = _evaluate(model, examples, **options)

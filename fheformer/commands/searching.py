@@ -25,10 +25,23 @@ def search(
     rerank: bool | None = None,
     **opening: Any,
 ) -> dict[str, Any]:
-    """Find and fetch the `top_k` best documents in a folder or at a URL, which sees no query.
+    """Find and fetch a collection's best documents, without showing it the query.
 
-    `vector` is an array or its .npy file, in place of a `text`. A collection that has a re-ranker
-    uses it, unless `rerank` is False. `opening` is as for a Searcher.
+    Args:
+        collection: The folder that `index` wrote, or the URL where `serve` has it.
+        text: The query.
+        vector: The query's embedding in place of its text, as an array or its .npy file.
+        top_k: How many documents to fetch, up to 1,000.
+        truncate: Whether to cut a query that is longer than the encoder takes.
+        rerank: Whether to re-rank. The default is to do so if the collection has a re-ranker.
+        **opening: The options of a `Searcher`.
+
+    Returns:
+        A report whose `results` has each document's `id`, `score` and `text`, the best first.
+
+    Raises:
+        InputError: The query does not suit the collection.
+        ServiceError: The server refused the call, or could not be reached in time.
     """
     if (text is None) == (vector is None):
         raise InputError("give either `text` or `vector`")

@@ -47,11 +47,30 @@ def distill(
     progress: bool = True,
     **loading: Any,
 ) -> dict[str, Any]:
-    """Distil `model` into the folder `output`, on a GLUE task or on the file `train`.
+    """Train a student that is cheaper to encrypt than its teacher.
 
-    `validation` is a labelled file on which the teacher and the student of `train` are scored.
-    An FHEModel stands for the checkpoint that it was converted from.
-    `loading` has `task`, `pooling`, the hub's options, and the names of the data's columns.
+    Args:
+        model: The teacher's checkpoint, or an `FHEModel` that was converted from it.
+        output: The student's folder. The same call goes on with a run that was stopped.
+        glue: The GLUE task to train on, in place of `train`.
+        data_dir: A folder of GLUE's files. The default is the data on the hub.
+        train: A file of your own texts, with or without labels.
+        validation: A labelled file on which the teacher and the student of `train` are scored.
+        max_length: The most tokens that the student will take, 128 by default.
+        epochs: How often to go through the texts. The default is enough for 1,000 steps.
+        batch_size: How many texts of average length make a step.
+        learning_rate: The default is 0.08 over the model's width.
+        seed: Seeds the training.
+        keep: The share of the attention heads and feed-forward features that the student keeps.
+        progress: Whether to show progress bars on standard error.
+        **loading: `task`, `pooling`, the hub's options, and the names of the data's columns.
+
+    Returns:
+        A report of the training, with both models' scores if there is labelled data to score.
+
+    Raises:
+        InputError: The data or an option is not usable.
+        UnsupportedModelError: The model cannot be a teacher.
     """
     if (glue is None) == (train is None) or (data_dir is not None and glue is None):
         raise InputError("give either `glue=TASK`, with or without `data_dir`, or `train=FILE`")

@@ -40,29 +40,41 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class ConversionOptions:
     """The keywords of a conversion. None leaves the choice to the model, or takes the default.
 
-    `task` is the name of a pipeline, and `max_length` counts tokens (default: 128).
-    A module needs its `tokenizer` or `image_processor`, and takes `labels` and Transformers'
-    `problem_type`.
-    `pooling` ("mean", "cls", "last" or "pooler") makes one embedding of a text's features, and
-    `normalize` scales features to length 1.
-    `calibration` is a list of texts like the real inputs, or the path of a file of them.
-    For a model of images it is a list of images, or their folder.
-    `tolerance` is the error allowed in each output. None reports the error in `info.self_check`
-    and never fails.
-    `activation` is "poly", or "lut" for look-up tables, which take any function.
-    `approximations` replaces built-in approximations, by the function's name.
-    `output_type="label"` has the server return the winning label and no scores. With a
-    `threshold`, a lone output's label is whether it is over that.
-    `embeddings="server"` leaves the client the tokenizer alone, for far larger requests.
-    `batch_size` inputs, rounded up to a power of two, share one evaluation. "auto" picks the
-    best throughput within `memory_limit`, and for `expected_inputs` if that is given.
-    `large_requests` saves the server a few bootstraps, for requests of 10 to 20 MB.
-    `like` is an earlier conversion, whose recipe and keys this one keeps, and whose options it
-    takes where none is given.
-    `cache` keeps the conversion for the next call, as `pipeline` and the commands do by default.
-    `progress` shows bars on standard error.
-    `revision`, `subfolder`, `token`, `cache_dir` and `local_files_only` are the hub's.
-    `insecure_log_degree` picks a toy ring that protects nothing, for tests.
+    Attributes:
+        task: The name of a pipeline's task.
+        tokenizer: A tokenizer in place of the checkpoint's. A module of texts needs one.
+        image_processor: The same for a model of images.
+        labels: The names of a module's outputs.
+        problem_type: Transformers' setting of that name, for a module.
+        pooling: "mean", "cls", "last" or "pooler", to make one embedding of a text's features.
+        normalize: Whether to scale features to length 1.
+        max_length: The most tokens in an input, 128 by default. The cost follows this.
+        calibration: Texts like the real inputs, as a list, a table or a file's path. For a model of
+            images it is a list of images, or their folder.
+        tolerance: The error allowed in each output. None never fails, and reports the error in
+            `info.self_check`.
+        activation: "poly", or "lut" for look-up tables, which take any function of each element.
+        output_type: "logits", or "label" to have the server return the winning label and no scores.
+        threshold: A lone output's label is whether it is over this.
+        embeddings: "client", or "server" to leave the client the tokenizer alone, for far larger
+            requests.
+        approximations: Your own approximations, by the name of the function that each replaces.
+        batch_size: How many inputs share one evaluation, rounded up to a power of two. "auto" picks
+            the size with the best throughput.
+        memory_limit: The memory that "auto" may plan for, in bytes or as in "16GiB".
+        expected_inputs: How many inputs "auto" should plan for.
+        large_requests: Whether to save the server a few bootstraps, for requests of 10 to 20 MB.
+        like: An earlier conversion. This one keeps its recipe and its keys, and takes its options
+            where none is given.
+        cache: Whether to reuse and keep the conversion, as `pipeline` and the commands do by
+            default.
+        progress: Whether to show progress bars on standard error.
+        revision: The branch, tag or commit on the hub.
+        subfolder: Where the checkpoint lies in its repository.
+        token: A token for the hub.
+        cache_dir: Where the hub's downloads are kept.
+        local_files_only: Whether to download nothing.
+        insecure_log_degree: Picks a toy ring that protects nothing, for tests.
     """
 
     task: str | None = None

@@ -37,9 +37,17 @@ def is_student(folder: PathLike) -> bool:
 
 
 def load(folder: PathLike) -> Network:
-    """Return a saved student as a PyTorch module, in evaluation mode.
+    """Open a student that `fheformer distill` wrote.
 
-    It maps `input_ids`, `attention_mask` and `token_type_ids` to a tensor of logits.
+    Args:
+        folder: The student's folder.
+
+    Returns:
+        A PyTorch module in evaluation mode, which maps `input_ids`, `attention_mask` and
+        `token_type_ids` to a tensor of logits.
+
+    Raises:
+        CheckpointError: The folder holds no student, or a damaged one.
     """
     if not is_student(folder):
         raise CheckpointError(

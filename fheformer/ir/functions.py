@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+
+
+def _special(name: str, x: np.ndarray) -> np.ndarray:
+    from scipy import special  # which is slow to import, and which a query does not need
+
+    return np.asarray(getattr(special, name)(x))
 
 
 def _gelu(x: np.ndarray) -> np.ndarray:
-    return x * special.ndtr(x)
+    return x * _special("ndtr", x)
 
 
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:
@@ -19,7 +25,7 @@ def _gelu_tanh(x: np.ndarray) -> np.ndarray:
 
 
 def _quick_gelu(x: np.ndarray) -> np.ndarray:
-    return x * special.expit(1.702 * x)
+    return x * _special("expit", 1.702 * x)
 
 
 def _relu(x: np.ndarray) -> np.ndarray:
@@ -27,18 +33,18 @@ def _relu(x: np.ndarray) -> np.ndarray:
 
 
 def _silu(x: np.ndarray) -> np.ndarray:
-    return x * special.expit(x)
+    return x * _special("expit", x)
 
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "quick_gelu": _quick_gelu,
-    "erf": special.erf,
+    "erf": partial(_special, "erf"),
     "relu": _relu,
     "tanh": np.tanh,
     "silu": _silu,
-    "sigmoid": special.expit,
+    "sigmoid": partial(_special, "expit"),
 }
 
 

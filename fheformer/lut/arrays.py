@@ -39,11 +39,30 @@ class EncryptedArray:
         return math.prod(self.shape)
 
     def save(self, path: PathLike) -> None:
+        """Write the array.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         fields = {"shape": self.shape, "grid": (self.grid.low, self.grid.high)}
         self.ring.write(path, _KIND, self.pairs.astype("<u4").tobytes(), False, **fields)
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedArray:
+        """Read an array that `save` wrote.
+
+        Args:
+            path: Its file.
+
+        Returns:
+            The array.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         with Ring.read(path, _KIND) as (ring, blob, fields):
             degree, shape = ring.parameters.degree, tuple(fields["shape"])
             pairs = np.frombuffer(blob, "<u4").reshape(-1, 2, degree)

@@ -21,6 +21,16 @@ Table: TypeAlias = "Callable[[float], float] | ArrayLike"
 
 
 class Evaluator(Shared):
+    """Applies tables to encrypted arrays, without the secret key.
+
+    Args:
+        keys: What `SecretKey.generate_keys` returned.
+        threads: How many threads to use. The default is one for each core.
+
+    Raises:
+        FormatError: The keys are damaged.
+    """
+
     _instead_of_pickling = "make another from the keys"
 
     def __init__(self, keys: EvaluationKeys, *, threads: int | None = None) -> None:
@@ -38,9 +48,18 @@ class Evaluator(Shared):
         return f"lut.Evaluator(key_id={self.ring.key_id!r})"
 
     def apply(self, table: Table, x: EncryptedArray, output: Grid | None = None) -> EncryptedArray:
-        """Return the table's value for each element, rounded to `output`, with fresh noise.
+        """Look each element up in a table. The result has fresh noise.
 
-        By default, `output` is `Grid.covering` the table's values.
+        Args:
+            table: A function of one number, or its values at the 512 points of x's grid.
+            x: The encrypted array.
+            output: The grid that the results are rounded to. The default covers the table's values.
+
+        Returns:
+            An encrypted array of x's shape.
+
+        Raises:
+            InputError: A value is not finite or is outside `output`, or x is under another key.
         """
         return self.apply_many([table], x, [output])[0]
 
@@ -50,7 +69,19 @@ class Evaluator(Shared):
         x: EncryptedArray,
         outputs: Sequence[Grid | None] | None = None,
     ) -> list[EncryptedArray]:
-        """`apply` for each table. They share most of the work."""
+        """Apply several tables to one array. They share most of the work.
+
+        Args:
+            tables: The tables, each as for `apply`.
+            x: The encrypted array.
+            outputs: A grid or None for each table.
+
+        Returns:
+            An encrypted array for each table.
+
+        Raises:
+            InputError: A table is not usable, or x is under another key.
+        """
         require_array(x, self.ring)
         if not isinstance(tables, Sequence | np.ndarray):
             raise InputError("apply_many takes a list of tables: for one, use apply")

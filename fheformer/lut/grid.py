@@ -36,9 +36,17 @@ class Grid:
 
     @classmethod
     def covering(cls, values: ArrayLike) -> Grid:
-        """Return the finest grid of multiples of a power of two that spans the values.
+        """Choose a grid for some values.
 
-        It holds whole numbers exactly if they differ by at most 511.
+        Args:
+            values: The numbers that it must span.
+
+        Returns:
+            The finest grid of multiples of a power of two that does. It holds whole numbers exactly
+            if they differ by at most 511.
+
+        Raises:
+            InputError: A value is not finite.
         """
         array = finite(values, "the values")
         low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)

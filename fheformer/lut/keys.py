@@ -36,10 +36,29 @@ class EvaluationKeys:
         return len(self.blob)
 
     def save(self, path: PathLike) -> None:
+        """Write the keys, to be sent to an evaluator.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         self.ring.write(path, _KIND, self.blob)
 
     @classmethod
     def load(cls, path: PathLike) -> EvaluationKeys:
+        """Read keys that `save` wrote.
+
+        Args:
+            path: Their file.
+
+        Returns:
+            The keys.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         with Ring.read(path, _KIND) as (ring, blob, _):
             if len(blob) != ring.parameters.key_bytes:
                 raise ValueError("its keys have the wrong size")
@@ -47,7 +66,11 @@ class EvaluationKeys:
 
 
 class SecretKey(Shared):
-    """A new key, from the system's randomness. `insecure_log_degree` is a toy ring, for tests."""
+    """A new key, from the system's randomness.
+
+    Args:
+        insecure_log_degree: Picks a toy ring that protects nothing, for tests.
+    """
 
     _instead_of_pickling = "use save and load"
 
@@ -65,10 +88,26 @@ class SecretKey(Shared):
         return f"lut.SecretKey(key_id={self.ring.key_id!r})"
 
     def generate_keys(self) -> EvaluationKeys:
+        """Make what an `Evaluator` needs.
+
+        Returns:
+            The evaluation keys, which cannot decrypt.
+        """
         return EvaluationKeys(self.ring, self._secret.make_keys())
 
     def encrypt(self, values: ArrayLike, grid: Grid) -> EncryptedArray:
-        """Round each value to the grid. The grid is public, so choose it without the values."""
+        """Encrypt an array, with each value rounded to a grid.
+
+        Args:
+            values: The numbers, in any shape.
+            grid: The grid. It is public, so choose it without looking at the values.
+
+        Returns:
+            The encrypted array.
+
+        Raises:
+            InputError: A value is outside the grid.
+        """
         if not isinstance(grid, Grid):
             raise InputError(f"grid must be a Grid(low, high), not {grid!r:.40}")
         indices = grid.nearest(values)
@@ -77,16 +116,47 @@ class SecretKey(Shared):
         )
 
     def decrypt(self, x: EncryptedArray) -> np.ndarray:
+        """Decrypt an array.
+
+        Args:
+            x: The encrypted array.
+
+        Returns:
+            Its values, which are points of its grid.
+
+        Raises:
+            InputError: The array is under another key.
+        """
         indices = indices_of(self._residues(x))
         return np.asarray(x.grid.points[indices])
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
-        """The file is readable by its owner alone. Only `force` replaces another secret key."""
+        """Write the secret key. Never send this file to an evaluator.
+
+        Args:
+            path: The file to write, which only its owner can read.
+            force: Whether to replace another secret key that is there.
+
+        Raises:
+            InputError: The file holds another secret key, or cannot be written.
+        """
         blob = self._secret.coefficients().astype(np.int8).tobytes()
         self.ring.write(path, SECRET_KIND, blob, force)
 
     @classmethod
     def load(cls, path: PathLike, *, allow_insecure: bool = False) -> SecretKey:
+        """Read a key that `save` wrote.
+
+        Args:
+            path: Its file.
+            allow_insecure: Whether to accept toy parameters, which protect nothing.
+
+        Returns:
+            The key.
+
+        Raises:
+            FormatError: The file is damaged, is of another kind, or holds a toy key.
+        """
         key = cls.__new__(cls)
         with Ring.read(path, SECRET_KIND) as (key.ring, blob, _):
             if key.ring.insecure and not allow_insecure:

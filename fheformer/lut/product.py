@@ -2,7 +2,7 @@
 
 With one ciphertext for each column of the input, a product with plain weights is the same product
 on the bodies and on the masks (Bae, Cheon, Hanrot, Park and Stehle, Crypto 2024). Converted models
-keep their products in slots: docs/tables.md says why.
+keep their products in slots: docs/architecture.md says why.
 """
 
 from __future__ import annotations

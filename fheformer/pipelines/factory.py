@@ -75,11 +75,24 @@ def pipeline(
 ) -> Pipeline:
     """Return a function that answers as Transformers' pipeline does, under encryption.
 
-    `model` is a checkpoint, a module or a converted model. It then takes `backend`, `threads`,
-    `device`, `progress` and the options of `FHEModel.from_pretrained`.
-    Or it is the URL of `fheformer serve`, and takes `key_dir` and the options of `Client.from_url`;
-    or a client that this has returned.
-    With None for a `task`, it is the model's own. Other options are defaults for the calls.
+    Args:
+        task: A task's name in Transformers, such as "text-classification". None means the model's
+            own.
+        model: A checkpoint, a module or a converted model, which is then evaluated in this process.
+            It may also be the URL of `fheformer serve`, or a client that `Client.from_url`
+            returned.
+        on_out_of_range: "raise" makes an input that left the calibrated ranges an error. With
+            "flag", its answer has None in each field, and a `status`.
+        **options: A model in this process takes `backend`, `threads`, `device` and the options of
+            `FHEModel.from_pretrained`. A URL takes `key_dir` and the options of `Client.from_url`.
+            Any other option, such as `top_k` or `long_texts`, is a default for the calls.
+
+    Returns:
+        The pipeline. It makes its keys on the first call.
+
+    Raises:
+        InputError: An option is unknown, or the model serves another task.
+        FHEFormerError: The model cannot be converted, or the server cannot be reached.
     """
     task = None if task is None else canonical_task(task)
     check_policy(on_out_of_range)

@@ -19,6 +19,7 @@ import msgspec
 
 from fheformer.errors import InputError, first_line
 from fheformer.storage.container import atomic_file, check_writable
+from fheformer.system.packages import require_package
 from fheformer.system.paths import PathLike, user_path
 
 Record: TypeAlias = Mapping[str, Any]
@@ -40,6 +41,8 @@ def check_path(path: PathLike, inputs: Iterable[PathLike], keyword: str) -> None
     """Refuse now what would otherwise fail, or destroy one of `inputs`, after hours."""
     if user_path(path).suffix.lower() not in _SUFFIXES:
         raise InputError(f"`{keyword}={path}` names no format: end it in {', '.join(_SUFFIXES)}")
+    if user_path(path).suffix.lower() == ".parquet":
+        require_package("pyarrow", f"writing {path}")
     check_writable(path, inputs, keyword)
 
 

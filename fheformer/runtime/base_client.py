@@ -56,7 +56,17 @@ class BaseClient(Shared):
         return f"{type(self).__name__}({self.info.summary}, key_id={self.key_id!r})"
 
     def generate_keys(self, *, progress: bool = True) -> EvaluationKeys:
-        """Make the keys that a server needs to evaluate this client's requests."""
+        """Make the keys that a server needs to evaluate this client's requests.
+
+        Args:
+            progress: Whether to show progress bars on standard error.
+
+        Returns:
+            The evaluation keys, which cannot decrypt.
+
+        Raises:
+            MemoryLimitError: The keys do not fit in the memory that is free.
+        """
         recipe, forecast = self.info.recipe, self.info.forecast
         require_memory(forecast.key_memory_bytes, "making the keys")
         weights = list(map(native_parameters(recipe).key_limbs, forecast.key_specs))
@@ -65,7 +75,15 @@ class BaseClient(Shared):
         return EvaluationKeys(handle, recipe, self.key_id)
 
     def save_secret_key(self, path: PathLike, *, force: bool = False) -> None:
-        """Write the secret key, readable by its owner alone. Only `force` replaces another."""
+        """Write the secret key. Never send this file to a server.
+
+        Args:
+            path: The file to write, which only its owner can read.
+            force: Whether to replace another secret key that is there.
+
+        Raises:
+            InputError: The file holds another secret key, or cannot be written.
+        """
         blob = self._secret.coefficients().tobytes()
         header = Header(SECRET_KIND, self.info.parameter_hash, self.key_id)
         container.write(path, header, [len(blob)], [blob], force)
@@ -73,13 +91,39 @@ class BaseClient(Shared):
     def tokenize(
         self, texts: Texts | Tokens, text_pair: str | None = None, *, truncate: bool = False
     ) -> Tokens:
-        """Raises InputError for a text longer than the model takes, unless `truncate` is set."""
+        """Turn texts into the model's tokens.
+
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            truncate: Whether to cut a text that is longer than the model takes.
+
+        Returns:
+            The `input_ids` and `attention_mask` of each text, padded to the model's length.
+
+        Raises:
+            InputError: A text is too long, or is no text.
+        """
         return self.half.embedder.prepare(texts, text_pair, truncate)
 
     def encrypt(
         self, texts: Texts | Prepared, text_pair: str | None = None, *, truncate: bool = False
     ) -> Request:
-        """Encrypt a text, a pair, or a list of them."""
+        """Encrypt one input or several.
+
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            truncate: Whether to cut a text that is longer than the model takes.
+
+        Returns:
+            One request for all of them. Its size depends on their number alone.
+
+        Raises:
+            InputError: A text is too long, or there are more than 4,096 inputs.
+        """
         inputs, wiring = self.half.adapter.prepare(texts, text_pair, truncate), self.half.wiring
         count = len(inputs)
         if count > MOST_INPUTS:
@@ -119,9 +163,19 @@ class BaseClient(Shared):
         request: Request | RequestFile | None = None,
         on_out_of_range: OnOutOfRange = "raise",
     ) -> Outputs:
-        """Return the answers, rounded far under the tolerance lest they give the key away.
+        """Decrypt a response. Each value is rounded far under the tolerance, to protect the key.
 
-        With `request`, a response to any other is refused.
+        Args:
+            response: What the server returned.
+            request: If given, a response to any other request is refused.
+            on_out_of_range: "raise" makes it an error to read the answer of an input that left the
+                calibrated ranges. With "flag", that answer is NaN or None.
+
+        Returns:
+            The answers, in the order of the inputs.
+
+        Raises:
+            FormatError: The response is damaged, or is for another key, model or request.
         """
         Response.require(response, self.info.model_id, self.key_id)
         if request is not None:

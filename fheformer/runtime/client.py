@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Client(BaseClient):
-    """Tokenises, embeds and encrypts inputs, and decrypts answers."""
+    """The side that holds the secret key. It encrypts inputs and decrypts answers."""
 
     @classmethod
     def from_pretrained(
@@ -27,19 +27,44 @@ class Client(BaseClient):
         allow_insecure: bool = False,
         **hub_options: Any,
     ) -> Client:
-        """Open a converted folder, its client half or a hub id, with a new secret key or `key`.
+        """Open the client's half of a converted model.
 
-        `hub_options` are the hub's `revision`, `token`, `cache_dir` and `local_files_only`.
+        Args:
+            folder: A converted folder, its client half, a hub id or an `FHEModel`.
+            key: A file that `save_secret_key` wrote. Without it, the client makes a new secret key.
+            threads: How many threads to use. The default is one for each core.
+            allow_insecure: Whether to accept toy parameters, which protect nothing.
+            **hub_options: The hub's `revision`, `token`, `cache_dir` and `local_files_only`.
+
+        Returns:
+            The client.
+
+        Raises:
+            FormatError: The model or the key is damaged, they do not fit each other, or the
+                parameters are not secure.
         """
         model = ClientModel.load(folder, **hub_options)
         return cls(model, key, threads=threads, allow_insecure=allow_insecure)
 
     @staticmethod
     def from_url(url: str, key_dir: PathLike | None, **options: Any) -> RemoteClient:
-        """Return a client of `fheformer serve`, whose `query` encrypts, sends and decrypts.
+        """Connect to `fheformer serve`.
 
-        `key_dir` keeps its keys and its half of the model. The options are `model_id`, `token`,
-        `token_file`, `ca_file`, `wait`, `retry_spoiled`, `threads`, `progress`, `allow_insecure`.
+        Args:
+            url: Where the server listens.
+            key_dir: A folder that keeps this client's keys and its half of the model.
+            **options: `token` or `token_file` gives the bearer token, which is by default in
+                `FHEFORMER_TOKEN`. `ca_file` is a certificate to trust. `model_id` refuses any other
+                model. `wait` is how many seconds to keep trying a server that is away or busy.
+                `retry_spoiled` applies to every `query`. `threads`, `progress` and `allow_insecure`
+                are as elsewhere.
+
+        Returns:
+            A client whose `query` encrypts, sends and decrypts.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+            FormatError: The server's model is not secure, or is not the one that `model_id` names.
         """
         if key_dir is None:
             raise InputError("with a server, your keys need a folder: pass `key_dir`")

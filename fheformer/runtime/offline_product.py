@@ -1,6 +1,6 @@
 """NEXUS's offline/online product of a client's matrix and a server's weights, in fixed point.
 
-csrc/ckks/offline_product.hpp has the protocol. Converted models do not use it: docs/performance.md
+csrc/ckks/offline_product.hpp has the protocol. Converted models do not use it: docs/architecture.md
 says why.
 """
 

@@ -11,6 +11,7 @@ import numpy as np
 from fheformer.errors import InputError, OutOfRangeError
 from fheformer.ir.scores import FUNCTIONS, logit_threshold, unit_length
 from fheformer.storage.model_info import ModelInfo
+from fheformer.system.packages import require_package
 
 OnOutOfRange: TypeAlias = Literal["raise", "flag"]
 _SHOWN = 8  # inputs, in a repr
@@ -75,13 +76,14 @@ def score_of(info: ModelInfo, result: np.ndarray) -> Any:
 
 
 class Outputs:
-    """`results` has each input's values before any final sigmoid or softmax, or None where there
-    is no answer. With `output_type="label"` they are flags, set for the labels that apply.
+    """The answers to some inputs. `outputs[i]` is one as a dictionary, and a slice is an `Outputs`.
 
-    `spoiled` is true for every input of a batch that one of them has ruined, though most would
-    have an answer in another batch. `truncated` is true for a text that was cut.
-
-    `outputs[i]` is one input's answer as a dictionary, and a slice is an `Outputs`.
+    Attributes:
+        results: Each input's values before any final sigmoid or softmax, or None where there is no
+            answer. With `output_type="label"` they are flags, set for the labels that apply.
+        spoiled: For each input, whether some input that was far out of range ruined its whole
+            batch. Most such inputs would have an answer in another batch.
+        truncated: For each input, whether its text was cut.
     """
 
     def __init__(
@@ -109,8 +111,14 @@ class Outputs:
 
     @property
     def labels(self) -> list[Any]:
-        """Each input's best label, or whether it passes the threshold. A multi-label model gives
-        a list of all that pass it. Flagged inputs are as in `logits`, but with None.
+        """Each input's best label, or whether its lone output passes the threshold.
+
+        A multi-label model gives a list of all that apply. With `on_out_of_range="flag"`, an input
+        without an answer has None.
+
+        Raises:
+            OutOfRangeError: An input has no answer.
+            InputError: The model is no classifier.
         """
         if self._info is None or not self._info.task.endswith("classification"):
             raise InputError("only a classifier's outputs have labels: read the logits")
@@ -120,9 +128,13 @@ class Outputs:
 
     @property
     def logits(self) -> np.ndarray | list[np.ndarray]:
-        """[inputs, outputs], or for per-token tasks a [tokens, outputs] array for each input.
+        """An array `[inputs, outputs]`, or for per-token tasks one `[tokens, outputs]` per input.
 
-        Raises OutOfRangeError if an input was flagged. With on_out_of_range="flag", it is NaN.
+        With `on_out_of_range="flag"`, an input without an answer has NaN.
+
+        Raises:
+            OutOfRangeError: An input has no answer.
+            InputError: The server sent labels alone.
         """
         if self._info is not None and self._info.output_type == "label":
             raise InputError("this model answers with a label alone: read `labels`")
@@ -134,10 +146,16 @@ class Outputs:
         return values if per_token else np.stack(values)
 
     def to_pandas(self) -> Any:
-        """Return a DataFrame with a row for each input. One without an answer has its status.
+        """Put the answers in a table.
 
-        If the inputs were a DataFrame or a Series, it has their index.
+        Returns:
+            A DataFrame with a row for each input, in which one without an answer has its status. If
+            the inputs were a DataFrame or a Series, it has their index.
+
+        Raises:
+            MissingPackageError: pandas is not installed.
         """
+        require_package("pandas", "to_pandas")
         import pandas
 
         return pandas.DataFrame(map(self._answer, range(len(self))), index=self._index)

@@ -31,12 +31,7 @@ from fheformer.system.sharing import Shared
 
 
 class Server(Shared):
-    """Evaluates one client's requests, from that client's evaluation keys alone.
-
-    `memory_limit`, such as "16GiB", bounds the whole process. It defaults to what is free, and the
-    ciphertexts that do not fit wait on disk.
-    `device` is "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large enough.
-    """
+    """The side that evaluates one client's requests, from that client's evaluation keys alone."""
 
     _instead_of_pickling = "open another from the model's folder and the keys' file"
 
@@ -84,9 +79,25 @@ class Server(Shared):
         device: str = "auto",
         **hub_options: Any,
     ) -> Server:
-        """Open a converted folder, its server half or a hub id, with the keys or their file.
+        """Open the server's half of a converted model, for one client.
 
-        `hub_options` are the hub's `revision`, `token`, `cache_dir` and `local_files_only`.
+        Args:
+            folder: A converted folder, its server half, a hub id or an `FHEModel`.
+            keys: The client's evaluation keys, or their file.
+            threads: How many threads to use. The default is one for each core.
+            memory_limit: A bound on the whole process, in bytes or as in "16GiB". The default is
+                what is free. Ciphertexts that do not fit wait on disk.
+            device: "cpu", "cuda", "opencl", or "auto" for a GPU that is sound, faster and large
+                enough.
+            **hub_options: The hub's `revision`, `token`, `cache_dir` and `local_files_only`.
+
+        Returns:
+            The server.
+
+        Raises:
+            FormatError: The model or the keys are damaged, or do not fit each other.
+            MemoryLimitError: The keys and the weights do not fit in the memory.
+            DeviceError: The GPU that was named cannot be used.
         """
         model = ServerModel.load(folder, **hub_options)
         return cls(model, keys, threads=threads, memory_limit=memory_limit, device=device)
@@ -101,10 +112,20 @@ class Server(Shared):
     ) -> Response:
         """Run the model on each encrypted input. Ctrl-C stops it, and the server stays usable.
 
-        `progress` may be a function of the share done, and an error that it raises stops it too.
-        `resume` is a folder that keeps each finished layer and batch, and a later call goes on from
-        them. Delete it once the response is safe.
-        `caches` keeps a decoder's conversations. Without it, the latest few stay in memory.
+        Args:
+            request: What the client's `encrypt` returned.
+            progress: Whether to show a progress bar, or a function that hears the share that is
+                done. An error that this function raises stops the evaluation.
+            resume: A folder that keeps each finished layer and batch, from which a later call goes
+                on. Delete it once the response is safe.
+            caches: A store for a decoder's conversations. Without it, the latest few stay in
+                memory.
+
+        Returns:
+            The encrypted answers.
+
+        Raises:
+            FormatError: The request is damaged, or is for another key or model.
         """
         Request.require(request, self.info.model_id, self._key_id)
         groups = request.ciphertexts

@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from fheformer import _native
@@ -20,6 +19,9 @@ from fheformer.ir.overflow import wrapped_slots
 from fheformer.ir.program import Code, Instruction, Program
 from fheformer.ir.tables import look_up
 from fheformer.ir.wiring import Wiring
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 # EvalMod's measured noise on values in [-1, 1], in rescales' worth at the scale of its own primes.
 # It grows with the message ratio and with the square of the range.
@@ -64,7 +66,7 @@ class Simulator:
         bits = np.cumsum(np.log2(np.array(recipe.low, float)))[recipe.base_primes - 1 :]
         self._capacities = 2 ** np.minimum(bits - 1, 200) / parameters.scale(0)  # by level
         self._entries: np.ndarray = np.zeros((0, 0), np.int64)
-        self._matrices: dict[tuple[int, bytes, bytes], sparse.csr_array] = {}
+        self._matrices: dict[tuple[int, bytes, bytes], csr_array] = {}
 
     def infer(
         self,
@@ -299,7 +301,9 @@ def _period_mean(x: np.ndarray, period: int) -> np.ndarray:
     return x.reshape(len(x), -1, period).mean(axis=1)
 
 
-def _matrix(terms: np.ndarray, diagonals: np.ndarray, inputs: int, slots: int) -> sparse.csr_array:
+def _matrix(terms: np.ndarray, diagonals: np.ndarray, inputs: int, slots: int) -> csr_array:
+    from scipy.sparse import csr_array  # which a client would wait for at every start
+
     rows, columns, values = [], [], []
     for (output, source, steps), diagonal in zip(terms, diagonals, strict=True):
         used = np.flatnonzero(np.tile(diagonal != 0, slots // len(diagonal))).astype(np.int32)
@@ -307,7 +311,7 @@ def _matrix(terms: np.ndarray, diagonals: np.ndarray, inputs: int, slots: int) -
         columns.append(int(source) * slots + (used + int(steps)) % slots)
         values.append(diagonal[used % len(diagonal)])
     shape = ((terms[:, 0].max() + 1) * slots, inputs * slots)
-    return sparse.csr_array((np.hstack(values), (np.hstack(rows), np.hstack(columns))), shape)
+    return csr_array((np.hstack(values), (np.hstack(rows), np.hstack(columns))), shape)
 
 
 def _dense(inputs: list[np.ndarray], weights: np.ndarray, columns: int) -> list[np.ndarray]:

@@ -13,6 +13,7 @@ from fheformer.inputs.files.reader import NamedSource, read_examples, read_texts
 from fheformer.scoring.folders import find_files, task_folder
 from fheformer.scoring.labels import parse_target
 from fheformer.scoring.tasks import GlueTask
+from fheformer.system.packages import require_package
 from fheformer.system.paths import PathLike
 
 # MNLI's "validation" is its matched set, and it alone has mismatched ones.
@@ -97,6 +98,7 @@ def _from_hub(
     cache_dir: PathLike | None = None,
     local_files_only: bool = False,
 ) -> tuple[list[Text], list[float]]:
+    require_package("datasets", "loading GLUE from the hub")
     import datasets
 
     name = f"{split}_matched" if task.name == "mnli" and split in ("validation", "test") else split

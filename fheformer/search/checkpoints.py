@@ -18,11 +18,13 @@ from fheformer.errors import InputError
 from fheformer.ir.scores import unit_length
 from fheformer.ir.tasks import EMBEDDING
 from fheformer.model import FHEModel
+from fheformer.search.documents_file import Origin
 from fheformer.search.encoder_feed import with_room
 from fheformer.search.plain_encoder import PlainEncoder
 from fheformer.search.protocol import ENCODER, ENCODER_FILE, RERANKER
 from fheformer.sources import load_source
 from fheformer.storage import origins
+from fheformer.system.packages import require_converter
 from fheformer.system.progress import share_bar
 
 _PROBE = "Which documents does this embedder find?"
@@ -35,6 +37,7 @@ class Embedding:
     """A checkpoint as sentence-transformers' `encode_query` and `encode_document` use it."""
 
     def __init__(self, model: Any, options: dict[str, Any]) -> None:
+        require_converter("indexing with a model")
         from fheformer.convert.checkpoint.repository import Repository
         from fheformer.convert.checkpoint.sentence_modules import SentenceModules
 
@@ -50,7 +53,7 @@ class Embedding:
         self._length = plain.length_for(min(plain.max_positions, _LONGEST_DOCUMENT))
         self.probe = self._documents.own_outputs([_PROBE], self._length)[0]
 
-    def origin(self, name: str) -> dict[str, Any]:
+    def origin(self, name: str) -> Origin:
         """Return what finds this checkpoint again. A local path stays in the cache, as `name`."""
         facts = self._queries.info_fields()
         source = None if facts["in_memory"] else facts["source"]
@@ -64,7 +67,7 @@ class Embedding:
             "probe": self.probe.tolist(),
         }
 
-    def require_same(self, origin: dict[str, Any]) -> None:
+    def require_same(self, origin: Origin) -> None:
         probe = np.array(origin.get("probe", []), float)
         if (
             probe.shape != self.probe.shape

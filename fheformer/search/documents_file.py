@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, TypedDict
 
 import msgspec
 import numpy as np
@@ -34,14 +34,22 @@ def require_collection(folder: PathLike) -> None:
         )
 
 
+class Origin(TypedDict, total=False):
+    """Which checkpoint embedded the documents. This never leaves the server."""
+
+    source: str | None
+    revision: str | None
+    subfolder: str | None
+    pooling: str | None
+    probe: list[Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]]  # its vector for a fixed text
+
+
 @dataclass
 class Contents:
-    """`origin` says which checkpoint embedded them, and never leaves the server."""
-
     settings: Settings
     documents: Sequence[Document]
     vectors: np.ndarray  # of length 1, where the similarity is the cosine
-    origin: dict[str, Any]
+    origin: Origin
 
     def save(self, folder: Path) -> Manifest:
         if (count := len(self.documents)) > MOST_DOCUMENTS:
@@ -91,7 +99,7 @@ class Stream:
     """Take all of the vectors, and then all of the cells."""
 
     manifest: Manifest
-    origin: dict[str, Any]
+    origin: Origin
     _blobs: Iterator[bytes]
 
     def vectors(self) -> Iterator[np.ndarray]:
@@ -123,4 +131,4 @@ def streamed(folder: Path, name: str | None = None) -> Iterator[Stream]:
         stated = 4 * manifest.documents * features + len(layout.counts) * layout.cell_bytes
         if stated > path.stat().st_size:
             raise ValueError("it is shorter than its documents")
-        yield Stream(manifest, dict(header.fields["origin"]), blobs)
+        yield Stream(manifest, msgspec.convert(header.fields["origin"], Origin), blobs)

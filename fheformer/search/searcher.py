@@ -65,10 +65,17 @@ class Found:
 
 
 class Searcher(Shared):
-    """Searches a collection's folder, or the URL where `fheformer serve` has it.
+    """Searches a collection of documents, which never sees the query. `len` counts them.
 
-    Both take `threads`, `progress` and `allow_insecure`. A folder takes `memory_limit` and
-    `device`, and a URL `key_dir` and the other options of `Client.from_url`.
+    Args:
+        collection: The folder that `fheformer index` wrote, or the URL where `fheformer serve` has
+            it.
+        **options: `threads`, `progress` and `allow_insecure`. A folder also takes `memory_limit`
+            and `device`, and a URL `key_dir` and the other options of `Client.from_url`.
+
+    Raises:
+        InputError: The folder holds no collection, or an option does not suit the place.
+        ServiceError: The server refused the call, or could not be reached in time.
     """
 
     _instead_of_pickling = "make another Searcher"
@@ -96,11 +103,20 @@ class Searcher(Shared):
         return f"Searcher({str(self._place)!r}, {len(self)} documents)"
 
     def search(self, query: Any, top_k: int = 10, **options: Any) -> list[dict[str, Any]]:
-        """Return the `id`, `score` and `text` of the best documents for a text or a vector.
+        """Find the best documents, and fetch their texts.
 
-        The options are `truncate`, for a long query, and `rerank=False`. Re-ranked results have
-        the re-ranker's `score`, and also `retrieval_score`, `status` and `truncated`.
-        Raises OutOfRangeError if a server's encoder has no answer.
+        Args:
+            query: A text, or its embedding as a vector.
+            top_k: How many documents to return, up to 1,000.
+            **options: `truncate` and `rerank`, as for `find`.
+
+        Returns:
+            The `id`, `score` and `text` of each document, the best first. A re-ranked one has the
+            re-ranker's `score`, and also `retrieval_score`, `status` and `truncated`.
+
+        Raises:
+            InputError: The query is too long, or does not suit the collection.
+            OutOfRangeError: The query left the calibrated ranges of a server's encoder.
         """
         if (found := self.find(query, top_k, **options)).status != "ok":
             raise OutOfRangeError(f"the query has no answer: {OUT_OF_RANGE_REMEDY}")
@@ -109,7 +125,21 @@ class Searcher(Shared):
     def find(
         self, query: Any, top_k: int = 10, *, truncate: bool = False, rerank: bool | None = None
     ) -> Found:
-        """As `search`, with the times and sizes. A collection that has changed is searched anew."""
+        """Search, and report the times and sizes too. A collection that changed is searched anew.
+
+        Args:
+            query: A text, or its embedding as a vector.
+            top_k: How many documents to return, up to 1,000.
+            truncate: Whether to cut a query that is longer than the encoder takes.
+            rerank: Whether to re-rank. The default is to do so if the collection has a re-ranker.
+
+        Returns:
+            The `results` as `search` gives them, the `status`, the seconds of the `steps`, and the
+            `bytes` that were sent.
+
+        Raises:
+            InputError: The query is too long, or does not suit the collection.
+        """
         is_count = isinstance(top_k, Integral) and not isinstance(top_k, bool)
         if not (is_count and 0 < top_k <= MOST_RESULTS):
             raise InputError(f"`top_k` must be from 1 to {MOST_RESULTS}, but is {top_k!r:.40}")
@@ -123,6 +153,7 @@ class Searcher(Shared):
         raise StaleCollectionError
 
     def close(self) -> None:
+        """Close the connection to the server, or let go of the folder's models."""
         self._link.close()
 
     def _reranks(self, query: Any, rerank: bool | None) -> bool:

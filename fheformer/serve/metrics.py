@@ -5,6 +5,8 @@ from __future__ import annotations
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 _SECONDS = (1, 3, 10, 30, 100, 300, 1000, 3000)
+_OUTCOMES = ("done", "failed", "cancelled")
+_REFUSALS = (400, 401, 403, 404, 405, 408, 409, 413, 416, 429, 503, 507)
 
 
 class Metrics:
@@ -13,6 +15,11 @@ class Metrics:
         ProcessCollector(registry=own)
         self.jobs = Counter("fheformer_jobs", "Jobs that ended", ["outcome"], registry=own)
         self.refusals = Counter("fheformer_refusals", "Calls refused", ["status"], registry=own)
+        # A series that appears only with its first event hides that event from `rate`.
+        for outcome in _OUTCOMES:
+            self.jobs.labels(outcome)
+        for status in _REFUSALS:
+            self.refusals.labels(status)
         self.seconds = Histogram(
             "fheformer_job_seconds", "Time to run a job", buckets=_SECONDS, registry=own
         )

@@ -25,7 +25,10 @@ OTHER_RECIPE = "they were made for other encryption parameters"
 
 
 class EvaluationKeys(Shared):
-    """Made by `Client.generate_keys`. They fit any model of the same recipe and rotations."""
+    """What a server needs of a client, from `Client.generate_keys`. They cannot decrypt.
+
+    They fit any model with the same recipe whose rotations they cover.
+    """
 
     _instead_of_pickling = "use save and load"
 
@@ -57,6 +60,14 @@ class EvaluationKeys(Shared):
         return (self.handle.export_key(context, spec) for spec in self.specs)
 
     def save(self, path: PathLike) -> None:
+        """Write the keys, to be sent to a server.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         specs = self.specs
         fields = {"recipe": asdict(self.recipe), "specs": specs}
         header = Header(_KIND, recipe_hash(self.recipe), self.key_id, fields=fields)
@@ -65,7 +76,18 @@ class EvaluationKeys(Shared):
 
     @classmethod
     def load(cls, path: PathLike, name: str | None = None) -> EvaluationKeys:
-        """`name` stands for the path in errors."""
+        """Read keys that `save` wrote.
+
+        Args:
+            path: Their file.
+            name: What errors call the file, in place of its path.
+
+        Returns:
+            The keys.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         described = KeyFile.read(path, name)
         with container.read(path, _KIND, name) as (_, blobs):
             arriving = ArrivingKeys(described, None)

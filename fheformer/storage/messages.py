@@ -33,6 +33,8 @@ class Turn:
 
 @dataclass
 class Message:
+    """Ciphertexts with the ids of their key and their model."""
+
     kind: ClassVar[str]
 
     parameter_hash: str
@@ -51,6 +53,14 @@ class Message:
         return sum(len(blob) for group in self.ciphertexts for blob in group)
 
     def save(self, path: PathLike) -> None:
+        """Write the message, to be sent to the other side.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         with container.atomic_file(path) as stream:
             stream.writelines(self.encode())
 
@@ -62,7 +72,18 @@ class Message:
 
     @classmethod
     def load(cls: type[_Kind], path: PathLike, name: str | None = None) -> _Kind:
-        """`name` stands for the path in errors."""
+        """Read a message that `save` wrote.
+
+        Args:
+            path: Its file.
+            name: What errors call the file, in place of its path.
+
+        Returns:
+            The message.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         require_memory(file_size(path), f"reading {name or path}")
         with container.read(path, cls.kind, name) as (header, blobs):
             message = cls.without_ciphertexts(header)
@@ -148,7 +169,7 @@ class Request(Message):
 
 @dataclass
 class Response(Message):
-    """Encrypted outputs and their health values."""
+    """Encrypted answers, each with the value that says whether its input was in range."""
 
     kind = "response"
 

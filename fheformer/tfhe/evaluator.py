@@ -19,9 +19,11 @@ _BIT = Width(1)
 
 
 class Evaluator(Shared):
-    """Every result is exact, and can go into further operations without end.
+    """Computes on encrypted integers. Results are exact, and can be used again without end.
 
-    Two operands have one type, and either may be a plain integer.
+    Args:
+        keys: What `SecretKey.generate_keys` returned.
+        threads: How many threads to use. The default is one for each core.
     """
 
     _instead_of_pickling = "make another from the keys"
@@ -35,25 +37,81 @@ class Evaluator(Shared):
         return f"tfhe.Evaluator(key_id={self.owner.key_id!r})"
 
     def add(self, a: Operand, b: Operand) -> EncryptedInt:
-        """The sum wraps around, as NumPy's does."""
+        """Add two integers.
+
+        Args:
+            a: An encrypted integer, or a plain one.
+            b: Another of the same type, or a plain integer.
+
+        Returns:
+            Their sum, which wraps around as NumPy's does.
+
+        Raises:
+            InputError: The operands differ in type, or belong to another key.
+        """
         width, left, right = self._operands(a, b)
         return self._result(width, self.handle.add(left, right, width.bits, width.signed))
 
     def maximum(self, a: Operand, b: Operand) -> EncryptedInt:
+        """Pick the greater of two integers.
+
+        Args:
+            a: An encrypted integer, or a plain one.
+            b: Another of the same type, or a plain integer.
+
+        Returns:
+            The greater one.
+
+        Raises:
+            InputError: The operands differ in type, or belong to another key.
+        """
         width, left, right = self._operands(a, b)
         return self._result(width, self.handle.maximum(left, right, width.bits))
 
     def less(self, a: Operand, b: Operand) -> EncryptedInt:
-        """Return one bit."""
+        """Compare two integers.
+
+        Args:
+            a: An encrypted integer, or a plain one.
+            b: Another of the same type, or a plain integer.
+
+        Returns:
+            One bit, which is set if a is less than b.
+
+        Raises:
+            InputError: The operands differ in type, or belong to another key.
+        """
         width, left, right = self._operands(a, b)
         return self._result(_BIT, self.handle.less(left, right, width.bits))
 
     def equal(self, a: Operand, b: Operand) -> EncryptedInt:
-        """Return one bit."""
+        """Test two integers for equality.
+
+        Args:
+            a: An encrypted integer, or a plain one.
+            b: Another of the same type, or a plain integer.
+
+        Returns:
+            One bit, which is set if they are equal.
+
+        Raises:
+            InputError: The operands differ in type, or belong to another key.
+        """
         width, left, right = self._operands(a, b)
         return self._result(_BIT, self.handle.equal(left, right, width.bits))
 
     def relu(self, x: EncryptedInt) -> EncryptedInt:
+        """Replace a negative integer by zero.
+
+        Args:
+            x: An encrypted integer.
+
+        Returns:
+            The greater of x and zero.
+
+        Raises:
+            InputError: It belongs to another key.
+        """
         self._require_own(x)
         return self._result(x.width, self.handle.relu(x.digits, x.bits)) if x.signed else x
 
@@ -65,9 +123,19 @@ class Evaluator(Shared):
         *,
         signed: bool | None = None,
     ) -> EncryptedInt:
-        """A table is a function, or its value for each of x's from the lowest on.
+        """Apply any function to an integer of up to 24 bits.
 
-        The result has x's type, but for the `bits` and `signed` that are given.
+        Args:
+            table: A function, or its value for each possible x from the lowest on.
+            x: An encrypted integer.
+            bits: The result's width, by default x's.
+            signed: Whether the result is signed, by default as x is.
+
+        Returns:
+            The function's value.
+
+        Raises:
+            InputError: x is too wide, or a value does not fit the result's type.
         """
         self._require_own(x)
         if x.bits > _native.TFHE_TABLE_BITS:
@@ -107,7 +175,19 @@ class Evaluator(Shared):
 def look_up(
     table: EncryptedTable, indices: EncryptedIndices, *, threads: int | None = None
 ) -> EncryptedInt:
-    """Return `values[i, j, ...]` for the table's values and these indices. It needs no keys."""
+    """Read one entry of an encrypted table. This needs no keys.
+
+    Args:
+        table: What `PublicKey.encrypt_table` returned.
+        indices: One encrypted index for each of its axes.
+        threads: How many threads to use. The default is one for each core.
+
+    Returns:
+        The encrypted entry, which can go into an `Evaluator`.
+
+    Raises:
+        InputError: The indices do not fit the table, or belong to another key.
+    """
     owner = expect(table, EncryptedTable).owner
     owner.require_same(expect(indices, EncryptedIndices).owner)
     if (len(indices), indices.bits) != (table.axes, table.index_bits):

@@ -45,10 +45,29 @@ class EncryptedInt(_Encrypted):
     digits: np.ndarray = field(repr=False)  # uint64 [digits, mask and body]
 
     def save(self, path: PathLike) -> None:
+        """Write the integer.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         self._write(path, _INTEGER, [self.digits.astype("<u8").tobytes()])
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedInt:
+        """Read an integer that `save` wrote.
+
+        Args:
+            path: Its file.
+
+        Returns:
+            The encrypted integer.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         with Owner.read(path, _INTEGER) as (owner, (blob,), fields):
             width = Width.stored(fields)
             shape = width.digits, owner.context().degree + 1
@@ -69,10 +88,29 @@ class EncryptedIndices(_Encrypted):
         return replace(self, selectors=[self.selectors[place] for place in chosen])
 
     def save(self, path: PathLike) -> None:
+        """Write the indices.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         self._write(path, _INDICES, [b"".join(self.selectors)])
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedIndices:
+        """Read indices that `save` wrote.
+
+        Args:
+            path: Their file.
+
+        Returns:
+            The encrypted indices.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         with Owner.read(path, _INDICES) as (owner, (blob,), fields):
             width = Width.stored(fields, _native.TFHE_TABLE_BITS)
             parts = np.frombuffer(blob, np.uint8).reshape(
@@ -90,11 +128,30 @@ class EncryptedTable(_Encrypted):
     samples: np.ndarray = field(repr=False)  # uint32 [digits, polynomials, body and mask, degree]
 
     def save(self, path: PathLike) -> None:
+        """Write the table.
+
+        Args:
+            path: The file to write. It appears only once it is whole.
+
+        Raises:
+            InputError: The file cannot be written.
+        """
         blob = self.samples.astype("<u4", copy=False).tobytes()
         self._write(path, _TABLE, [blob], axes=self.axes, index_bits=self.index_bits)
 
     @classmethod
     def load(cls, path: PathLike) -> EncryptedTable:
+        """Read a table that `save` wrote.
+
+        Args:
+            path: Its file.
+
+        Returns:
+            The encrypted table.
+
+        Raises:
+            FormatError: The file is damaged, or is of another kind.
+        """
         with Owner.read(path, _TABLE) as (owner, (blob,), fields):
             width, degree = Width.stored(fields), owner.context().degree
             axes, bits = fields["axes"], fields["index_bits"]

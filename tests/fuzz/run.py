@@ -13,11 +13,12 @@ from pathlib import Path
 from random import Random
 
 from model_targets import MODEL_TARGETS
+from search_targets import SEARCH_TARGETS
 from targets import PARSER_TARGETS
 
 from fheformer.convert.schedule import timing
 
-TARGETS = PARSER_TARGETS | MODEL_TARGETS
+TARGETS = PARSER_TARGETS | MODEL_TARGETS | SEARCH_TARGETS
 ROUND_SECONDS = 60  # of CPU: a round that takes longer counts as a hang, and ends the process
 
 

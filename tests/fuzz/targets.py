@@ -25,11 +25,12 @@ from fheformer.ir.native import compile_program, make_context, native_parameters
 from fheformer.ir.program import Code, Instruction
 from fheformer.runtime.offline_product import ProductClient, ProductServer
 from fheformer.runtime.recovery import Answer
+from fheformer.runtime.remote.token_files import read_tokens
 from fheformer.scoring.journal import Journal
 from fheformer.serve.limits import Limits
 from fheformer.serve.routes import make_app
 from fheformer.serve.service import Service
-from fheformer.serve.tokens import Gate, read_tokens
+from fheformer.serve.tokens import Gate
 from fheformer.storage.model_files import ServerModel
 
 STORED = Path(__file__).parents[1] / "stored"

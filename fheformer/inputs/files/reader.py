@@ -48,10 +48,21 @@ def read_texts(
     pair_column: str | None = None,
     label_column: str | None = None,
 ) -> list[Text]:
-    """Return the texts or pairs of a file, or of a table such as a DataFrame, in order.
+    """Read the inputs of a file or a table. Blank lines are skipped, and no other row is.
 
-    Columns that are not named here are found by their usual names. With `text_column` and no
-    `pair_column`, the texts are single. Blank lines are skipped, and no other row is.
+    Args:
+        path: A file, or a table such as a DataFrame.
+        text_column: The column of the texts. Without it, the columns are found by their usual
+            names.
+        pair_column: The column of each pair's second text. With `text_column` and without this, the
+            texts are single.
+        label_column: The column of the labels, which is then not taken for a text.
+
+    Returns:
+        A string for each single text and a tuple for each pair, in order.
+
+    Raises:
+        InputError: The file cannot be read, is too large, or its columns or rows are in doubt.
     """
     named = ColumnNames(text_column, pair_column, label_column)
     if not isinstance(path, str | os.PathLike):

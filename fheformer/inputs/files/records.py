@@ -10,6 +10,7 @@ from typing import Any
 from fheformer.errors import InputError
 from fheformer.inputs.columns import ColumnNames, Row, choose_columns
 from fheformer.inputs.frames import column_names, frame_rows, record_rows
+from fheformer.system.packages import require_package
 
 _PARQUET_BATCH = 1024
 
@@ -42,6 +43,7 @@ def json_rows(path: Path, lines: list[str], named: ColumnNames, keeps_cells: boo
 def parquet_rows(
     path: Path, data: bytes, named: ColumnNames, max_bytes: int, keeps_cells: bool
 ) -> list[Row]:
+    require_package("pyarrow", f"reading {path}")
     import pyarrow
     from pyarrow import parquet
 

@@ -68,10 +68,23 @@ class Backend(ABC):
 
     @abstractmethod
     def open(self, server_half: ServerModel | None, batches: int) -> None:
-        """Make the keys, for a first request of so many batches. `client_half` is set by now."""
+        """Make the keys. `client_half` is set by now.
+
+        Args:
+            server_half: The model's layers, or None where they are on another machine.
+            batches: How many batches the first request will have.
+        """
 
     @abstractmethod
-    def encrypt(self, inputs: Prepared) -> Any: ...
+    def encrypt(self, inputs: Prepared) -> Any:
+        """Encrypt some inputs.
+
+        Args:
+            inputs: Tokens or pixels, as `client_half` takes them.
+
+        Returns:
+            A request, of any type.
+        """
 
     def encrypt_turn(
         self, ids: Sequence[int], turn: Turn, count: int, source: Sequence[int]
@@ -80,10 +93,28 @@ class Backend(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def evaluate(self, request: Any, progress: bool) -> Any: ...
+    def evaluate(self, request: Any, progress: bool) -> Any:
+        """Run the model, without the secret key.
+
+        Args:
+            request: What `encrypt` returned.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A response, of any type.
+        """
 
     @abstractmethod
-    def decrypt(self, response: Any, request: Any) -> Outputs: ...
+    def decrypt(self, response: Any, request: Any) -> Outputs:
+        """Read a response.
+
+        Args:
+            response: What `evaluate` returned.
+            request: The request that it must answer.
+
+        Returns:
+            The answers, in the order of the inputs.
+        """
 
     def forget(self, conversation: str) -> None:  # noqa: B027
         """Drop what is kept of a conversation that has ended."""

@@ -1,1 +1,1 @@
-"""A client and a server over HTTP. docs/deployment.md has the routes."""
+"""A client and a server over HTTP. docs/http.md has the routes."""

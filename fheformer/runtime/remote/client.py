@@ -18,7 +18,10 @@ from fheformer.system.paths import PathLike
 
 
 class RemoteClient(JobClient):
-    """On first use it fetches its half of the model, and makes and uploads its keys."""
+    """What `Client.from_url` returns. It has a `Client`'s methods too.
+
+    On first use it fetches its half of the model, and makes and uploads its keys.
+    """
 
     def __init__(
         self, url: str, key_dir: PathLike, *, retry_spoiled: bool = False, **options: Any
@@ -36,17 +39,43 @@ class RemoteClient(JobClient):
         on_out_of_range: OnOutOfRange = "raise",
         **reading: Any,
     ) -> Outputs:
-        """Encrypt, have the server evaluate, and decrypt.
+        """Encrypt the inputs, have the server evaluate them, and decrypt the answers.
 
-        `retry_spoiled` sends a spoiled batch again in halves, which shows the server which of its
-        inputs were flagged.
-        `reading` has `truncate`, `long_texts`, `stride`, `text_column` and `pair_column`.
+        Args:
+            texts: A text, a `(text, pair)` tuple, a list of them, or a table. A model of images
+                takes images.
+            text_pair: The second text, if `texts` is a single string.
+            retry_spoiled: Whether to send a spoiled batch again in halves. That shows the server
+                which of its inputs were out of range.
+            on_out_of_range: "raise" makes it an error to read the answer of an input that left the
+                calibrated ranges. With "flag", that answer is NaN or None.
+            **reading: `truncate`, `long_texts` and `stride` say what happens to a long text, and
+                `text_column` and `pair_column` name a table's columns.
+
+        Returns:
+            The answers, in the order of the inputs.
+
+        Raises:
+            InputError: A text is too long, or is no text.
+            ServiceError: The server refused the call, or could not be reached in time.
         """
         inputs = TextOptions(**reading).prepare(self.half.adapter, texts, text_pair)
         return self.session(retry_spoiled).outputs(inputs, on_out_of_range).indexed_like(texts)
 
     def generate(self, prompt: Prompt, **decoding: Any) -> Iterator[str]:
-        """Yield a decoder's new text so far, after each token. The options are `Decoding`'s."""
+        """Have the server's decoder continue a prompt.
+
+        Args:
+            prompt: A text, or a chat as a list of messages.
+            **decoding: The options of the `generate` command, such as `max_new_tokens` and `top_k`.
+
+        Yields:
+            The new text so far, after each token.
+
+        Raises:
+            OutOfRangeError: A token left the calibrated ranges.
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         ids = prompt_ids(self.half, prompt, settings := Decoding(**decoding))
         yield from self.session().stream(ids, settings)
 

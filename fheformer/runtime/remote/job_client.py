@@ -32,6 +32,8 @@ _log = logging.getLogger("fheformer.client")
 
 
 class JobClient(BaseClient):
+    """A client that keeps its keys in a folder, and has a server run its requests as jobs."""
+
     _instead_of_pickling = "call Client.from_url with the same key folder"
 
     def __init__(
@@ -75,13 +77,33 @@ class JobClient(BaseClient):
         return f"{type(self).__name__}({self.url!r}, {self.info.summary}, key_id={self.key_id!r})"
 
     def evaluate(self, request: Request) -> Response:
-        """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C."""
+        """Submit a job and wait for it. It is then deleted, as it is after Ctrl-C.
+
+        Args:
+            request: What `encrypt` returned.
+
+        Returns:
+            The response, for `decrypt`.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         response = self.collect(self.submit(request), self.progress)
         response.require_answer_to(request)
         return response
 
     def submit(self, request: Request) -> str:
-        """Return the job's id. The same request makes the same job."""
+        """Hand a request to the server, with the keys if it lacks them, and do not wait.
+
+        Args:
+            request: What `encrypt` returned.
+
+        Returns:
+            The job's id. The same request makes the same job.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         Request.require(request, self.info.model_id, self.key_id)
         self.upload_keys()
         job = request.digest
@@ -89,7 +111,17 @@ class JobClient(BaseClient):
         return job
 
     def status(self, job: str) -> dict[str, Any]:
-        """Return its `state`, its `progress` from 0 to 1, the jobs `ahead`, and any `error`."""
+        """Ask how far a job is.
+
+        Args:
+            job: The id that `submit` returned.
+
+        Returns:
+            Its `state`, its `progress` from 0 to 1, the number of jobs `ahead`, and any `error`.
+
+        Raises:
+            ServiceError: The server has no such job, or could not be reached.
+        """
         return self._server.call("GET", account.route("jobs", job))
 
     def has_job(self, job: str) -> bool:
@@ -101,7 +133,19 @@ class JobClient(BaseClient):
             return False
 
     def result(self, job: str, progress: bool | None = None) -> Response:
-        """Wait for a job, and fetch its response. One to any other request is refused."""
+        """Wait for a job, and fetch its response.
+
+        Args:
+            job: The id that `submit` returned.
+            progress: Whether to show a progress bar. The default is the client's own setting.
+
+        Returns:
+            The response, for `decrypt`.
+
+        Raises:
+            ServiceError: The job failed or is unknown, or the server could not be reached.
+            FormatError: The response answers another request.
+        """
         with share_bar("Evaluating", self.progress if progress is None else progress) as heard:
             self._follow(job, heard)
         most = MOST_INPUTS * self.info.forecast.response_bytes + MAX_HEADER
@@ -131,11 +175,25 @@ class JobClient(BaseClient):
         return response
 
     def jobs(self) -> list[dict[str, Any]]:
-        """Return the `id` and the status of each job that your token has on the server."""
+        """List the jobs that your token has on the server.
+
+        Returns:
+            The `id` and the status of each.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         return account.listing(self._server, "jobs")
 
     def delete(self, job: str) -> None:
-        """Cancel a job, or remove its result from the server."""
+        """Cancel a job, or remove its result from the server.
+
+        Args:
+            job: The id that `submit` returned.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         self._server.call("DELETE", account.route("jobs", job))
 
     def drop(self, job: str) -> None:
@@ -149,11 +207,25 @@ class JobClient(BaseClient):
             self._server.call("DELETE", f"/v1/conversations/{conversation}", patient=False)
 
     def key_sets(self) -> list[dict[str, Any]]:
-        """Return the `id`, size and last use of each set of keys that your token has uploaded."""
+        """List the sets of evaluation keys that your token has uploaded.
+
+        Returns:
+            The `id`, the size and the last use of each.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         return account.listing(self._server, "keys")
 
     def delete_keys(self, key_id: str | None = None) -> None:
-        """Remove a set of evaluation keys from the server: by default, this client's."""
+        """Remove a set of evaluation keys from the server.
+
+        Args:
+            key_id: An id from `key_sets`. The default is this client's own.
+
+        Raises:
+            ServiceError: The server refused the call, or could not be reached in time.
+        """
         self._server.call("DELETE", account.route("keys", key_id or self.key_id))
 
     def upload_keys(self) -> None:
@@ -177,6 +249,7 @@ class JobClient(BaseClient):
                 self._uploader.send_keys(route, path, self.progress)
 
     def close(self) -> None:
+        """Close the connection to the server."""
         self._server.close()
 
     def _renew_if_unusable(self, verify: bool = False) -> bool:
