@@ -19,6 +19,10 @@ class Patches:
     def attention_mask(self):
         return self.values.any(axis=-1).astype(np.int64)
 
+    @property
+    def truncated(self):
+        return np.zeros(len(self), bool)
+
     def __len__(self):
         return len(self.values)
 

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from support import TOY_LOG_DEGREE, python
@@ -34,16 +35,15 @@ def cli(capsys):
 def test_the_main_job_at_full_security(tmp_path):
     done = python(
         *("-m", "fheformer", "run", "cross-encoder/ms-marco-TinyBERT-L2-v2", "--max-length", 32),
-        *("--text", "how do vaccines work", "--json"),
-        *("--text-pair", "Vaccines train the immune system to recognise a germ."),
+        *("--input", Path(__file__).parents[1] / "examples/mailbox.csv", "--json"),
         cwd=tmp_path,
     )
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
-    (result,) = report["results"]
     assert set(report) >= RUN_KEYS
-    assert result["status"] == "ok"
-    assert result["logits"] == pytest.approx(result["reference_logits"], abs=0.05)
+    assert [result["logits"][0] > 0 for result in report["results"]] == [True, False, False, False]
+    for result in report["results"]:
+        assert result["logits"] == pytest.approx(result["reference_logits"], abs=0.05)
     assert (report["backend"], report["security_bits"], report["ring_degree"]) == (
         "native",
         128,

@@ -188,7 +188,8 @@ def test_the_pipeline_answers_as_transformers_does(toy_checkpoint, toy_model):
         assert ours(inputs, **options) == approximately(theirs(inputs, **options))
     with pytest.raises(InputError, match="`max_length"):
         ours("very " * 20)
-    assert ours("very " * 20, truncation=True) == approximately(theirs("very " * 10))
+    cut = [answer | {"truncated": True} for answer in approximately(theirs("very " * 10))]
+    assert ours("very " * 20, truncation=True) == cut
 
 
 def test_a_saved_model_opens_unchanged(toy_model, toy_folder):

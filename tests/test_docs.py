@@ -81,6 +81,14 @@ def toy_world(monkeypatch, tmp_path):
     for row in (("title", "review"), SENTENCES[:2]):
         workbook.active.append(row)
     workbook.save(tmp_path / "reviews.xlsx")
+    reviews = "".join(f"{n},{text},{n % 2}\n" for n, text in enumerate(SENTENCES[:3]))
+    files = dict.fromkeys(("train.csv", "test.csv"), f"id,review,verdict\n{reviews}")
+    files["letters.txt"] = " ".join(WORDS.split()[:20] * 2)
+    files["handbook.csv"] = "id,text\nnotice,good film\nleave,the water\npay,a dull story\n"
+    files["new-pages.csv"] = "id,text\nremote,how do vaccines work\n"
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     Image.linear_gradient("L").save(tmp_path / "photo.jpg")
     convert = FHEModel.from_pretrained
 
@@ -114,7 +122,7 @@ def test_the_code_runs(page, toy, toy_world, tmp_path):
     names, url = {"__name__": "docs"}, DOCUMENTED_URL
     with ExitStack() as servers:
         for skipped, language, block in BLOCK.findall(page.read_text()):
-            if skipped or page.name == "performance.md":
+            if skipped:
                 assert language == "sh"
                 for arguments in command_lines(block):
                     make_parser().parse_args(arguments)

@@ -34,7 +34,7 @@ def peer():
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         pytest.skip("OpenFHE-Python's wheel is for x86-64 Linux")
     try:
-        return openfhe(None)
+        return openfhe(None, installs=True)
     except NotTimedError as error:
         pytest.skip(str(error))
 

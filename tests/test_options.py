@@ -17,7 +17,7 @@ def test_help_names_and_explains_every_keyword():
     _, *keywords = inspect.signature(FHEModel.from_pretrained).parameters
     shown = pydoc.render_doc(FHEModel.from_pretrained, renderer=pydoc.plaintext)
     assert {"tolerance", "batch_size", "cache_dir"} < set(keywords)
-    assert [name for name in keywords if f"`{name}" not in shown] == []
+    assert [name for name in keywords if f" {name}: " not in shown] == []
 
 
 @pytest.mark.parametrize(

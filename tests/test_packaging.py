@@ -43,7 +43,7 @@ def test_whatever_is_imported_is_declared_and_the_runtime_has_the_same_versions(
     }
     names -= {*sys.stdlib_module_names, "fheformer", "openfhe", "ray"}
     owners = packages_distributions()
-    used = {owners[name][0].lower().replace("_", "-") for name in names}
+    used = {owners.get(name, [name])[0].lower().replace("_", "-") for name in names}
     assert used == full.keys()
 
 

@@ -57,7 +57,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if not _write((json.dumps(report) if as_json else render(command, report)) + "\n"):
         return _FAILED
     flagged = any(each.get("status", "ok") != "ok" for each in [report, *report.get("results", ())])
-    flagged |= "rows" in report and bool(report["flagged"] or report["spoiled"])
+    flagged |= "output" in report and bool(report.get("flagged") or report.get("spoiled"))
     return _OUT_OF_RANGE if flagged else 0
 
 

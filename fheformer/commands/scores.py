@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from fheformer.commands.columns import take_columns
 from fheformer.commands.local_job import LocalJob
@@ -17,6 +19,8 @@ from fheformer.scoring.tasks import find_task
 from fheformer.sources import Source
 from fheformer.storage.hub import hub_access
 from fheformer.system.paths import PathLike
+
+_Examples = TypeVar("_Examples", bound=Examples)
 
 
 def glue(
@@ -45,8 +49,8 @@ def glue(
         InputError: The data cannot be read, or the model's labels are not the task's.
     """
     task, data_dir = find_task(glue_task), take_columns(options, data_dir)
-    examples = GlueExamples(task, data_dir, limit, hub_access(options), submission)
-    report, evaluation = _evaluate(model, examples, **options)
+    read = partial(GlueExamples, task, data_dir, limit, hub_access(options), submission)
+    report, examples, evaluation = _evaluate(model, read, **options)
     if submission is not None:
         report["submission"] = examples.submit(evaluation.answers.predictions)
     return {**report, "notes": examples.notes + report["notes"]}
@@ -71,14 +75,14 @@ def score(
     Raises:
         InputError: The file cannot be read, or a label is not one of the model's.
     """
-    examples = OwnExamples(take_columns(options, input) or input, limit)
-    report, _ = _evaluate(model, examples, **options)
+    read = partial(OwnExamples, take_columns(options, input) or input, limit)
+    report, examples, _ = _evaluate(model, read, **options)
     return {**report, "notes": examples.notes + report["notes"]}
 
 
 def _evaluate(
     model: Source | FHEModel,
-    examples: Examples,
+    read: Callable[[], _Examples],
     *,
     backend: str | type[Backend] = "simulate",
     threads: int | None = None,
@@ -93,13 +97,14 @@ def _evaluate(
     stride: int | None = None,
     progress: bool = True,
     **conversion: Any,
-) -> tuple[dict[str, Any], Evaluation]:
+) -> tuple[dict[str, Any], _Examples, Evaluation]:
+    """The examples are read once the options have passed, since that may download them."""
     truncate = truncate or (long_texts is None and stride is None)
     lengths = TextOptions(truncate=truncate, long_texts=long_texts, stride=stride)
     with LocalJob(backend, threads, device, ray, progress, conversion) as job:
-        evaluation = Evaluation(examples, predictions, resume, conversion, lengths)
+        evaluation = Evaluation(examples := read(), predictions, resume, conversion, lengths)
         options = evaluation.conversion_options(model)
         converted, session = job.open(model, options, retry_spoiled, lambda: len(examples.texts))
         scores = evaluation.score(converted, session, reference, progress)
         report = job.report()
-    return {**scores, **report, "notes": evaluation.notes + report["notes"]}, evaluation
+    return {**scores, **report, "notes": evaluation.notes + report["notes"]}, examples, evaluation

@@ -99,6 +99,7 @@ class Embedder(TextTokenizer):
         first: int = 1,
     ) -> Tokens:
         tokens = super().tokenize(texts, truncate, cuts_first, first)
+        tokens = without_trailing(tokens, self._settings.trailing_pad_id)
         return self.answering(tokens, [self.start_ids] * len(tokens)) if self.has_source else tokens
 
     def from_wholes(self, inputs: Sequence[Whole]) -> Tokens:

@@ -69,7 +69,7 @@ class TextTokenizer:
             raise InputError(f"expected a list of texts or pairs, but got {type(texts).__name__}")
         way = "truncate" if truncate else "refuse"
         found = [self._encode(x, f"input {n}", way, cuts_first) for n, x in enumerate(texts, first)]
-        tokens = self.from_wholes([whole for whole, _ in found])
+        tokens = self._padded([whole for whole, _ in found])
         tokens.truncated[:] = [cut for _, cut in found]
         tokens.texts = [text if isinstance(text, str) else (text[0], text[1]) for text in texts]
         return tokens
@@ -90,6 +90,9 @@ class TextTokenizer:
 
     def from_wholes(self, inputs: Sequence[Whole]) -> Tokens:
         """Pad inputs that fit."""
+        return self._padded(inputs)
+
+    def _padded(self, inputs: Sequence[Whole]) -> Tokens:
         shape = (len(inputs), self.max_length)
         tokens = Tokens(
             input_ids=np.full(shape, self._settings.pad_id, dtype=np.int64),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from importlib.util import find_spec
 
 from fheformer.errors import MissingPackageError
 
 
 def require_converter(purpose: str) -> None:
-    if not (find_spec("torch") and find_spec("transformers")):
+    if not (_is_installed("torch") and _is_installed("transformers")):
         raise MissingPackageError(
             f"{purpose} needs PyTorch and Transformers, which fheformer-runtime leaves out: run "
             "`pip install fheformer`, or give a model that was converted elsewhere"
@@ -16,5 +17,9 @@ def require_converter(purpose: str) -> None:
 
 
 def require_package(name: str, purpose: str) -> None:
-    if not find_spec(name):
+    if not _is_installed(name):
         raise MissingPackageError(f"{purpose} needs {name}: run `pip install {name}`")
+
+
+def _is_installed(name: str) -> bool:
+    return bool(sys.modules.get(name) or find_spec(name))
