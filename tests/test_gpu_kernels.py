@@ -77,6 +77,7 @@ def test_every_kernel_compiles_for_nvidia_with_nothing_spilled(architecture, tmp
     assert sorted(re.findall(usage, done.stderr)) == [(name, "0", "0") for name in sorted(KERNELS)]
 
 
+@pytest.mark.slow
 def test_oclgrind_finds_no_race_and_no_bad_access():
     need(OCLGRIND.exists(), "Debian's oclgrind")
     checks = {f"OCLGRIND_{name}": "1" for name in ("DATA_RACES", "UNIFORM_WRITES", "CHECK_API")}

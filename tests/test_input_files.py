@@ -84,6 +84,7 @@ def test_single_texts_keep_their_punctuation(tmp_path, name, content, expected):
         ("a.json", b'[["a", "positive"]]', "item 1 .* no string"),
         ("a.csv", b"text,weight\n,kg\na,1\n", "line 2 .* a part of the header"),
         ("a.csv", b"id,text\n1,\n2,\n", "all empty"),
+        ("a.csv", b"id,text\na1,\nb2,\n", "all empty"),
         ("a.xlsx", b"text\na\n", "not a workbook"),
     ],
 )

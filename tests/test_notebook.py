@@ -10,6 +10,7 @@ def printed(notebook):
     return "".join(o.get("text", "") for cell in notebook.cells for o in cell.get("outputs", ()))
 
 
+@pytest.mark.slow
 def test_the_first_notebook_runs():
     status, encrypted, plain = printed(executed("first_answer")).split()[-5::2]
     assert status == "ok"

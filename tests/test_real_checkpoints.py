@@ -1,4 +1,4 @@
-"""A real embedder, from the hub. test_cli.py and test_notebook.py run the README's re-ranker."""
+"""A real embedder, from the hub. test_cli.py runs the README's re-ranker."""
 
 import numpy as np
 from sentence_transformers import SentenceTransformer

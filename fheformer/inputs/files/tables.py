@@ -75,7 +75,8 @@ def table_rows(header: Header, body: Iterable[tuple[str, Cells]], source: str) -
             )
         if cells == header.names and len(filled(cells)) > 1:
             raise InputError(f"{place} of {source} repeats the header: delete it")
-    if len(rows) > 1 and len(filled(header.names)) > 1:
+    has_texts = any(cells[column].strip() for _, cells in rows for column in columns.texts)
+    if has_texts and len(rows) > 1 and len(filled(header.names)) > 1:
         if _is_subheading(rows[0][1], columns):
             raise InputError(
                 f"{rows[0][0]} of {source} has no text, like a part of the header: delete it"
