@@ -72,7 +72,9 @@ def test_features_come_as_from_transformers(tmp_path, photos, pool):
     ours = pipeline("image-feature-extraction", plain, pool=pool, backend="simulate", **QUIET)
     theirs = transformers.pipeline("image-feature-extraction", str(plain), pool=pool)
     for given in (photos[1], photos):
-        np.testing.assert_allclose(ours(given), np.array(theirs(given)), atol=0.02, strict=True)
+        found, expected = np.array(ours(given)), np.array(theirs(given))
+        assert found.shape == expected.shape
+        np.testing.assert_allclose(found, expected, atol=0.02)
     with pytest.raises(InputError, match="fixed by the conversion"):
         ours(photos, pool=not pool)
 
