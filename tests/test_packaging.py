@@ -31,7 +31,7 @@ sys.exit(main())
 
 def requirements(path):
     listed = re.search(r"^dependencies = \[(.*?)^\]", path.read_text(), re.DOTALL | re.MULTILINE)
-    return dict(re.findall(r'"([\w-]+)>=([\d.]+)"', listed[1]))
+    return dict(re.findall(r'"([\w-]+)>=([^"]+)"', listed[1]))
 
 
 def test_whatever_is_imported_is_declared_and_the_runtime_has_the_same_versions():
