@@ -22,6 +22,8 @@ from fheformer.ir.stages import Stages, route_name
 from fheformer.ir.wiring import Wiring
 
 _SPREAD_TEXTS, _SPREAD_ROOM = 32, 1.5
+# Of the chains within this of the fastest, the shortest wins: its keys can be half as large.
+_NEARLY_AS_FAST = 1.05
 
 
 def logit_spread(graph: Graph, hidden: np.ndarray, mask: np.ndarray) -> tuple[float, float]:
@@ -48,7 +50,9 @@ def schedule_decoder(
     """
     stepping = step_graph(body)
     ways = candidates(stepping, 1, offered)
-    for packed, _, costs in sorted(ways, key=lambda way: way[1].time):
+    near = _NEARLY_AS_FAST * min(placement.time for _, placement, _ in ways)
+    ways.sort(key=lambda way: (max(way[1].time, near), way[2].recipe.levels, way[1].time))
+    for packed, _, costs in ways:
         plan = partial(plan_on, columns=packed.grid.columns, costs=costs, packets=packets)
         step = plan(stepping)
         levels = _carried_levels(step.program) if step else {}
