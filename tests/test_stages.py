@@ -72,7 +72,7 @@ def test_a_killed_round_resumes(folder, keys, rounds, tmp_path, share, damaged):
 def test_a_decoder_spills_under_a_memory_limit(folder, keys, rounds, monkeypatch):
     monkeypatch.setattr("fheformer.runtime.execution.memory_budget.resident_memory", lambda: 0)
     refused, accepted = 1 << 20, 1 << 28
-    while accepted - refused > 1 << 18:
+    while accepted - refused > 1 << 12:
         try:
             Server.from_pretrained(folder, keys, memory_limit=(limit := (refused + accepted) // 2))
             accepted = limit
