@@ -95,20 +95,20 @@ def test_the_thesis_functions_of_two_operands_at_full_security(secure):
 def test_results_are_as_noisy_as_derived_and_no_more_than_an_operand_may_be(secure):
     key, evaluator = secure
 
-    def variance(x):
-        phases = np.array(key.handle.phases(x.digits, x.bits), np.uint64)
+    def variance(integers):
+        phases = np.array([key.handle.phases(x.digits, x.bits) for x in integers], np.uint64)
         return np.mean(np.square((phases * np.uint64(32)).astype(np.int64) / 2.0**69))
 
-    x, derived = (
-        key.encrypt(2**40 + 12345, 64, signed=True),
-        key.owner.context().bootstrap_variance,
-    )
-    assert 0.6 < np.mean([variance(evaluator.add(x, k)) for k in range(6)]) / derived < 1.6
-    assert variance(evaluator.apply([0, 2**64 - 1] * 128, key.encrypt(77, 8), 64)) < 2**-25.5
-    assert (
-        np.mean([variance(evaluator.maximum(key.encrypt(0, 4), 15)) for _ in range(40)]) < 2**-25.3
-    )
-    assert 0.2 < variance(x) / (2.0**-94 / 3) < 3
+    def fresh(count, value, bits):
+        return [key.encrypt(value, bits) for _ in range(count)]
+
+    # Keys cannot be seeded, so each count leaves its bound over five standard errors away. The
+    # digits of one table or maximum share their noise, and count as one sample.
+    assert 0.6 < variance(fresh(12, 2**40 + 12345, 64)) / (2.0**-94 / 3) < 1.6
+    sums = [evaluator.add(x, 5) for x in fresh(12, 2**40 + 12345, 64)]
+    assert 0.6 < variance(sums) / key.owner.context().bootstrap_variance < 1.6
+    assert variance(evaluator.apply([0, 3] * 128, x, 2) for x in fresh(24, 77, 8)) < 2**-25.5
+    assert variance(evaluator.maximum(x, 3) for x in fresh(320, 0, 2)) < 2**-25.5
 
 
 def test_a_table_of_four_million_entries_at_full_security(secure):
