@@ -52,8 +52,12 @@ def test_a_full_batch_is_exact_and_its_noise_is_as_derived_at_128_bits():
     pairs = np.array(evaluator._native.apply(*samples, [np.arange(65537)]))
     seen = _noise(key, lut.EncryptedArray((count,), BYTES, x.ring, pairs), exact)
     switch, total = parameters.switch_noise, parameters.input_noise
-    assert 0.85 < _noise(key, rough, exact).std() / switch < 1.4
-    assert 0.93 < seen.std() / math.hypot(total, switch) < 1.1
+    # The switch's digits have a mean, so a sixth of its variance is a drift along the batch that
+    # the key fixes. One key says little of that part, and neighbours' differences leave it out.
+    switched, drift = _noise(key, rough, exact), switch**2 / 6
+    assert 0.92 < np.diff(switched).var() / 2 / (switch**2 - drift) < 1.08
+    assert 0.87 < np.diff(seen).var() / 2 / (total**2 + switch**2 - 2 * drift) < 1.13
+    assert switched.std() < 2 * switch
     assert math.erfc(63.5 / total / math.sqrt(2)) < 2**-48
 
 
