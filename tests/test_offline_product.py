@@ -32,7 +32,14 @@ def test_the_client_decrypts_the_product(shape, kernel, monkeypatch):
         accepted = server.accept(client.prepare(server.encrypted_weights))
         product = server.multiply(accepted, client.mask(one))
         np.testing.assert_allclose(client.decrypt(product), one @ weights, atol=2e-4)
-    assert np.abs(ProductClient(server.terms).decrypt(product) - one @ weights).max() > 1e-2
+
+
+def test_another_client_decrypts_nothing_of_a_product():
+    server, client, weights, matrix = parties(7, 33, 1000)
+    accepted = server.accept(client.prepare(server.encrypted_weights))
+    product = server.multiply(accepted, client.mask(matrix))
+    errors = np.abs(ProductClient(server.terms).decrypt(product) - matrix @ weights)
+    assert np.mean(errors < 1e-2) < 0.01
 
 
 def test_a_masked_input_is_uniform_and_its_pad_is_used_once():
