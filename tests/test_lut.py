@@ -57,7 +57,7 @@ def test_a_full_batch_is_exact_and_its_noise_is_as_derived_at_128_bits():
     switched, drift = _noise(key, rough, exact), switch**2 / 6
     assert 0.92 < np.diff(switched).var() / 2 / (switch**2 - drift) < 1.08
     assert 0.87 < np.diff(seen).var() / 2 / (total**2 + switch**2 - 2 * drift) < 1.13
-    assert switched.std() < 2 * switch
+    assert 0.85 < switched.std() / switch < 1.4
     assert math.erfc(63.5 / total / math.sqrt(2)) < 2**-48
 
 
